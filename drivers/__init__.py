@@ -1,0 +1,1 @@
+"""The built-in drivers. They use only what a third party's driver can."""

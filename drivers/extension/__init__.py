@@ -1,0 +1,1 @@
+"""Extension drivers: further attributes of networks, subnets and ports."""

@@ -1,0 +1,1 @@
+"""Mechanism drivers: what makes a segment real on a host."""

@@ -1,0 +1,1 @@
+"""Type drivers: which segments exist, and which are free."""

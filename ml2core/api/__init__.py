@@ -1,0 +1,86 @@
+"""All that a third party's driver imports. These names stay as they are in later releases."""
+
+from . import constants, parsers
+from .agent_driver import AgentMechanismDriverBase, SimpleAgentMechanismDriverBase
+from .attributes import ATTR_NOT_SPECIFIED, Attribute
+from .contexts import (
+    NetworkContext,
+    PortContext,
+    RequestContext,
+    ResourceContext,
+    ResourceDict,
+    Segment,
+    SubnetContext,
+)
+from .core import Core, Filters, IdPool
+from .driver import Driver
+from .errors import (
+    ApiError,
+    BadRequest,
+    ConfigError,
+    Conflict,
+    ExtensionDriverError,
+    FlatNetworkInUse,
+    InUse,
+    InvalidInput,
+    MechanismDriverError,
+    NoNetworkAvailable,
+    NotAuthorized,
+    NotFound,
+    PermanentFailure,
+    SegmentInUse,
+    ServiceUnavailable,
+    TunnelIdInUse,
+    TypeDriverError,
+    VlanIdInUse,
+)
+from .extension_driver import ExtensionDriver
+from .mechanism_driver import MechanismDriver
+from .service_plugin import ServicePlugin
+from .type_driver import PoolUsage, TypeDriver
+from .workers import PeriodicWorker, Worker
+
+__all__ = [
+    "ATTR_NOT_SPECIFIED",
+    "AgentMechanismDriverBase",
+    "ApiError",
+    "Attribute",
+    "BadRequest",
+    "ConfigError",
+    "Conflict",
+    "Core",
+    "Driver",
+    "ExtensionDriver",
+    "ExtensionDriverError",
+    "Filters",
+    "FlatNetworkInUse",
+    "IdPool",
+    "InUse",
+    "InvalidInput",
+    "MechanismDriver",
+    "MechanismDriverError",
+    "NetworkContext",
+    "NoNetworkAvailable",
+    "NotAuthorized",
+    "NotFound",
+    "PeriodicWorker",
+    "PermanentFailure",
+    "PoolUsage",
+    "PortContext",
+    "RequestContext",
+    "ResourceContext",
+    "ResourceDict",
+    "Segment",
+    "SegmentInUse",
+    "ServicePlugin",
+    "ServiceUnavailable",
+    "SimpleAgentMechanismDriverBase",
+    "SubnetContext",
+    "TunnelIdInUse",
+    "TypeDriver",
+    "TypeDriverError",
+    "VlanIdInUse",
+    "Worker",
+    "constants",
+    "parsers",
+]

@@ -1,0 +1,44 @@
+"""Values that appear on the wire, with Neutron's spelling."""
+
+from typing import Final
+
+PORT_STATUS_ACTIVE: Final = "ACTIVE"
+PORT_STATUS_BUILD: Final = "BUILD"
+PORT_STATUS_DOWN: Final = "DOWN"
+PORT_STATUS_ERROR: Final = "ERROR"
+PORT_STATUSES: Final = (PORT_STATUS_ACTIVE, PORT_STATUS_BUILD, PORT_STATUS_DOWN, PORT_STATUS_ERROR)
+
+VIF_TYPE_UNBOUND: Final = "unbound"
+VIF_TYPE_BINDING_FAILED: Final = "binding_failed"
+UNBOUND_VIF_TYPES: Final = (VIF_TYPE_UNBOUND, VIF_TYPE_BINDING_FAILED)
+
+VNIC_NORMAL: Final = "normal"
+VNIC_TYPES: Final = (
+    VNIC_NORMAL,
+    "accelerator-direct",
+    "accelerator-direct-physical",
+    "baremetal",
+    "direct",
+    "direct-physical",
+    "macvtap",
+    "remote-managed",
+    "smart-nic",
+    "vdpa",
+    "virtio-forwarder",
+)
+
+AGENT_TYPE_DHCP: Final = "DHCP agent"
+AGENT_TYPE_LINUXBRIDGE: Final = "Linux bridge agent"
+AGENT_TYPE_OVS: Final = "Open vSwitch agent"
+
+DEVICE_OWNER_DHCP: Final = "network:dhcp"
+DEVICE_OWNER_FLOATING_IP: Final = "network:floatingip"
+DEVICE_OWNER_ROUTER_GATEWAY: Final = "network:router_gateway"
+DEVICE_OWNER_ROUTER_INTERFACE: Final = "network:router_interface"
+
+# The provisioning block that a host's L2 agent completes.
+L2_AGENT_ENTITY: Final = "L2"
+
+MAX_BINDING_LEVELS: Final = 10
+# The longest binding profile or vif details, in characters of JSON.
+MAX_BINDING_JSON: Final = 4095

@@ -1,0 +1,112 @@
+"""What a driver may ask of the server, as `self.core`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .contexts import RequestContext, ResourceDict, Segment
+
+if TYPE_CHECKING:
+    from oslo_config import cfg
+    from sqlalchemy.orm import Session
+
+#: Attribute names, each with the values of which any may match, as in the API's query string.
+Filters = Mapping[str, Sequence[Any]]
+
+
+class IdPool(Protocol):
+    """The integers in use, locked until the transaction ends and rolled back with it.
+
+    Only what is taken is stored, so the ranges may be of any size and change at any time.
+    """
+
+    def take(self, number: int) -> bool:
+        """Take this number. False if it is in use."""
+
+    def take_free(self, ranges: Iterable[tuple[int, int]]) -> int | None:
+        """Take the lowest free number of the first inclusive range that has one."""
+
+    def give_back(self, number: int) -> bool:
+        """Free this number. False if it was not in use."""
+
+    def count_taken(self, ranges: Iterable[tuple[int, int]]) -> int:
+        """How many numbers of these disjoint ranges are in use."""
+
+
+class Core(Protocol):
+    """Called from a precommit hook, each of these joins the write's transaction."""
+
+    @property
+    def conf(self) -> cfg.ConfigOpts:
+        """The server's configuration, with the driver's own options."""
+
+    def transaction(self) -> AbstractContextManager[Session]:
+        """A session that commits at the end of the block, or rolls back if it raises."""
+
+    def pool(self, name: str) -> IdPool:
+        """The pool of this name, which starts empty. Outside a transaction it can only count."""
+
+    def get_network(self, context: RequestContext, network_id: str) -> ResourceDict:
+        """Raises `NotFound`, as `get_subnet` and `get_port` do."""
+
+    def get_subnet(self, context: RequestContext, subnet_id: str) -> ResourceDict: ...
+
+    def get_port(self, context: RequestContext, port_id: str) -> ResourceDict: ...
+
+    def get_networks(
+        self, context: RequestContext, filters: Filters | None = None
+    ) -> list[ResourceDict]: ...
+
+    def get_subnets(
+        self, context: RequestContext, filters: Filters | None = None
+    ) -> list[ResourceDict]: ...
+
+    def get_ports(
+        self, context: RequestContext, filters: Filters | None = None
+    ) -> list[ResourceDict]: ...
+
+    def get_agents(
+        self, context: RequestContext, filters: Filters | None = None
+    ) -> list[ResourceDict]: ...
+
+    def get_network_segments(
+        self, context: RequestContext, network_id: str, filter_dynamic: bool | None = False
+    ) -> list[Segment]:
+        """The network's own segments; with True its dynamic ones; with None all."""
+
+    def get_ports_on_segment(self, context: RequestContext, segment: Segment) -> list[ResourceDict]:
+        """The ports that are bound to this stored segment, at any level."""
+
+    def update_port(
+        self, context: RequestContext, port_id: str, changes: Mapping[str, Any]
+    ) -> ResourceDict:
+        """Change a port as a PUT would, hooks and binding included."""
+
+    def update_port_status(
+        self, context: RequestContext, port_id: str, status: str, host: str | None = None
+    ) -> str | None:
+        """Returns the port's id; None, and no change, if it is gone or is not on `host`."""
+
+    def add_provisioning_component(
+        self, context: RequestContext, object_id: str, object_type: str, entity: str
+    ) -> None:
+        """Keep a port (`object_type` is "port") from ACTIVE until `entity` completes."""
+
+    def remove_provisioning_component(
+        self, context: RequestContext, object_id: str, object_type: str, entity: str
+    ) -> None:
+        """Drop the block, and leave the port's status alone."""
+
+    def provisioning_complete(
+        self, context: RequestContext, object_id: str, object_type: str, entity: str
+    ) -> None:
+        """Drop the block. With none left, a bound and enabled port becomes ACTIVE.
+
+        Raises inside a transaction: the backend cannot be ready before the commit.
+        """
+
+    def is_object_blocked(
+        self, context: RequestContext, object_id: str, object_type: str
+    ) -> bool: ...

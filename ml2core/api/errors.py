@@ -1,0 +1,89 @@
+"""The errors that drivers raise and clients see."""
+
+
+class ConfigError(Exception):
+    """The process cannot start as configured. The message names the cause and the cure."""
+
+
+class PermanentFailure(Exception):
+    """Raised by a postcommit hook when trying again cannot help: the call is parked."""
+
+
+class ApiError(Exception):
+    """An error that reaches the client as it is, with `status` as the HTTP status.
+
+    Clients match on the error's type, which is the class's name unless `error_type` is given.
+    `error_message` is Neutron's name for `message`.
+    """
+
+    status = 500
+    default_message = "The request failed."
+
+    def __init__(
+        self, message: str = "", *, error_type: str | None = None, error_message: str = ""
+    ) -> None:
+        self.message = message or error_message or self.default_message
+        self.error_type = error_type or type(self).__name__
+        super().__init__(self.message)
+
+
+class BadRequest(ApiError):
+    status = 400
+
+
+class InvalidInput(BadRequest):
+    """A well-formed request with a value that cannot be used."""
+
+
+class NotAuthorized(ApiError):
+    status = 403
+
+
+class NotFound(ApiError):
+    status = 404
+
+
+class Conflict(ApiError):
+    status = 409
+
+
+class InUse(Conflict):
+    """Something else holds what the request wants to take or to remove."""
+
+
+class SegmentInUse(InUse):
+    default_message = "The segment is in use."
+
+
+class VlanIdInUse(SegmentInUse):
+    pass
+
+
+class TunnelIdInUse(SegmentInUse):
+    pass
+
+
+class FlatNetworkInUse(SegmentInUse):
+    pass
+
+
+class ServiceUnavailable(ApiError):
+    status = 503
+
+
+class NoNetworkAvailable(ServiceUnavailable):
+    default_message = (
+        "No segment is free. Delete a network, or widen the ranges in the [ml2_type_*] sections."
+    )
+
+
+class MechanismDriverError(ApiError):
+    """A mechanism driver's hook raised something other than an `ApiError`."""
+
+
+class ExtensionDriverError(ApiError):
+    """An extension driver raised something other than an `ApiError`."""
+
+
+class TypeDriverError(ApiError):
+    """A type driver raised something other than an `ApiError`."""

@@ -1,0 +1,104 @@
+"""Mechanism drivers apply what the type drivers decided to a real backend."""
+
+from .contexts import NetworkContext, PortContext, SubnetContext
+from .driver import Driver
+
+
+class MechanismDriver(Driver):
+    """Override only the hooks that you need. Every driver hears of every resource.
+
+    A precommit hook runs inside the transaction. It checks the change and writes the driver's own
+    tables; it must not block or talk to anything outside, and may run again after a deadlock.
+    Raising rolls the whole request back.
+
+    A postcommit hook tells the backend. It is called at least once for every committed change, in
+    order, and again if it raises; so it must bear a repeat, and a delete for what it never saw.
+    """
+
+    #: Serve the postcommit hooks in the background. They then never delay a request, undo a
+    #: create or hold back a freed id.
+    deferred: bool = False
+
+    @property
+    def connectivity(self) -> str:
+        """One of l2, l3 and legacy. Only l2 drivers are offered a port that wants no address."""
+        return "legacy"
+
+    def bind_port(self, context: PortContext) -> None:
+        """Call `set_binding`, `continue_binding` or `decline` on the context.
+
+        It runs outside any transaction and its result may be dropped, so program the backend in
+        `update_port_postcommit`, not here.
+        """
+
+    def check_vlan_transparency(self, context: NetworkContext) -> bool | None:
+        """Whether the network can carry its ports' VLAN tags. None abstains."""
+        return None
+
+    def order_key(self, context: NetworkContext | SubnetContext | PortContext) -> str | None:
+        """Postcommit calls with the same key arrive one at a time, in the order of their commits.
+
+        Calls for one resource always do. It is asked inside the transaction.
+        """
+        return None
+
+    def wants_postcommit(self, context: NetworkContext | SubnetContext | PortContext) -> bool:
+        """False spares the driver, and the journal, the postcommit call for this change.
+
+        It is asked inside the transaction.
+        """
+        return True
+
+    def create_network_precommit(self, context: NetworkContext) -> None:
+        pass
+
+    def create_network_postcommit(self, context: NetworkContext) -> None:
+        pass
+
+    def update_network_precommit(self, context: NetworkContext) -> None:
+        pass
+
+    def update_network_postcommit(self, context: NetworkContext) -> None:
+        pass
+
+    def delete_network_precommit(self, context: NetworkContext) -> None:
+        pass
+
+    def delete_network_postcommit(self, context: NetworkContext) -> None:
+        pass
+
+    def create_subnet_precommit(self, context: SubnetContext) -> None:
+        pass
+
+    def create_subnet_postcommit(self, context: SubnetContext) -> None:
+        pass
+
+    def update_subnet_precommit(self, context: SubnetContext) -> None:
+        pass
+
+    def update_subnet_postcommit(self, context: SubnetContext) -> None:
+        pass
+
+    def delete_subnet_precommit(self, context: SubnetContext) -> None:
+        pass
+
+    def delete_subnet_postcommit(self, context: SubnetContext) -> None:
+        pass
+
+    def create_port_precommit(self, context: PortContext) -> None:
+        pass
+
+    def create_port_postcommit(self, context: PortContext) -> None:
+        pass
+
+    def update_port_precommit(self, context: PortContext) -> None:
+        pass
+
+    def update_port_postcommit(self, context: PortContext) -> None:
+        pass
+
+    def delete_port_precommit(self, context: PortContext) -> None:
+        pass
+
+    def delete_port_postcommit(self, context: PortContext) -> None:
+        pass

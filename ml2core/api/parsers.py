@@ -1,0 +1,197 @@
+"""Parsers for `Attribute`. Each returns the value in its one stored form, or raises ValueError."""
+
+import ipaddress
+import json
+import re
+import reprlib
+import uuid
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+from .errors import InvalidInput
+
+__all__ = [
+    "boolean",
+    "cidr",
+    "identifier",
+    "integer",
+    "ip_address",
+    "json_object",
+    "list_of",
+    "mac_address",
+    "one_of",
+    "optional",
+    "record",
+    "text",
+]
+
+_T = TypeVar("_T")
+
+_INTEGER = re.compile(r"\s*[+-]?[0-9]{1,40}\s*")
+_MAC = re.compile(
+    r"[0-9a-f]{2}([:-])(?:[0-9a-f]{2}\1){4}[0-9a-f]{2}|(?:[0-9a-f]{4}\.){2}[0-9a-f]{4}"
+)
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}")
+# PostgreSQL stores no NUL, and no database stores half of a surrogate pair.
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+class _WrongKind(InvalidInput, ValueError):
+    """Neutron answers InvalidInput, not HTTPBadRequest, for a bad boolean or integer."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, error_type="InvalidInput")
+
+
+def _show(value: Any) -> str:
+    brief = reprlib.Repr()
+    brief.maxstring = 80
+    return brief.repr(value)
+
+
+def text(max_length: int = 255, *, min_length: int = 0) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if not isinstance(value, str):
+            raise ValueError(f"{_show(value)} is not a string")
+        if len(value) > max_length:
+            raise ValueError(f"{_show(value)} exceeds the maximum length of {max_length}")
+        if len(value) < min_length:
+            raise ValueError(f"it needs at least {min_length} character(s)")
+        if _UNSTORABLE.search(value):
+            raise ValueError(f"{_show(value)} holds a NUL or a lone surrogate")
+        return value
+
+    return parse
+
+
+def boolean(value: Any) -> bool:
+    if isinstance(value, int | str):
+        spelling = str(value).strip().lower()
+        if spelling in ("true", "t", "yes", "y", "on", "1"):
+            return True
+        if spelling in ("false", "f", "no", "n", "off", "0"):
+            return False
+    raise _WrongKind(f"{_show(value)} is not a boolean; use true or false")
+
+
+def integer(minimum: int = -(2**63), maximum: int = 2**63 - 1) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        spelt = isinstance(value, str) and _INTEGER.fullmatch(value)
+        if not (type(value) is int or spelt or (type(value) is float and value.is_integer())):
+            raise _WrongKind(f"{_show(value)} is not an integer")
+        if not minimum <= int(value) <= maximum:
+            raise ValueError(f"{_show(value)} is not between {minimum} and {maximum}")
+        return int(value)
+
+    return parse
+
+
+def one_of(*choices: _T) -> Callable[[Any], _T]:
+    def parse(value: Any) -> _T:
+        if value not in choices:
+            raise ValueError(f"{_show(value)} is not one of {', '.join(map(str, choices))}")
+        return choices[choices.index(value)]
+
+    return parse
+
+
+def identifier(value: Any) -> str:
+    """A UUID."""
+    if not isinstance(value, str) or not _UUID.fullmatch(value):
+        raise ValueError(f"{_show(value)} is not a valid UUID")
+    return str(uuid.UUID(value))
+
+
+def ip_address(value: Any) -> str:
+    try:
+        # A scope such as %eth0 is free text, which must not pass for an address.
+        if isinstance(value, str) and "%" not in value:
+            return str(ipaddress.ip_address(value))
+    except ValueError:
+        pass
+    raise ValueError(f"{_show(value)} is not a valid IP address")
+
+
+def cidr(value: Any) -> str:
+    """A prefix with its length. Host bits are cleared."""
+    try:
+        if isinstance(value, str) and "/" in value and "%" not in value:
+            return str(ipaddress.ip_network(value, strict=False))
+    except ValueError:
+        pass
+    raise ValueError(f"{_show(value)} is not a valid CIDR, such as 192.0.2.0/24")
+
+
+def mac_address(value: Any) -> str:
+    if isinstance(value, str) and _MAC.fullmatch(value.lower()):
+        octets = bytes.fromhex(re.sub("[:.-]", "", value))
+        if octets not in (b"\x00" * 6, b"\xff" * 6):
+            return octets.hex(":")
+    raise ValueError(f"{_show(value)} is not a valid MAC address")
+
+
+def optional(parse: Callable[[Any], _T]) -> Callable[[Any], _T | None]:
+    """Accept null as well."""
+    return lambda value: None if value is None else parse(value)
+
+
+def list_of(
+    parse: Callable[[Any], _T], *, max_items: int = 1000, unique: bool = False
+) -> Callable[[Any], list[_T]]:
+    """A list; null is the empty one."""
+
+    def parse_list(value: Any) -> list[_T]:
+        if value is None:
+            return []
+        if not isinstance(value, list):
+            raise ValueError(f"{_show(value)} is not a list")
+        if len(value) > max_items:
+            raise ValueError(f"{len(value)} items are more than the limit of {max_items}")
+        items = [parse(item) for item in value]
+        if unique:
+            seen = set()
+            for spelling in map(repr, items):
+                if spelling in seen:
+                    raise ValueError(f"{spelling} is listed twice")
+                seen.add(spelling)
+        return items
+
+    return parse_list
+
+
+def record(
+    keys: Mapping[str, Callable[[Any], Any]], *, optional_keys: Collection[str] = ()
+) -> Callable[[Any], dict[str, Any]]:
+    """An object with just these keys."""
+
+    def parse(value: Any) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise ValueError(f"{_show(value)} is not an object with {', '.join(keys)}")
+        if unknown := [key for key in value if key not in keys]:
+            raise ValueError(f"unknown key {_show(unknown[0])}; the keys are {', '.join(keys)}")
+        if missing := [key for key in keys if key not in value and key not in optional_keys]:
+            raise ValueError(f"{_show(value)} lacks {', '.join(missing)}")
+        return {key: parse_key(value[key]) for key, parse_key in keys.items() if key in value}
+
+    return parse
+
+
+def json_object(max_length: int) -> Callable[[Any], dict[str, Any]]:
+    """Any object of at most this many characters of JSON; null is the empty one."""
+
+    def parse(value: Any) -> dict[str, Any]:
+        if value is None:
+            return {}
+        if not isinstance(value, dict):
+            raise ValueError(f"{_show(value)} is not an object")
+        try:
+            encoded = json.dumps(value, allow_nan=False, ensure_ascii=False)
+            encoded.encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ValueError(f"it cannot be stored as JSON: {error}") from None
+        if len(encoded) > max_length:
+            raise ValueError(f"it exceeds the maximum of {max_length} characters of JSON")
+        copy: dict[str, Any] = json.loads(encoded)
+        return copy
+
+    return parse

@@ -1,0 +1,67 @@
+"""Type drivers decide which segments exist, and which are free."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .contexts import Segment
+from .driver import Driver
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+
+@dataclass(frozen=True)
+class PoolUsage:
+    physical_network: str | None
+    size: int
+    used: int
+
+
+class TypeDriver(Driver, ABC):
+    """`session` is the write's transaction, and `filters` holds the network's `project_id`."""
+
+    @abstractmethod
+    def get_type(self) -> str:
+        """The `network_type` of this driver's segments."""
+
+    @abstractmethod
+    def is_partial_segment(self, segment: Segment) -> bool:
+        """Whether the driver must still choose a part of the segment."""
+
+    @abstractmethod
+    def validate_provider_segment(self, segment: Segment) -> None:
+        """Raise `InvalidInput` if the segment cannot be of this type. Changes nothing."""
+
+    @abstractmethod
+    def reserve_provider_segment(
+        self, session: Session, segment: Segment, filters: Mapping[str, Any] | None = None
+    ) -> Segment:
+        """Take the segment and return it whole, or raise `SegmentInUse` or `NoNetworkAvailable`."""
+
+    @abstractmethod
+    def allocate_tenant_segment(
+        self, session: Session, filters: Mapping[str, Any] | None = None
+    ) -> Segment | None:
+        """Take any free segment. None if there is none."""
+
+    @abstractmethod
+    def release_segment(self, session: Session, segment: Segment) -> None:
+        """Free a segment. It is called once no driver is owed the change that gave it up."""
+
+    def allocate_project_segment(
+        self, session: Session, filters: Mapping[str, Any] | None = None
+    ) -> Segment | None:
+        """Neutron's newer name for `allocate_tenant_segment`."""
+        return self.allocate_tenant_segment(session, filters)
+
+    def get_mtu(self, physical: str | None) -> int | None:
+        """The largest MTU on this physical network. 0 or None is no limit of the driver's own."""
+        return None
+
+    def get_pool_usage(self) -> Sequence[PoolUsage]:
+        """How full the driver's pools are, for the server's metrics."""
+        return ()

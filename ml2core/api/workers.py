@@ -1,0 +1,51 @@
+"""Background work that the server runs for a driver."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+from .errors import ApiError
+
+LOG = logging.getLogger(__name__)
+
+
+class Worker(Protocol):
+    def start(self) -> None:
+        """Begin the work, and return."""
+
+    def stop(self) -> None:
+        """Ask the work to end."""
+
+    def wait(self) -> None:
+        """Return once it has ended."""
+
+
+class PeriodicWorker:
+    """Calls `task` in a thread, every `seconds`. An exception is logged, and the work goes on."""
+
+    def __init__(self, task: Callable[[], object], seconds: float) -> None:
+        self._task = task
+        self._seconds = seconds
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def wait(self) -> None:
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self) -> None:
+        name = getattr(self._task, "__qualname__", self._task)
+        while not self._stopping.wait(self._seconds):
+            try:
+                self._task()
+            except ApiError as error:
+                LOG.warning("%s failed, and will run again: %s", name, error)
+            except Exception:
+                LOG.exception("%s failed, and will run again", name)

@@ -1,0 +1,1 @@
+"""The ml2 command. Its modules import what is heavy only when they run."""

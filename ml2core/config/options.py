@@ -1,0 +1,165 @@
+"""The core's options. They keep Neutron's sections, names and syntax."""
+
+import os
+import re
+import socket
+
+from oslo_config import cfg, types
+
+
+def _default_state_path() -> str:
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(base, "ml2core")
+
+
+def _physical_network_mtu(entry: str) -> str:
+    match = re.fullmatch(r"\s*([^:]*[^:\s])\s*:\s*([0-9]+)\s*", entry)
+    if not match or not 68 <= int(match[2]) <= 65535:
+        raise ValueError(f"{entry!r} is not NAME:MTU with an MTU from 68 to 65535")
+    return f"{match[1]}:{match[2]}"
+
+
+#: For the server and the agents alike.
+COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [
+        cfg.StrOpt(
+            "host",
+            default=socket.gethostname(),
+            sample_default="<this machine's name>",
+            help="The name by which the server and the agents know this machine.",
+        ),
+        cfg.StrOpt(
+            "state_path",
+            default=_default_state_path(),
+            sample_default="~/.local/state/ml2core",
+            help="The folder for the SQLite database and other state.",
+        ),
+        cfg.BoolOpt("debug", default=False, help="Log in more detail."),
+        cfg.StrOpt("log_file", help="Log to this file instead of standard error."),
+        cfg.StrOpt("log_dir", help="The folder of a relative log_file."),
+    ],
+    "securitygroup": [
+        cfg.BoolOpt("enable_security_group", default=True, help="Filter ports' traffic."),
+    ],
+}
+
+SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [
+        cfg.HostAddressOpt("bind_host", default="127.0.0.1", help="The address of the API."),
+        cfg.PortOpt("bind_port", default=9696, help="The TCP port of the API."),
+        cfg.IntOpt("api_workers", default=1, min=0, help="How many processes serve the API."),
+        cfg.StrOpt(
+            "auth_strategy",
+            help="noauth lets every caller do everything. Unset, it is keystone if "
+            "[keystone_authtoken] is filled in; otherwise there is no authentication, and "
+            "bind_host must be a loopback address.",
+        ),
+        cfg.ListOpt("service_plugins", default=[], help="The service plugins to load."),
+        cfg.IntOpt(
+            "agent_down_time",
+            default=75,
+            min=1,
+            help="Seconds without a heartbeat after which an agent is dead. Keep it at least "
+            "twice the agents' report_interval.",
+        ),
+        cfg.BoolOpt("enable_new_agents", default=True, help="A new agent's admin_state_up."),
+        cfg.IntOpt(
+            "global_physnet_mtu",
+            default=1500,
+            min=68,
+            max=65535,
+            help="The MTU of the physical network. Tunnels' overhead is subtracted for you.",
+        ),
+        cfg.StrOpt(
+            "base_mac",
+            default="fa:16:3e:00:00:00",
+            regex=r"^[0-9a-fA-F]{2}(:[0-9a-fA-F]{2}){5}$",
+            help="New ports' MACs start with its first three octets, and the fourth unless 00.",
+        ),
+        cfg.IntOpt("max_dns_nameservers", default=5, min=0, help="The limit for one subnet."),
+        cfg.IntOpt("max_subnet_host_routes", default=20, min=0, help="The limit for one subnet."),
+        cfg.IntOpt("max_allowed_address_pair", default=10, min=0, help="The limit for one port."),
+    ],
+    "database": [
+        cfg.StrOpt(
+            "connection",
+            secret=True,
+            help="A sqlite:///, mysql+pymysql:// or postgresql:// URL. Unset, it is the SQLite "
+            "file ml2core.db under state_path.",
+        ),
+        cfg.IntOpt("max_pool_size", default=10, min=0, help="Connections that a worker keeps."),
+        cfg.IntOpt("max_overflow", default=50, min=-1, help="Further connections under load."),
+        cfg.IntOpt("pool_timeout", default=30, min=1, help="Seconds to wait for a connection."),
+        cfg.IntOpt(
+            "connection_recycle_time", default=3600, help="Seconds before a connection is renewed."
+        ),
+        cfg.BoolOpt(
+            "sqlite_synchronous",
+            default=True,
+            help="Make SQLite's commits outlive a power cut. They always outlive a crash.",
+        ),
+    ],
+    "journal": [
+        cfg.FloatOpt(
+            "lease_seconds",
+            default=30,
+            min=0.1,
+            help="How long after a worker's death another one takes over its calls.",
+        ),
+        cfg.FloatOpt(
+            "retry_seconds",
+            default=1,
+            min=0.001,
+            help="The wait after a call's first failure. It doubles up to a minute.",
+        ),
+        cfg.IntOpt("max_attempts", min=1, help="Park a call after this many failures."),
+        cfg.ListOpt(
+            "deferred_drivers", default=[], help="Mechanism drivers to serve in the background."
+        ),
+    ],
+    "ml2": [
+        cfg.ListOpt(
+            "type_drivers",
+            default=["local", "flat", "vlan", "gre", "vxlan", "geneve"],
+            help="The type drivers to load.",
+        ),
+        cfg.ListOpt(
+            "project_network_types",
+            default=["vxlan"],
+            deprecated_name="tenant_network_types",
+            help="The types to try, in order, for a network that names none. "
+            "tenant_network_types is another name for it.",
+        ),
+        cfg.StrOpt(
+            "external_network_type", help="The type of an external network that names none."
+        ),
+        cfg.ListOpt(
+            "mechanism_drivers",
+            default=["openvswitch", "linuxbridge"],
+            help="The mechanism drivers to load, in the order in which they are called.",
+        ),
+        cfg.ListOpt(
+            "extension_drivers",
+            default=["port_security"],
+            help="The extension drivers to load, in the order in which they are called.",
+        ),
+        cfg.IntOpt(
+            "path_mtu",
+            default=0,
+            min=0,
+            help="The largest packet between tunnel endpoints, if below global_physnet_mtu.",
+        ),
+        cfg.ListOpt(
+            "physical_network_mtus",
+            item_type=_physical_network_mtu,
+            default=[],
+            help="NAME:MTU for each physical network with less than global_physnet_mtu.",
+        ),
+        cfg.Opt(
+            "overlay_ip_version",
+            type=types.Integer(choices=[4, 6]),
+            default=4,
+            help="The IP version between tunnel endpoints.",
+        ),
+    ],
+}

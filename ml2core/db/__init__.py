@@ -1,0 +1,1 @@
+"""The engine, transactions, tables and the schema's version."""

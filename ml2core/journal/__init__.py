@@ -1,0 +1,1 @@
+"""The transactional outbox that delivers every committed change to every driver."""

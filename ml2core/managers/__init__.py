@@ -1,0 +1,1 @@
+"""Load the configured drivers and call them."""

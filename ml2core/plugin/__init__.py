@@ -1,0 +1,1 @@
+"""The core plugin: resources, and the one path that every write takes."""
