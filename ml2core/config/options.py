@@ -12,11 +12,12 @@ def _default_state_path() -> str:
     return os.path.join(base, "ml2core")
 
 
-def _physical_network_mtu(entry: str) -> str:
-    match = re.fullmatch(r"\s*([^:]*[^:\s])\s*:\s*([0-9]+)\s*", entry)
-    if not match or not 68 <= int(match[2]) <= 65535:
-        raise ValueError(f"{entry!r} is not NAME:MTU with an MTU from 68 to 65535")
-    return f"{match[1]}:{match[2]}"
+class _PhysicalNetworkMtu(types.String):
+    def __call__(self, value: object) -> str:
+        match = re.fullmatch(r"\s*([^:]*[^:\s])\s*:\s*([0-9]+)\s*", str(value))
+        if not match or not 68 <= int(match[2]) <= 65535:
+            raise ValueError(f"{value!r} is not NAME:MTU with an MTU from 68 to 65535")
+        return f"{match[1]}:{match[2]}"
 
 
 #: For the server and the agents alike.
@@ -151,7 +152,7 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.ListOpt(
             "physical_network_mtus",
-            item_type=_physical_network_mtu,
+            item_type=_PhysicalNetworkMtu(),
             default=[],
             help="NAME:MTU for each physical network with less than global_physnet_mtu.",
         ),
