@@ -1,6 +1,6 @@
 """All that a third party's driver imports. These names stay as they are in later releases."""
 
-from . import constants, parsers
+from . import commands, constants, datapath, parsers
 from .agent_driver import AgentMechanismDriverBase, SimpleAgentMechanismDriverBase
 from .attributes import ATTR_NOT_SPECIFIED, Attribute
 from .contexts import (
@@ -81,6 +81,8 @@ __all__ = [
     "TypeDriverError",
     "VlanIdInUse",
     "Worker",
+    "commands",
     "constants",
+    "datapath",
     "parsers",
 ]

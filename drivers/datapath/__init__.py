@@ -1,0 +1,1 @@
+"""The datapaths of the L2 agent."""

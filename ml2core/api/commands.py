@@ -1,0 +1,150 @@
+"""Run the host's networking tools, with no shell."""
+
+import json
+import logging
+import shutil
+import subprocess
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .errors import ConfigError
+from .workers import Worker
+
+__all__ = ["CommandFailed", "Commands"]
+
+LOG = logging.getLogger(__name__)
+
+
+class CommandFailed(Exception):
+    """A tool is missing, timed out or failed. The message holds what it said."""
+
+
+@dataclass(frozen=True)
+class Commands:
+    """Runs tools in a network namespace, or in the process's own if `namespace` is None."""
+
+    namespace: str | None = None
+    #: Variables added to the tools' environment.
+    environment: Mapping[str, str] = field(default_factory=dict)
+    timeout: float = 30
+
+    def require(self, packages: Mapping[str, str]) -> None:
+        """Raise `ConfigError` unless each tool, given with the package that has it, is there."""
+        if missing := [f"{t} (package {p})" for t, p in packages.items() if not shutil.which(t)]:
+            raise ConfigError(f"these programs are not on PATH; install {', '.join(missing)}")
+
+    def run(self, *words: object, stdin: str = "", ok: Collection[int] = (0,)) -> str:
+        """Return the tool's output. `ok` holds the exit statuses that mean success."""
+        done = self._run(words, stdin)
+        if done.returncode not in ok:
+            said = done.stderr.strip() or f"exit status {done.returncode}"
+            raise CommandFailed(f"{' '.join(map(str, words))}: {said}")
+        return done.stdout
+
+    def json(self, *words: object) -> Any:
+        """Return the tool's parsed output; no output is an empty list."""
+        return json.loads(self.run(*words).strip() or "[]", strict=False)
+
+    def batch(self, tool: str, lines: Sequence[Sequence[object]]) -> dict[int, str]:
+        """Give `ip`, `bridge` or `tc` many commands at once, each a sequence of words.
+
+        All are tried. The result has the error of each that failed, by its index in `lines`.
+        """
+        if not lines:
+            return {}
+        script = "".join(" ".join(map(_batch_word, line)) + "\n" for line in lines)
+        done = self._run((tool, "-force", "-batch", "-"), script)
+        errors: dict[int, str] = {}
+        said: list[str] = []
+        for text in done.stderr.splitlines():
+            if text.startswith("Command failed -:"):
+                index = int(text.rpartition(":")[2]) - 1
+                errors[index] = f"{tool} {' '.join(map(str, lines[index]))}: {' '.join(said)}"
+                said = []
+            else:
+                said.append(text.strip())
+        # The tools give up at a line that they cannot parse, with another status than 1.
+        if done.returncode and (done.returncode != 1 or not errors):
+            raise CommandFailed(f"{tool} -batch: {' '.join(said)}")
+        return errors
+
+    def watch(self, words: Sequence[str], on_output: Callable[[], None]) -> Worker:
+        """A worker that keeps a monitor, such as `ip monitor link`, running.
+
+        It calls `on_output` when the monitor prints, and when it has had to start it again.
+        """
+        # The monitor must not outlive a process that is killed.
+        return _Monitor(self._argv(("setpriv", "--pdeathsig", "TERM", *words)), on_output)
+
+    def _argv(self, words: Sequence[object]) -> list[str]:
+        enter = ["ip", "netns", "exec", self.namespace] if self.namespace else []
+        variables = [f"{name}={value}" for name, value in self.environment.items()]
+        return [*enter, *(["env", *variables] if variables else []), *map(str, words)]
+
+    def _run(self, words: Sequence[object], stdin: str) -> subprocess.CompletedProcess[str]:
+        argv = self._argv(words)
+        LOG.debug("Running %s", argv)
+        try:
+            return subprocess.run(
+                argv,
+                input=stdin,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=self.timeout,
+                # Ctrl-C stops the agent between two changes, not a tool in the middle of one.
+                process_group=0,
+            )
+        except subprocess.TimeoutExpired:
+            raise CommandFailed(f"{words[0]} did not end within {self.timeout:g} s") from None
+        except OSError as error:
+            raise CommandFailed(f"cannot run {argv[0]}: {error.strerror}") from None
+
+
+def _batch_word(word: object) -> str:
+    text = str(word)
+    if not text or not text.isprintable() or any(c in text for c in " #\\'\""):
+        raise ValueError(f"{text!r} cannot be one word of a batch")
+    return text
+
+
+class _Monitor:
+    def __init__(self, argv: Sequence[str], on_output: Callable[[], None]) -> None:
+        self._argv = argv
+        self._on_output = on_output
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._process:
+            self._process.terminate()
+
+    def wait(self) -> None:
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._follow()
+            except OSError as error:
+                LOG.warning("Cannot run %s: %s", self._argv, error.strerror)
+            if not self._stopping.wait(1):
+                self._on_output()
+
+    def _follow(self) -> None:
+        with subprocess.Popen(
+            self._argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, bufsize=0, process_group=0
+        ) as process:
+            self._process = process
+            if self._stopping.is_set():
+                process.terminate()
+            while process.stdout and process.stdout.read(65536):
+                self._on_output()

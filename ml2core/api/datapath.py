@@ -1,0 +1,251 @@
+"""What the L2 agent wants of a host, and the driver that makes it so.
+
+The values check themselves when they are made, so a datapath may put any field into a command or
+a ruleset. The exceptions, which are users' text, are `physical_network` and `profile`.
+"""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+
+from .commands import Commands
+from .workers import Worker
+
+if TYPE_CHECKING:
+    from oslo_config import cfg
+
+__all__ = [
+    "Address",
+    "Datapath",
+    "Forwarding",
+    "HostState",
+    "Port",
+    "Prefix",
+    "Qos",
+    "RateLimit",
+    "Remote",
+    "Rule",
+    "Segment",
+    "Source",
+    "is_tap_name",
+    "tap_name",
+]
+
+Address: TypeAlias = IPv4Address | IPv6Address
+Prefix: TypeAlias = IPv4Network | IPv6Network
+
+_MAC = r"[0-9a-f]{2}(:[0-9a-f]{2}){5}"
+_NAME = r"\w[\w.:-]*"
+
+
+def tap_name(port_id: str) -> str:
+    """The name of the device by which a VM, a DHCP server or a router joins the host's switch."""
+    return f"tap{port_id[:11]}"
+
+
+def is_tap_name(name: str) -> bool:
+    return re.fullmatch(r"tap[0-9a-f]{8}-[0-9a-f]{2}", name) is not None
+
+
+def _check_text(pattern: str, *values: str) -> None:
+    for value in values:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"{value!r} does not match {pattern}")
+
+
+def _check_number(maximum: int, *values: int | None) -> None:
+    for value in values:
+        if value is not None and not (type(value) is int and 0 <= value <= maximum):
+            raise ValueError(f"{value!r} is not a number from 0 to {maximum}")
+
+
+@dataclass(frozen=True)
+class Segment:
+    """How a network reaches this host."""
+
+    network_id: str
+    network_type: str
+    segmentation_id: int | None = None
+    physical_network: str | None = None
+    mtu: int = 1500
+
+    def __post_init__(self) -> None:
+        _check_text(_NAME, self.network_id, self.network_type)
+        _check_number(2**32 - 1, self.segmentation_id, self.mtu)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A MAC address, and the IP addresses that a port may use with it."""
+
+    mac: str
+    prefix: Prefix
+
+    def __post_init__(self) -> None:
+        _check_text(_MAC, self.mac)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Connections that a port may start (egress) or accept (ingress). None matches anything."""
+
+    direction: Literal["ingress", "egress"]
+    ip_version: Literal[4, 6]
+    protocol: int | None = None
+    #: The first and last destination port. Only with TCP, UDP, UDP-Lite, SCTP and DCCP.
+    ports: tuple[int, int] | None = None
+    #: Only with protocol 1 (IPv4) or 58 (IPv6). A code comes only with a type.
+    icmp_type: int | None = None
+    icmp_code: int | None = None
+    #: The other end: a prefix, or a remote group's members. They may overlap; empty matches none.
+    remotes: frozenset[Prefix] | None = None
+
+    def __post_init__(self) -> None:
+        _check_text("(ingress|egress)[46]", f"{self.direction}{self.ip_version}")
+        _check_number(255, self.protocol, self.icmp_type, self.icmp_code)
+        _check_number(65535, *self.ports or ())
+
+
+@dataclass(frozen=True)
+class RateLimit:
+    """A kilobit is 1000 bits. A burst of 0 leaves the choice to the datapath."""
+
+    kbps: int
+    burst_kbits: int = 0
+
+    def __post_init__(self) -> None:
+        _check_number(2**63, self.kbps, self.burst_kbits)
+
+
+@dataclass(frozen=True)
+class Qos:
+    """Egress is what the VM sends, and only that is marked. None means no limit or no mark."""
+
+    egress: RateLimit | None = None
+    ingress: RateLimit | None = None
+    dscp: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_number(63, self.dscp)
+
+
+@dataclass(frozen=True)
+class Port:
+    id: str
+    #: Its key in `Datapath.devices()`.
+    device: str
+    mac: str
+    segment: Segment
+    addresses: frozenset[Address] = frozenset()
+    #: A port that is not up passes nothing, in either direction.
+    admin_state_up: bool = True
+    #: What the port may send as: fixed addresses, address pairs and their IPv6 link-local
+    #: addresses. It covers the frame, the IP header, ARP and neighbour advertisements. Such a port
+    #: may also be a DHCP client and probe for duplicate addresses, but sends no DHCP reply, no
+    #: router advertisement and nothing but IP and ARP. None turns all of this off.
+    sources: frozenset[Source] | None = None
+    #: The connections that pass, with their replies and ICMP errors; a connection ends with its
+    #: rule. ARP, a DHCP client's traffic, neighbour discovery and multicast listener discovery
+    #: need no rule. None lets everything pass.
+    rules: frozenset[Rule] | None = None
+    qos: Qos = Qos()
+    #: The port's `binding:profile`, where an SR-IOV datapath finds its `pci_slot`.
+    profile: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        _check_text(_NAME, self.id, self.device)
+        _check_text(_MAC, self.mac)
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A port's address on another host: send `mac` to `endpoint`, and answer ARP for `address`."""
+
+    mac: str
+    address: Address
+    endpoint: Address
+
+    def __post_init__(self) -> None:
+        _check_text(_MAC, self.mac)
+
+
+@dataclass(frozen=True)
+class Forwarding:
+    """Where a tunnelled network's traffic goes. It never names this host."""
+
+    #: The endpoints that get broadcast, multicast and frames for unknown addresses.
+    flood: frozenset[Address] = frozenset()
+    #: At most one for each address, and one endpoint for each MAC address.
+    remotes: frozenset[Remote] = frozenset()
+
+
+@dataclass(frozen=True)
+class HostState:
+    """Everything that the host should have."""
+
+    ports: tuple[Port, ...] = ()
+    #: By network id. A network that is left out has no other host.
+    forwarding: Mapping[str, Forwarding] = field(default_factory=dict)
+
+    @property
+    def segments(self) -> frozenset[Segment]:
+        return frozenset(port.segment for port in self.ports)
+
+
+class Datapath(ABC):
+    """One switching technology. The agent calls it from one thread.
+
+    An entry point in `ml2core.agent.datapaths` names the class.
+    """
+
+    #: Its options, by ini section. They are registered and checked before it is built.
+    options: ClassVar[Mapping[str, Sequence[cfg.Opt]]] = {}
+    #: The ini sections that select it, where `[agent] datapath` is not set.
+    sections: ClassVar[Sequence[str]] = ()
+    #: The heartbeat's `agent_type`, by which a mechanism driver knows the host.
+    agent_type: ClassVar[str]
+    #: Which of a port's optional fields it enforces: "sources", "rules" and "qos".
+    features: ClassVar[frozenset[str]] = frozenset()
+
+    def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:
+        """Raise `ConfigError` if options disagree. It does not look at the host."""
+        self.conf = conf
+        self.commands = commands
+
+    def initialize(self) -> None:  # noqa: B027
+        """Raise `ConfigError` if the host lacks something. It must not disturb traffic."""
+
+    def configurations(self) -> dict[str, Any]:
+        """What heartbeats tell the mechanism driver.
+
+        With `tunneling_ip` and `tunnel_types`, the agent fills in `HostState.forwarding`.
+        """
+        return {}
+
+    @abstractmethod
+    def devices(self) -> Mapping[str, Hashable]:
+        """The devices on the host that may be ports, wired or not.
+
+        A key is a port's id, `tap_name` or MAC address. Its value, such as an ifindex, changes
+        when the device is made anew.
+        """
+
+    def watch(self, changed: Callable[[], None]) -> Sequence[Worker]:
+        """Workers that call `changed` when `devices` may differ. With none, the agent polls."""
+        return ()
+
+    @abstractmethod
+    def apply(self, wanted: HostState) -> Mapping[str, str]:
+        """Read the host and make it match; return why, by port id, for ports that do not.
+
+        It is called after each change, and every few seconds to repair. So it is cheap when
+        nothing differs, and never interrupts traffic that stays allowed, not even in a new
+        process. A port passes nothing until its rules are in place, and neither does a device
+        that is not in `wanted`. What is no longer wanted goes, if it is this datapath's own.
+        If it raises, the agent tries again.
+        """
