@@ -3,6 +3,7 @@
 from . import commands, constants, datapath, parsers
 from .agent_driver import AgentMechanismDriverBase, SimpleAgentMechanismDriverBase
 from .attributes import ATTR_NOT_SPECIFIED, Attribute
+from .bus import Bus, Listener, RpcMethod
 from .contexts import (
     NetworkContext,
     PortContext,
@@ -46,6 +47,7 @@ __all__ = [
     "ApiError",
     "Attribute",
     "BadRequest",
+    "Bus",
     "ConfigError",
     "Conflict",
     "Core",
@@ -57,6 +59,7 @@ __all__ = [
     "IdPool",
     "InUse",
     "InvalidInput",
+    "Listener",
     "MechanismDriver",
     "MechanismDriverError",
     "NetworkContext",
@@ -70,6 +73,7 @@ __all__ = [
     "RequestContext",
     "ResourceContext",
     "ResourceDict",
+    "RpcMethod",
     "Segment",
     "SegmentInUse",
     "ServicePlugin",

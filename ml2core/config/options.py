@@ -38,6 +38,16 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.BoolOpt("debug", default=False, help="Log in more detail."),
         cfg.StrOpt("log_file", help="Log to this file instead of standard error."),
         cfg.StrOpt("log_dir", help="The folder of a relative log_file."),
+        cfg.StrOpt(
+            "transport_url",
+            secret=True,
+            help="The broker, as rabbit://USER:PASSWORD@HOST:5672/. Unset, messages stay within "
+            "the process, and no agent can reach the server.",
+        ),
+        cfg.StrOpt("control_exchange", default="neutron", help="The broker's exchange."),
+        cfg.IntOpt(
+            "rpc_response_timeout", default=60, min=1, help="Seconds to wait for a call's reply."
+        ),
     ],
     "securitygroup": [
         cfg.BoolOpt("enable_security_group", default=True, help="Filter ports' traffic."),

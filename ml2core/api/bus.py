@@ -1,0 +1,71 @@
+"""The message bus, as a driver sees it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from .contexts import RequestContext
+
+#: Offered under its own name, and called with the sender's context and the arguments by name.
+RpcMethod = Callable[..., Any]
+
+
+class Listener(Protocol):
+    def wait_ready(self, timeout: float) -> bool:
+        """Wait until it receives. False if the broker has not been reached in that time."""
+
+    def catch_up(self) -> None:
+        """Have `on_connect` run again, soon."""
+
+    def stop(self) -> None:
+        """Receive no more."""
+
+
+class Bus(Protocol):
+    """Sending raises `ServiceUnavailable` if the broker is down; receiving outlasts that."""
+
+    def call(
+        self,
+        context: RequestContext | None,
+        topic: str,
+        method: str,
+        arguments: Mapping[str, Any],
+        *,
+        version: str = "1.0",
+        host: str | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """Ask one server of the topic, or the one on `host`. Its `ApiError` is raised here."""
+
+    def cast(
+        self,
+        context: RequestContext | None,
+        topic: str,
+        method: str,
+        arguments: Mapping[str, Any],
+        *,
+        version: str = "1.0",
+        host: str | None = None,
+        fanout: bool = False,
+    ) -> None:
+        """Tell one listener of the topic, the one on `host`, or with `fanout` all of them."""
+
+    def serve(self, topic: str, methods: Sequence[RpcMethod], *, version: str = "1.0") -> None:
+        """Answer calls, several at once. The methods join those already served on the topic."""
+
+    def listen(
+        self,
+        topic: str,
+        methods: Sequence[RpcMethod],
+        *,
+        version: str = "1.0",
+        host: str | None = None,
+        on_connect: Callable[[], object] | None = None,
+    ) -> Listener:
+        """Receive fanout casts, and those for `host` (by default this one), one at a time.
+
+        Messages sent while the listener was away are lost. So `on_connect` runs each time that
+        it has joined the bus, and again until it returns. No message is handled meanwhile.
+        """
+
+    def is_heard(self, topic_prefix: str) -> bool:
+        """False if nobody can be listening on such a topic, so that a message is wasted work."""

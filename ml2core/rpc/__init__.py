@@ -1,0 +1,8 @@
+"""Messages between the server and its agents. Nothing named here opens the database."""
+
+from . import topics
+from .arguments import checked
+from .bus import MessageBus
+from .client import PluginClient
+
+__all__ = ["MessageBus", "PluginClient", "checked", "topics"]

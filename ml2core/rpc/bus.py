@@ -1,0 +1,152 @@
+"""One process's connection to the message bus."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from oslo_config import cfg
+
+from ml2core.api import RequestContext, RpcMethod, ServiceUnavailable
+
+if TYPE_CHECKING:
+    from .receiver import Receiver
+    from .transport import Transport
+
+_SERVING_THREADS = 4
+_CLOSE_SECONDS = 3.0
+
+
+class MessageBus:
+    """Implements `ml2core.api.Bus` on the broker of `[DEFAULT] transport_url`.
+
+    With no broker, it joins only those who hold this object. oslo.messaging is slow to import,
+    so nothing is loaded until something is sent or received.
+    """
+
+    def __init__(self, conf: cfg.ConfigOpts, *, serving: bool = True) -> None:
+        """With `serving` False, calls from other processes wait for `start_serving`."""
+        self._conf = conf
+        self._has_broker = bool(conf.transport_url)
+        self._serving = serving and self._has_broker
+        self._lock = threading.RLock()
+        self._closed = False
+        self._transport: Transport | None = None
+        self._waiting: list[tuple[str, Sequence[RpcMethod], str]] = []
+        self._servers: dict[str, Receiver] = {}
+        self._listeners: list[Receiver] = []
+
+    def call(
+        self,
+        context: RequestContext | None,
+        topic: str,
+        method: str,
+        arguments: Mapping[str, Any],
+        *,
+        version: str = "1.0",
+        host: str | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        timeout = timeout or self._conf.rpc_response_timeout
+        return self._sender().send(
+            context, method, arguments, timeout, topic=topic, version=version, server=host
+        )
+
+    def cast(
+        self,
+        context: RequestContext | None,
+        topic: str,
+        method: str,
+        arguments: Mapping[str, Any],
+        *,
+        version: str = "1.0",
+        host: str | None = None,
+        fanout: bool = False,
+    ) -> None:
+        target = {"topic": topic, "version": version, "server": host, "fanout": fanout}
+        self._sender().send(context, method, arguments, None, **target)
+
+    def serve(self, topic: str, methods: Sequence[RpcMethod], *, version: str = "1.0") -> None:
+        with self._lock:
+            self._waiting.append((topic, methods, version))
+            if self._serving:
+                self._serve_waiting()
+
+    def start_serving(self) -> None:
+        with self._lock:
+            if self._has_broker:
+                self._serve_waiting()
+
+    def listen(
+        self,
+        topic: str,
+        methods: Sequence[RpcMethod],
+        *,
+        version: str = "1.0",
+        host: str | None = None,
+        on_connect: Callable[[], object] | None = None,
+    ) -> Receiver:
+        with self._lock:
+            listener = self._receiver(topic, host, 1, on_connect)
+            listener.add(methods, version)
+            listener.start(wait=not self._has_broker)
+            self._listeners = [*(old for old in self._listeners if not old.stopped), listener]
+        return listener
+
+    def is_heard(self, topic_prefix: str) -> bool:
+        return self._has_broker or any(
+            listener.topic.startswith(topic_prefix) and not listener.stopped
+            for listener in self._listeners
+        )
+
+    def close(self) -> None:
+        """Stop receiving and disconnect. A broker that is down is not waited for."""
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        receivers = [*self._servers.values(), *self._listeners]
+        for receiver in receivers:
+            receiver.stop()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for receiver in receivers:
+            receiver.join(deadline - time.monotonic())
+        if self._transport:
+            closing = threading.Thread(target=self._transport.close, daemon=True)
+            closing.start()
+            closing.join(deadline - time.monotonic())
+
+    def _open(self) -> Transport:
+        from .transport import Transport
+
+        if self._closed:
+            raise ServiceUnavailable("The message bus has been closed.")
+        self._transport = self._transport or Transport(self._conf)
+        return self._transport
+
+    def _sender(self) -> Transport:
+        with self._lock:
+            if not self._has_broker:
+                self._serve_waiting()
+            return self._open()
+
+    def _receiver(
+        self, topic: str, host: str | None, threads: int, on_connect: Callable[[], object] | None
+    ) -> Receiver:
+        from .receiver import Receiver
+
+        return Receiver(self._open(), topic, host or self._conf.host, threads, on_connect)
+
+    def _serve_waiting(self) -> None:
+        self._serving = True
+        # One receiver a topic: two would share its queue, and each get the other's calls.
+        new = dict.fromkeys(topic for topic, _, _ in self._waiting if topic not in self._servers)
+        for topic in new:
+            self._servers[topic] = self._receiver(topic, None, _SERVING_THREADS, None)
+        for topic, methods, version in self._waiting:
+            self._servers[topic].add(methods, version)
+        self._waiting.clear()
+        for topic in new:
+            self._servers[topic].start(wait=not self._has_broker)

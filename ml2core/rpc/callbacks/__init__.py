@@ -1,0 +1,37 @@
+"""Agents pull a versioned resource when they first need it, and the server pushes its changes."""
+
+from ..errors import (
+    CallbackNotFound,
+    CallbacksMaxLimitReached,
+    CallbackWrongResourceType,
+    IncompatibleResourceVersion,
+    InvalidResourceType,
+    ResourceNotFound,
+)
+from . import events, resources
+from .cache import ResourceCache
+from .consumer import ConsumerCallback, ConsumerRegistry
+from .events import CREATED, DELETED, UPDATED
+from .objects import JsonField, Network, Port, Resource, Subnet
+
+__all__ = [
+    "CREATED",
+    "DELETED",
+    "UPDATED",
+    "CallbackNotFound",
+    "CallbackWrongResourceType",
+    "CallbacksMaxLimitReached",
+    "ConsumerCallback",
+    "ConsumerRegistry",
+    "IncompatibleResourceVersion",
+    "InvalidResourceType",
+    "JsonField",
+    "Network",
+    "Port",
+    "Resource",
+    "ResourceCache",
+    "ResourceNotFound",
+    "Subnet",
+    "events",
+    "resources",
+]

@@ -1,0 +1,16 @@
+"""Neutron's topics."""
+
+from typing import Final
+
+PLUGIN: Final = "q-plugin"
+REPORTS: Final = "q-reports-plugin"
+PORT_UPDATE: Final = "q-agent-notifier-port-update"
+PORT_DELETE: Final = "q-agent-notifier-port-delete"
+NETWORK_UPDATE: Final = "q-agent-notifier-network-update"
+L2POP_UPDATE: Final = "q-agent-notifier-l2population-update"
+L2POP_QUERY: Final = "q-plugin-l2population-query"
+
+
+def resource_topic(resource_type: str, version: str = "") -> str:
+    """Without a version, the prefix that all the type's topics share."""
+    return f"neutron-vo-{resource_type}-{version}"
