@@ -1,0 +1,1 @@
+"""Build one server from its configuration."""
