@@ -71,6 +71,11 @@ def location(conf: cfg.ConfigOpts, section: str, option: str) -> str:
     return str(state.find(names) or f"[{section}] {option}")
 
 
+def locate(conf: cfg.ConfigOpts, message: str) -> str:
+    """Add the file and line to a message that begins with "[section] option"."""
+    return re.sub(r"^\[([^]]+)\] (\w+)", lambda name: location(conf, name[1], name[2]), message)
+
+
 def sections(conf: cfg.ConfigOpts) -> dict[str, dict[str, str]]:
     """The files' text by section and option, declared or not. The last value wins."""
     merged: dict[str, dict[str, str]] = {}
@@ -109,6 +114,12 @@ def parse(sources: Sequence[str], conf: cfg.ConfigOpts) -> None:
 
 
 def _split(sources: Sequence[str]) -> Iterator[tuple[str, str]]:
+    if not sources:
+        # Deployment tools hand Neutron's API server its files in this way.
+        folder = os.environ.get("OS_NEUTRON_CONFIG_DIR", "/etc/neutron").strip()
+        for name in os.environ.get("OS_NEUTRON_CONFIG_FILES", "").split(";"):
+            if name.strip():
+                yield "--config-file", os.path.join(folder, name.strip())
     arguments = iter(sources)
     for argument in arguments:
         flag, equals, path = argument.partition("=")

@@ -174,3 +174,6 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
     ],
 }
+
+#: The agent programs' own options. Their plugins, like the server's, declare `options`.
+AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {}

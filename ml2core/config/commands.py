@@ -1,0 +1,89 @@
+"""The work of `ml2 config check` and `ml2 config sample`."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+
+from oslo_config import cfg, types
+
+from ml2core.api import ConfigError
+
+from .ini import fold_section
+from .installed import Owner, owners
+from .loading import parse
+from .review import Report, review
+from .values import bad_values, declare
+
+_PREFACE = """\
+# Every option of ml2core and of the installed drivers, commented out, with its default.
+# The server and the agents may share a file. `ml2 config check` tells what they make of it.
+"""
+
+
+def check(
+    sources: Sequence[str], conf: cfg.ConfigOpts, start: Callable[[cfg.ConfigOpts], object]
+) -> Report:
+    """Find all that is wrong. `start` makes the server's own checks, raising `ConfigError`."""
+    try:
+        parse(sources, conf)
+    except ConfigError as error:
+        return Report(errors=str(error).splitlines())
+    declared = list(owners())
+    errors: list[str] = []
+    for owner in declared:
+        if owner.is_on(conf):
+            declare(conf, owner.options)
+            errors += bad_values(conf, owner.options)
+    try:
+        start(conf)
+    except ConfigError as error:
+        errors += str(error).splitlines()
+    except (cfg.Error, ValueError):
+        # It read a value that is already reported, in words that keep secrets.
+        if not errors:
+            raise
+    report = review(conf, declared)
+    report.errors = list(dict.fromkeys(errors))
+    return report
+
+
+def sample() -> str:
+    sections: dict[str, dict[str, tuple[cfg.Opt, Owner]]] = {}
+    for owner in owners():
+        for section, opts in owner.options.items():
+            for opt in opts:
+                sections.setdefault(fold_section(section), {}).setdefault(opt.dest, (opt, owner))
+    lines = [_PREFACE]
+    for section, entries in sections.items():
+        lines.append(f"[{section}]\n")
+        for opt, owner in entries.values():
+            lines += [*_describe(opt, owner), ""]
+    return "\n".join(lines)
+
+
+def _describe(opt: cfg.Opt, owner: Owner) -> Iterator[str]:
+    notes = [opt.help or ""]
+    if choices := getattr(opt.type, "choices", None):
+        notes.append(f"One of: {', '.join(map(str, choices))}.")
+    if opt.required:
+        notes.append("Required.")
+    if owner.switch:
+        notes.append("Read if {} is in [{}] {}.".format(owner.name, *owner.switch))
+    yield from textwrap.wrap(
+        " ".join(notes).strip(), 100, initial_indent="# ", subsequent_indent="# "
+    )
+    default = opt.default if opt.sample_default is None else opt.sample_default
+    for value in default if opt.multi and isinstance(default, list) and default else [default]:
+        text = _format(value)
+        if isinstance(opt.type, types.List | types.Dict) and opt.type.bounds and value is not None:
+            text = f"{{{text}}}" if isinstance(value, dict) else f"[{text}]"
+        yield f"#{opt.dest} = {text}".rstrip().replace("\n", "\n#    ")
+
+
+def _format(value: object) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{key}:{_format(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ",".join(map(_format, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value)

@@ -1,0 +1,46 @@
+"""What real Neutron files hold besides ml2core's options. A declared option overrides these."""
+
+#: Sections that a library reads for itself.
+LIBRARY_SECTIONS = ("keystone_authtoken", "oslo_messaging_rabbit")
+
+#: Sections that are no misspelling, however like one of ours they look.
+SECTIONS = (
+    *("agent", "designate", "dhcp", "fwaas", "ironic", "linux_bridge", "macvtap", "metadata"),
+    *("ml2_sriov", "nova", "ovn", "ovs", "ovs_driver", "placement", "quotas", "vxlan"),
+)
+
+#: Likewise options, with their sections.
+OPTIONS = frozenset(
+    {
+        ("DEFAULT", "agent_boot_time"),
+    }
+)
+
+#: Options whose loss an operator would notice on the wire: the values that ask for nothing
+#: special, and what happens instead.
+CHANGE_TRAFFIC: dict[str, tuple[tuple[str, ...], str]] = {
+    "agent_mode": (("legacy",), "routers are not distributed"),
+    "core_plugin": (("ml2", "neutron.plugins.ml2.plugin.ml2plugin"), "the core plugin is ML2"),
+    "datapath_type": (("system",), "the bridges' datapath is not changed"),
+    "dont_fragment": (("true",), "tunnels keep their default for fragmenting"),
+    "dscp": ((), "tunnel packets are not marked"),
+    "dscp_inherit": (("false",), "tunnel packets are not marked"),
+    "enable_distributed_routing": (("false",), "routers are not distributed"),
+    "enable_isolated_metadata": (("false",), "no metadata service is offered"),
+    "enable_snat_by_default": (("true",), "a router's gateway does source NAT by default"),
+    "firewall_driver": (
+        (),
+        "no firewall driver is loaded, and [securitygroup] enable_security_group alone decides "
+        "whether ports are filtered",
+    ),
+    "force_metadata": (("false",), "no metadata service is offered"),
+    "igmp_snooping_enable": (("false",), "multicast is flooded"),
+    "l3_ha": (("false",), "routers have no standby, and do not fail over"),
+    "prevent_arp_spoofing": (("true",), "each port's port_security_enabled decides"),
+    "router_distributed": (("false",), "routers are not distributed"),
+    "udp_dstport": (("4789",), "VXLAN uses UDP port 4789"),
+    "use_ssl": (("false",), "the API is plain HTTP, so put a TLS proxy before it"),
+    "vlan_qinq": (("false",), "networks do not carry QinQ"),
+    "vxlan_group": ((), "VXLAN floods by unicast, not to a multicast group"),
+    "vxlan_udp_port": (("4789",), "VXLAN uses UDP port 4789"),
+}

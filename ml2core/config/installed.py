@@ -1,0 +1,60 @@
+"""Find the options of the core, the agents and the installed drivers, without starting any."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+
+from oslo_config import cfg
+
+from .options import AGENT_OPTIONS, COMMON_OPTIONS, SERVER_OPTIONS
+from .values import Options
+
+LOG = logging.getLogger(__name__)
+
+# The option that turns a server's plugin on. An agent's plugins always count as on, since the
+# files of server and agents cannot be told apart.
+_SWITCHES = {
+    "ml2core.type_drivers": ("ml2", "type_drivers"),
+    "ml2core.mechanism_drivers": ("ml2", "mechanism_drivers"),
+    "ml2core.extension_drivers": ("ml2", "extension_drivers"),
+    "ml2core.service_plugins": ("DEFAULT", "service_plugins"),
+}
+
+
+@dataclass(frozen=True)
+class Owner:
+    """A part of ml2core, or a plugin, with the options that it declares."""
+
+    options: Options
+    name: str = ""
+    #: The section and option that must list `name` for these options to count.
+    switch: tuple[str, str] | None = None
+
+    def is_on(self, conf: cfg.ConfigOpts) -> bool:
+        if self.switch is None:
+            return True
+        section, option = self.switch
+        try:
+            return self.name in (conf if section == "DEFAULT" else conf[section])[option]
+        except (cfg.Error, ValueError):
+            return False
+
+
+def owners(*, third_party: bool = True) -> Iterator[Owner]:
+    yield from map(Owner, (COMMON_OPTIONS, SERVER_OPTIONS, AGENT_OPTIONS))
+    points = (
+        metadata.entry_points() if third_party else metadata.distribution("ml2core").entry_points
+    )
+    for group in sorted(points.groups, key=lambda group: (group not in _SWITCHES, group)):
+        if not group.startswith("ml2core."):
+            continue
+        for point in sorted(points.select(group=group), key=lambda point: point.name):
+            try:
+                options = getattr(point.load(), "options", None)
+            except Exception as error:
+                # It matters only if it is turned on, and then loading it says why it failed.
+                LOG.debug("Cannot read the options of %s: %s", point.name, type(error).__name__)
+                continue
+            if options:
+                yield Owner(options, point.name, _SWITCHES.get(group))

@@ -1,0 +1,190 @@
+"""Say what in the files has no effect, and what was probably meant."""
+
+import difflib
+import glob
+import logging
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from oslo_config import cfg, types
+
+from . import foreign
+from .ini import Setting, fold_section
+from .installed import Owner, owners
+from .loading import REFERENCE, loaded, names_of
+from .values import COMMENT, is_secret
+
+LOG = logging.getLogger(__name__)
+
+
+@dataclass
+class Report:
+    #: What stops the start.
+    errors: list[str] = field(default_factory=list)
+    #: What is probably a mistake, or changes traffic by being ignored.
+    warnings: list[str] = field(default_factory=list)
+    #: What ml2core has no use for.
+    ignored: list[str] = field(default_factory=list)
+    #: Sections that a driver or a library reads for itself.
+    unchecked: list[str] = field(default_factory=list)
+
+
+def log_warnings(conf: cfg.ConfigOpts) -> None:
+    """Log the warnings of `ml2 config check`. Call it once the drivers' options are registered."""
+    if not loaded(conf).files and not conf.config_dir:
+        return
+    # A running process imports no third party's driver that is turned off.
+    report = review(conf, list(owners(third_party=False)))
+    for warning in report.warnings:
+        LOG.warning("%s", warning)
+    if report.ignored:
+        LOG.info("Ignored settings: %d. `ml2 config check` lists them.", len(report.ignored))
+
+
+def review(conf: cfg.ConfigOpts, declared: Sequence[Owner]) -> Report:
+    report, known = Report(), _Known(conf, declared)
+    for file in loaded(conf).files:
+        for section, settings in file.sections.items():
+            if not settings:
+                continue
+            where = f"{file.path}, line {settings[0].line}: [{section}]"
+            if ":" in section or section in foreign.LIBRARY_SECTIONS:
+                reader = "its driver, if that is on" if ":" in section else "its library"
+                report.unchecked.append(f"{where} is left to {reader}.")
+            elif meant := known.section_like(section, {each.name for each in settings}):
+                report.warnings.append(f"{where} is ignored. Did you mean [{meant}]?")
+                report.ignored += map(str, settings)
+                continue
+            for setting in settings:
+                _review_setting(setting, known, report)
+    for folder in conf.config_dir:
+        for path in sorted(glob.glob(os.path.join(folder, "*.ini"))):
+            if not any(os.path.abspath(file.path) == path for file in loaded(conf).files):
+                report.warnings.append(
+                    f"{path} is not read, as --config-dir takes only *.conf files. Rename it, "
+                    "or name it with --config-file."
+                )
+    return report
+
+
+def _review_setting(setting: Setting, known: "_Known", report: Report) -> None:
+    key = (setting.section, setting.name)
+    if key in known.in_use:
+        if doubt := _doubt(setting, known.in_use[key]):
+            report.warnings.append(f"{setting}: {doubt}")
+    elif key in known.turned_off:
+        report.ignored.append(f"{setting}: {known.turned_off[key]}")
+    elif ":" in setting.section or setting.section in foreign.LIBRARY_SECTIONS:
+        # A setting added at the end of a file lands in whichever section is last.
+        if homes := known.homes(setting):
+            report.warnings.append(f"{setting} has no effect here. It belongs in {homes}.")
+    else:
+        report.ignored.append(str(setting))
+        if advice := _effect_on_traffic(setting) or known.advice(setting):
+            report.warnings.append(f"{setting} is ignored{advice}")
+
+
+def _doubt(setting: Setting, opt: cfg.Opt | None) -> str | None:
+    """What loads, but perhaps not as its writer thinks."""
+    if opt is None:
+        return None
+    if setting.spelling not in (setting.name, opt.dest):
+        return f"read as {setting.name}. Write it so, since Neutron would ignore this spelling."
+    if not is_secret(opt, setting.value):
+        return None
+    if COMMENT.search(setting.value) and not setting.quoted:
+        return (
+            "the # or ; and what follows are part of the value. Quote the value if that is meant."
+        )
+    password = setting.value
+    if "://" in password:
+        password = password.rpartition("@")[0]
+    # A whole password that is a reference is plainly meant as one.
+    for match in REFERENCE.finditer(password):
+        if match["name"] and match.start() > 0 and password[match.start() - 1] not in ":/":
+            return "a $name in it is replaced by that option's value. Write $$ for a dollar sign."
+    return None
+
+
+def _effect_on_traffic(setting: Setting) -> str | None:
+    if setting.name not in foreign.CHANGE_TRAFFIC:
+        return None
+    harmless, effect = foreign.CHANGE_TRAFFIC[setting.name]
+    value = setting.value.lower()
+    if "false" in harmless or "true" in harmless:
+        value = "true" if value in types.Boolean.TRUE_VALUES else value
+        value = "false" if value in types.Boolean.FALSE_VALUES else value
+    return None if value in ("", *harmless) else f", which changes traffic: {effect}."
+
+
+class _Known:
+    """Every section and name under which some option may be written."""
+
+    def __init__(self, conf: cfg.ConfigOpts, declared: Sequence[Owner]) -> None:
+        #: The option is None where a driver registered it with oslo.config directly.
+        self.in_use: dict[tuple[str, str], cfg.Opt | None] = {}
+        self.turned_off: dict[tuple[str, str], str] = {}
+        for name in conf:
+            try:
+                group = conf[name]
+            except (cfg.Error, ValueError):
+                group = None
+            if isinstance(group, cfg.ConfigOpts.GroupAttr):
+                self.in_use |= {(fold_section(name), each.lower()): None for each in group}
+            else:
+                self.in_use["DEFAULT", name.lower()] = None
+        for (section, _), opt in loaded(conf).options.items():
+            self.in_use |= dict.fromkeys(names_of(section, opt), opt)
+        for owner in declared:
+            for section, opts in owner.options.items():
+                for opt in opts:
+                    if owner.switch and not owner.is_on(conf):
+                        reason = "{} is not in [{}] {}.".format(owner.name, *owner.switch)
+                        self.turned_off |= dict.fromkeys(names_of(section, opt), reason)
+                    else:
+                        self.in_use |= dict.fromkeys(names_of(section, opt), opt)
+        self._sections: dict[str, set[str]] = {}
+        for section, name in (*self.in_use, *self.turned_off):
+            self._sections.setdefault(section, set()).add(name)
+
+    def section_like(self, section: str, names: set[str]) -> str | None:
+        """The section that was meant by one that nothing reads."""
+        if section in self._sections or section in foreign.SECTIONS:
+            return None
+        # A likeness that the options bear out may be fainter.
+        fitting = [each for each, declared in self._sections.items() if names & declared]
+        return _closest(section, fitting, 0.6) or _closest(section, self._sections, 0.85)
+
+    def homes(self, setting: Setting) -> str:
+        """The sections in which this name would count.
+
+        Many sections have a `host` or a `password`, so from a stranger's only ML2's are claimed.
+        """
+        ours = setting.section in self._sections and setting.section not in foreign.LIBRARY_SECTIONS
+        return " or ".join(
+            f"[{section}]"
+            for section, names in sorted(self._sections.items())
+            if setting.name in names and (ours or re.match("ml2|journal", section))
+        )
+
+    def advice(self, setting: Setting) -> str | None:
+        if (setting.section, setting.name) in foreign.OPTIONS:
+            return None
+        if homes := self.homes(setting):
+            return f" here. It belongs in {homes}."
+        if meant := _closest(setting.name, self._sections.get(setting.section, ()), 0.82):
+            return f". Did you mean {meant}?"
+        for section, names in sorted(self._sections.items()):
+            if section.startswith("ml2") and (meant := _closest(setting.name, names, 0.9)):
+                return f". Did you mean {meant}, in [{section}]?"
+        return None
+
+
+def _closest(word: str, candidates: Iterable[str], cutoff: float) -> str | None:
+    spellings = {each.lower(): each for each in candidates}
+    # Two swapped letters cost a short word too much of its likeness.
+    matches = [each for each in spellings if sorted(each) == sorted(word)]
+    matches += difflib.get_close_matches(word, spellings, 1, cutoff)
+    return spellings[matches[0]] if matches else None
