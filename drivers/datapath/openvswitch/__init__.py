@@ -1,0 +1,5 @@
+"""The Open vSwitch datapath."""
+
+from .datapath import OpenVSwitchDatapath
+
+__all__ = ["OpenVSwitchDatapath"]

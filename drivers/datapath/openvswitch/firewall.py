@@ -1,0 +1,127 @@
+"""The flows of anti-spoofing and security groups.
+
+Every packet is judged anew, by the addresses and ports of the packet that began its connection.
+So a connection ends with its rule, and nobody has to find it in the connection table.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+
+from ml2core.api.datapath import Rule, Source
+
+from .tables import ALLOWED, FILTERED, RULES, Table, flow, key, put, visit
+
+_DHCP_REQUESTS = ("udp,tp_src=68,tp_dst=67", "udp6,tp_src=546,tp_dst=547")
+_DHCP_REPLIES = ("udp,tp_src=67,tp_dst=68", "udp6,tp_src=547,tp_dst=546")
+_ROUTER_ADVERTISEMENT = "icmp6,icmp_type=134"
+_NEIGHBOUR_ADVERTISEMENT = "icmp6,icmp_type=136"
+# Multicast listener discovery and neighbour discovery.
+_DISCOVERY = tuple(f"icmp6,icmp_type={kind}" for kind in (*range(130, 137), 143))
+# What a port sends before it has an address.
+_UNADDRESSED = (
+    "udp,nw_src=0.0.0.0,nw_dst=255.255.255.255,tp_src=68,tp_dst=67",
+    *(f"icmp6,ipv6_src=::,ipv6_dst=ff02::/16,icmp_type={kind}" for kind in (131, 133, 135, 143)),
+)
+_ZONE = f"zone={FILTERED}[0..15]"
+
+
+def shared_flows() -> Iterator[str]:
+    for match in (*_DHCP_REPLIES, _ROUTER_ADVERTISEMENT, _NEIGHBOUR_ADVERTISEMENT):
+        yield flow(Table.CLAIMS, 1, match)
+    yield flow(Table.CLAIMS, 0, "", visit(Table.EGRESS))
+    yield from _filter(
+        (Table.EGRESS, Table.EGRESS_TRACKED, Table.EGRESS_VERDICT, Table.SWITCH),
+        _DHCP_REQUESTS,
+        forward=Table.EGRESS_RULES,
+        reply=Table.INGRESS_RULES,
+    )
+    yield from _filter(
+        (Table.INGRESS, Table.INGRESS_TRACKED, Table.INGRESS_VERDICT, Table.DELIVER),
+        _DHCP_REPLIES,
+        forward=Table.INGRESS_RULES,
+        reply=Table.EGRESS_RULES,
+    )
+
+
+def _filter(
+    stages: tuple[Table, Table, Table, Table], dhcp: tuple[str, ...], forward: Table, reply: Table
+) -> Iterator[str]:
+    entry, tracked, verdict, onward = stages
+    yield flow(entry, 3, f"{RULES}=0", visit(onward))
+    for match in ("arp", *dhcp, *_DISCOVERY):
+        yield flow(entry, 2, match, visit(onward))
+    for family in ("ip", "ipv6"):
+        yield flow(entry, 1, family, f"ct({_ZONE},table={tracked})")
+        new = f"{family},{ALLOWED}=1,ct_state=+trk+new"
+        yield flow(verdict, 2, new, f"ct(commit,{_ZONE})", visit(onward))
+    for state, rules in (("-rpl", forward), ("+rpl", reply)):
+        match = f"ct_state=+trk-inv{state}"
+        yield flow(tracked, 1, match, put(ALLOWED, 0), visit(rules), visit(verdict))
+    yield flow(verdict, 1, f"{ALLOWED}=1", visit(onward))
+
+
+def source_flows(number: int, sources: frozenset[Source]) -> Iterator[str]:
+    """Let the OpenFlow port `number` send as `sources` alone."""
+    onward = visit(Table.CLAIMS)
+    for mac in {source.mac for source in sources}:
+        sender = f"in_port={number},dl_src={mac}"
+        yield flow(Table.SOURCES, 1, f"{sender},arp,arp_sha={mac},arp_spa=0.0.0.0", onward)
+        for match in _UNADDRESSED:
+            yield flow(Table.SOURCES, 1, f"{sender},{match}", onward)
+    for source in sources:
+        sender, prefix = f"in_port={number},dl_src={source.mac}", source.prefix
+        if prefix.version == 4:
+            arp = f"arp,arp_sha={source.mac},arp_spa={prefix}"
+            yield flow(Table.SOURCES, 2, f"{sender},{arp}", onward)
+            yield flow(Table.SOURCES, 2, f"{sender},ip,nw_src={prefix}", onward)
+        else:
+            claim = f"{_NEIGHBOUR_ADVERTISEMENT},nd_target={prefix}"
+            yield flow(Table.SOURCES, 2, f"{sender},ipv6,ipv6_src={prefix}", onward)
+            yield flow(Table.CLAIMS, 2, f"{sender},{claim}", visit(Table.EGRESS))
+
+
+def compile_rules(rules: frozenset[Rule]) -> tuple[int, list[str]]:
+    """Return the rules' key and flows, which all ports with these rules share."""
+    matches = sorted({(rule.direction, match) for rule in rules for match in _matches(rule)})
+    name = key(repr(matches))
+    tables = {"egress": Table.EGRESS_RULES, "ingress": Table.INGRESS_RULES}
+    return name, [
+        flow(tables[direction], 1, f"{RULES}={name:#x},ct_state=+trk-inv,{match}", put(ALLOWED, 1))
+        for direction, match in matches
+    ]
+
+
+def _matches(rule: Rule) -> Iterator[str]:
+    family, address = ("ip", "ct_nw") if rule.ip_version == 4 else ("ipv6", "ct_ipv6")
+    end = "src" if rule.direction == "ingress" else "dst"
+    # A match holds one choice from each of these.
+    choices = [[family]]
+    if rule.remotes is not None:
+        remotes = (prefix for prefix in rule.remotes if prefix.version == rule.ip_version)
+        choices.append([f"{address}_{end}={prefix}" for prefix in remotes])
+    if rule.protocol is not None:
+        choices.append([f"ct_nw_proto={rule.protocol}"])
+    if services := _services(rule):
+        # In user space only a packet's first fragment has ports, and the others are useless alone.
+        choices.append([*services, "ip_frag=later"])
+    return map(",".join, product(*choices))
+
+
+def _services(rule: Rule) -> list[str]:
+    if rule.ports is not None:
+        return [f"ct_tp_dst={block}" for block in _blocks(*rule.ports)]
+    if rule.icmp_type is None:
+        return []
+    # The connection table keeps ICMP's type and code where the ports would be.
+    code = "" if rule.icmp_code is None else f",ct_tp_dst={rule.icmp_code}"
+    return [f"ct_tp_src={rule.icmp_type}{code}"]
+
+
+def _blocks(first: int, last: int) -> Iterator[str]:
+    """Cover a range of ports with as few VALUE/MASK pairs as can be."""
+    while first <= last:
+        size = first & -first or 0x10000
+        while first + size - 1 > last:
+            size //= 2
+        yield f"{first:#x}/{0x10000 - size:#x}"
+        first += size

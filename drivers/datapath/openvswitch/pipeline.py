@@ -1,0 +1,171 @@
+"""Compute the integration bridge's flows and meters. Nothing here touches the host."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ml2core.api.datapath import Address, Forwarding, Port, RateLimit, Remote, Segment
+
+from . import firewall
+from .tables import FILTERED, FROM_PORT, NETWORK, RULES, TARGET, Table, flow, key, put, visit
+
+_MULTICAST = "01:00:00:00:00:00/01:00:00:00:00:00"
+_UNTAGGED = "vlan_tci=0x0000/0x1fff"
+_LEARNED_SECONDS = 300
+_MAX_LEARNED = 50_000
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    #: By OpenFlow port number.
+    ports: Mapping[int, Port]
+    #: The OpenFlow number of each segment's tunnel or patch port. A local segment has none.
+    uplinks: Mapping[Segment, int]
+    forwarding: Mapping[str, Forwarding]
+    #: The IP version of the tunnel endpoints.
+    underlay_version: int
+    arp_responder: bool
+
+    def flows(self) -> Iterator[str]:
+        yield from self._shared_flows()
+        yield from firewall.shared_flows()
+        rule_keys = {}
+        for rules in {port.rules for port in self.ports.values() if port.rules is not None}:
+            rule_keys[rules], flows = firewall.compile_rules(rules)
+            yield from flows
+        members: dict[Segment, dict[int, Port]] = defaultdict(dict)
+        for number, port in sorted(self.ports.items()):
+            members[port.segment][number] = port
+            yield from _port_flows(number, port, 0 if port.rules is None else rule_keys[port.rules])
+        for segment, ports in members.items():
+            # A clone, so that one port's meter does not drop the frame for the others.
+            copies = (f"clone({put(TARGET, number)},{visit(Table.FORWARD)})" for number in ports)
+            yield flow(Table.FLOOD_PORTS, 1, _on(segment), *copies)
+            if segment.network_type in ("flat", "vlan"):
+                yield from _physical_flows(segment, self.uplinks[segment])
+            elif segment in self.uplinks:
+                yield from self._tunnel_flows(segment, ports)
+
+    @property
+    def _tunnel_field(self) -> str:
+        return "tun" if self.underlay_version == 4 else "tun_ipv6"
+
+    def _shared_flows(self) -> Iterator[str]:
+        # l2pop knows neither the machines on a physical network nor address pairs' MACs.
+        learn = (
+            f"learn(table={Table.LEARNED},hard_timeout={_LEARNED_SECONDS},limit={_MAX_LEARNED},"
+            f"{NETWORK},dl_dst=dl_src,load:in_port->{TARGET}[0..15],"
+            f"load:{self._tunnel_field}_src->{self._tunnel_field}_dst)"
+        )
+        choose = (visit(Table.LEARNED), visit(Table.KNOWN))
+        yield flow(Table.SWITCH, 1, f"dl_src={_MULTICAST}")
+        yield flow(Table.SWITCH, 0, "", learn, *choose, visit(Table.FORWARD))
+        yield flow(Table.FORWARD, 0, "", visit(Table.FLOOD_PORTS), visit(Table.FLOOD_UPLINK))
+
+    def _tunnel_flows(self, segment: Segment, ports: Mapping[int, Port]) -> Iterator[str]:
+        """All endpoints are behind one port, so nothing from a tunnel goes back into one."""
+        on, uplink = _on(segment), self.uplinks[segment]
+        forwarding = self.forwarding.get(segment.network_id, Forwarding())
+        endpoint_field = f"{self._tunnel_field}_dst"
+        name, send = put("tun_id", segment.segmentation_id), f"output:{uplink}"
+
+        arrival = f"in_port={uplink},tun_id={segment.segmentation_id}"
+        yield flow(Table.CLASSIFY, 1, arrival, _join(segment), visit(Table.SWITCH))
+        yield flow(Table.FORWARD, 1, f"{on},{TARGET}={uplink}", name, send)
+        endpoints = sorted(e for e in forwarding.flood if e.version == self.underlay_version)
+        if endpoints:
+            copies = (f"{put(endpoint_field, endpoint)},{send}" for endpoint in endpoints)
+            yield flow(Table.FLOOD_UPLINK, 1, on, name, *copies)
+
+        # A question about a known address goes to its owner alone, unless the owner asks.
+        owners = {address: n for n, port in ports.items() for address in port.addresses}
+        for address, number in owners.items():
+            question = f"{on},{_question(address)}"
+            yield flow(Table.KNOWN, 4, f"{question},in_port={number}", put(TARGET, 0))
+            yield flow(Table.KNOWN, 3, question, put(TARGET, number))
+        local_macs = {port.mac for port in ports.values()}
+        for remote in forwarding.remotes:
+            if remote.mac in local_macs or remote.endpoint.version != self.underlay_version:
+                continue
+            towards = (put(TARGET, uplink), put(endpoint_field, remote.endpoint))
+            yield flow(Table.KNOWN, 1, f"{on},dl_dst={remote.mac}", *towards)
+            if remote.address in owners:
+                continue
+            question = f"{on},{_question(remote.address)}"
+            if self.arp_responder and remote.address.version == 4:
+                yield flow(Table.FORWARD, 3, f"{question},{FROM_PORT}=1", *_arp_answer(remote))
+            else:
+                yield flow(Table.KNOWN, 3, question, *towards)
+
+
+def meters(number: int, port: Port) -> dict[int, RateLimit]:
+    """The port's limits, by meter id."""
+    limits = {2 * number: port.qos.egress, 2 * number + 1: port.qos.ingress}
+    return {meter: limit for meter, limit in limits.items() if limit and limit.kbps}
+
+
+def _port_flows(number: int, port: Port, rules_key: int) -> Iterator[str]:
+    on, limits = _on(port.segment), meters(number, port)
+    limit_egress, limit_ingress = (
+        [f"meter:{meter}"] if meter in limits else [] for meter in (2 * number, 2 * number + 1)
+    )
+    select_filter = (put(FILTERED, number), put(RULES, f"{rules_key:#x}"))
+
+    # A port's own VLAN tag could take its frames to another network.
+    arrival = f"in_port={number},{_UNTAGGED}"
+    first = Table.EGRESS if port.sources is None else Table.SOURCES
+    enter = (_join(port.segment), put(FROM_PORT, 1), *select_filter, visit(first))
+    yield flow(Table.CLASSIFY, 1, arrival, *limit_egress, *enter)
+    if port.qos.dscp is not None:
+        mark = put("ip_dscp", port.qos.dscp)
+        for family in ("ip", "ipv6"):
+            yield flow(Table.CLASSIFY, 2, f"{arrival},{family}", *limit_egress, mark, *enter)
+    yield from firewall.source_flows(number, port.sources or frozenset())
+
+    target = f"{TARGET}={number}"
+    yield flow(Table.KNOWN, 2, f"{on},dl_dst={port.mac}", put(TARGET, number))
+    yield flow(Table.FORWARD, 2, f"{target},in_port={number}")
+    yield flow(Table.FORWARD, 1, f"{on},{target}", *select_filter, visit(Table.INGRESS))
+    yield flow(Table.DELIVER, 1, target, *limit_ingress, f"output:{number}")
+
+
+def _physical_flows(segment: Segment, uplink: int) -> Iterator[str]:
+    match, untag, tag = _UNTAGGED, [], []
+    if segment.network_type == "vlan":
+        match, untag = f"dl_vlan={segment.segmentation_id}", ["pop_vlan"]
+        tag = ["push_vlan:0x8100", put("vlan_vid", 0x1000 | (segment.segmentation_id or 0))]
+    on, send = _on(segment), (*tag, f"output:{uplink}")
+    enter = (*untag, _join(segment), visit(Table.SWITCH))
+    yield flow(Table.CLASSIFY, 1, f"in_port={uplink},{match}", *enter)
+    yield flow(Table.FORWARD, 1, f"{on},{TARGET}={uplink}", *send)
+    yield flow(Table.FLOOD_UPLINK, 1, on, *send)
+
+
+def _segment_key(segment: Segment) -> str:
+    name = segment.network_id, segment.network_type, segment.physical_network
+    return f"{key(repr((*name, segment.segmentation_id))):#x}"
+
+
+def _on(segment: Segment) -> str:
+    return f"{NETWORK}={_segment_key(segment)}"
+
+
+def _join(segment: Segment) -> str:
+    return put(NETWORK, _segment_key(segment))
+
+
+def _question(address: Address) -> str:
+    if address.version == 4:
+        return f"arp,arp_op=1,arp_tpa={address}"
+    return f"icmp6,icmp_type=135,nd_target={address}"
+
+
+def _arp_answer(remote: Remote) -> tuple[str, ...]:
+    return (
+        "move:eth_src->eth_dst,move:arp_sha->arp_tha,move:arp_spa->arp_tpa",
+        put("eth_src", remote.mac),
+        put("arp_sha", remote.mac),
+        put("arp_spa", remote.address),
+        put("arp_op", 2),
+        "in_port",
+    )

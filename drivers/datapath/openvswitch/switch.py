@@ -1,0 +1,189 @@
+"""Read and change Open vSwitch, through ovs-vsctl and ovs-ofctl."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ml2core.api.commands import Commands
+
+from .tables import Table
+
+_OWNED = {"owner": "ml2core"}
+_OPENFLOW = "OpenFlow14"
+_COLUMNS = {
+    "Bridge": "name,ports,datapath_type,fail_mode,protocols",
+    "Port": "_uuid,name,interfaces",
+    "Interface": "_uuid,name,type,options,external_ids,ofport,error",
+}
+
+
+@dataclass(frozen=True)
+class Bridge:
+    datapath_type: str
+    secure: bool
+    speaks_our_openflow: bool
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A port that a bridge should have."""
+
+    bridge: str
+    type: str = ""
+    options: Mapping[str, str] = field(default_factory=dict)
+    external_ids: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Interface:
+    """A port that a bridge has."""
+
+    attachment: Attachment
+    #: Its OpenFlow port number, or None with an `error`.
+    number: int | None
+    error: str
+
+    @property
+    def ours(self) -> bool:
+        return _OWNED.items() <= self.attachment.external_ids.items()
+
+    def serves_as(self, wanted: Attachment) -> bool:
+        """A port that someone else has added, as Nova does, needs none of our labels."""
+        have = self.attachment
+        return (
+            (have.bridge, have.type or "system") == (wanted.bridge, wanted.type or "system")
+            and have.options == wanted.options
+            and (not self.ours or wanted.external_ids.items() <= have.external_ids.items())
+        )
+
+
+@dataclass(frozen=True)
+class Database:
+    bridges: Mapping[str, Bridge]
+    interfaces: Mapping[str, Interface]
+
+
+@dataclass(frozen=True)
+class Meter:
+    kbps: int
+    burst_kbits: int
+
+
+@dataclass(frozen=True)
+class Switch:
+    commands: Commands
+    #: The integration bridge.
+    bridge: str
+
+    def read(self) -> Database:
+        lists = [(f"--columns={columns}", "list", table) for table, columns in _COLUMNS.items()]
+        bridges, ports, interfaces = map(_rows, self._vsctl(lists).splitlines())
+        bridge_of_port = {port: row["name"] for row in bridges for port in _set(row["ports"])}
+        bridge_of = {
+            interface: bridge_of_port[row["_uuid"]]
+            for row in ports
+            for interface in _set(row["interfaces"])
+        }
+        return Database(
+            {row["name"]: _bridge(row) for row in bridges},
+            {row["name"]: _interface(row, bridge_of[row["_uuid"]]) for row in interfaces},
+        )
+
+    def make_bridge(self, datapath_type: str) -> None:
+        """In secure mode a bridge passes nothing until it has flows, even after a restart."""
+        settings = f"datapath_type={datapath_type}", "fail_mode=secure", "protocols=[]"
+        self._vsctl(
+            [("--may-exist", "add-br", self.bridge), ("set", "Bridge", self.bridge, *settings)]
+        )
+
+    def detach(self, names: Iterable[str]) -> None:
+        self._vsctl([("--if-exists", "--with-iface", "del-port", name) for name in names])
+
+    def attach(self, attachments: Mapping[str, Attachment]) -> None:
+        steps: list[Sequence[str]] = []
+        for name, wanted in attachments.items():
+            maps = {"options": wanted.options, "external_ids": {**wanted.external_ids, **_OWNED}}
+            settings = [
+                f"{column}:{key}={json.dumps(value)}"
+                for column, values in maps.items()
+                for key, value in values.items()
+            ]
+            steps.append(("--may-exist", "add-port", wanted.bridge, name))
+            steps.append(("set", "Interface", name, f'type="{wanted.type}"', *settings))
+        self._vsctl(steps)
+
+    def replace_flows(self, flows: str) -> None:
+        """Change only the flows that differ, all at one instant, and keep what was learned."""
+        # Otherwise a first fragment would hide its ports from the anti-spoofing flows.
+        self._ofctl("set-frags", self.bridge, "nx-match")
+        learned = self._ofctl("--no-stats", "dump-flows", self.bridge, f"table={Table.LEARNED}")
+        self._ofctl("--bundle", "replace-flows", self.bridge, "-", stdin=f"{flows}\n{learned}")
+
+    def switch_normally(self, bridge: str) -> None:
+        """Give a physical bridge in secure mode the flow that other bridges have by themselves."""
+        self.commands.run("ovs-ofctl", "add-flow", bridge, "priority=0,actions=NORMAL")
+
+    def meters(self) -> dict[int, Meter]:
+        found = re.findall(
+            r"meter=(\d+) [^=]*=\s*type=\w+ rate=(\d+)(?: burst_size=(\d+))?",
+            self._ofctl("dump-meters", self.bridge),
+        )
+        return {int(meter): Meter(int(rate), int(burst or 0)) for meter, rate, burst in found}
+
+    def set_meter(self, meter_id: int, meter: Meter, *, exists: bool) -> None:
+        band = f"type=drop,rate={meter.kbps},burst_size={meter.burst_kbits}"
+        verb = "mod-meter" if exists else "add-meter"
+        self._ofctl(verb, self.bridge, f"meter={meter_id},kbps,burst,band={band}")
+
+    def delete_meter(self, meter_id: int) -> None:
+        self._ofctl("del-meter", self.bridge, f"meter={meter_id}")
+
+    def _vsctl(self, steps: Sequence[Sequence[str]]) -> str:
+        """Run the steps as one transaction, and wait until the switch has followed."""
+        if not steps:
+            return ""
+        words = [word for step in steps for word in ("--", *step)]
+        return self.commands.run("ovs-vsctl", "--format=json", "-vsyslog:off", *words)
+
+    def _ofctl(self, *words: str, stdin: str = "") -> str:
+        return self.commands.run("ovs-ofctl", "-O", _OPENFLOW, "--no-names", *words, stdin=stdin)
+
+
+def _rows(line: str) -> list[dict[str, Any]]:
+    table = json.loads(line)
+    return [dict(zip(table["headings"], map(_value, row), strict=True)) for row in table["data"]]
+
+
+def _value(cell: Any) -> Any:
+    """OVSDB writes what is not a plain value as [kind, content]."""
+    match cell:
+        case ["map", pairs]:
+            return dict(pairs)
+        case ["set", items]:
+            return [_value(item) for item in items]
+        case ["uuid", uuid]:
+            return uuid
+    return cell
+
+
+def _set(value: Any) -> list[Any]:
+    """A set of one is written as its member."""
+    return value if isinstance(value, list) else [value]
+
+
+def _bridge(row: Mapping[str, Any]) -> Bridge:
+    return Bridge(
+        row["datapath_type"] or "system",
+        secure=row["fail_mode"] == "secure",
+        speaks_our_openflow=_OPENFLOW in _set(row["protocols"] or _OPENFLOW),
+    )
+
+
+def _interface(row: Mapping[str, Any], bridge: str) -> Interface:
+    return Interface(
+        Attachment(bridge, row["type"], row["options"], row["external_ids"]),
+        number=None if row["ofport"] in ([], -1) else row["ofport"],
+        error=row["error"] or "ovs-vswitchd has not opened it",
+    )
