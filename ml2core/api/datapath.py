@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from oslo_config import cfg
 
 __all__ = [
+    "PORT_PROTOCOLS",
     "Address",
     "Datapath",
     "Forwarding",
@@ -38,6 +39,9 @@ __all__ = [
 
 Address: TypeAlias = IPv4Address | IPv6Address
 Prefix: TypeAlias = IPv4Network | IPv6Network
+
+#: TCP, UDP, DCCP, SCTP and UDP-Lite.
+PORT_PROTOCOLS = (6, 17, 33, 132, 136)
 
 _MAC = r"[0-9a-f]{2}(:[0-9a-f]{2}){5}"
 _NAME = r"\w[\w.:-]*"
@@ -97,7 +101,7 @@ class Rule:
     direction: Literal["ingress", "egress"]
     ip_version: Literal[4, 6]
     protocol: int | None = None
-    #: The first and last destination port. Only with TCP, UDP, UDP-Lite, SCTP and DCCP.
+    #: The first and last destination port. Only with one of `PORT_PROTOCOLS`.
     ports: tuple[int, int] | None = None
     #: Only with protocol 1 (IPv4) or 58 (IPv6). A code comes only with a type.
     icmp_type: int | None = None
@@ -109,6 +113,8 @@ class Rule:
         _check_text("(ingress|egress)[46]", f"{self.direction}{self.ip_version}")
         _check_number(255, self.protocol, self.icmp_type, self.icmp_code)
         _check_number(65535, *self.ports or ())
+        if self.ports and (self.ports[0] > self.ports[1] or self.protocol not in PORT_PROTOCOLS):
+            raise ValueError(f"{self.ports} is not a range of ports of protocol {self.protocol}")
 
 
 @dataclass(frozen=True)
