@@ -12,7 +12,7 @@ from . import events, resources
 from .cache import ResourceCache
 from .consumer import ConsumerCallback, ConsumerRegistry
 from .events import CREATED, DELETED, UPDATED
-from .objects import JsonField, Network, Port, Resource, Subnet
+from .objects import JsonField, Network, Port, QosPolicy, Resource, SecurityGroup, Subnet
 
 __all__ = [
     "CREATED",
@@ -28,9 +28,11 @@ __all__ = [
     "JsonField",
     "Network",
     "Port",
+    "QosPolicy",
     "Resource",
     "ResourceCache",
     "ResourceNotFound",
+    "SecurityGroup",
     "Subnet",
     "events",
     "resources",

@@ -3,15 +3,15 @@
 from oslo_versionedobjects.base import VersionedObject
 
 from ..errors import InvalidResourceType
-from .objects import Network, Port, Subnet
+from .objects import Network, Port, QosPolicy, SecurityGroup, Subnet
 
 
 class ResourceClasses:
-    """Network, Subnet and Port to begin with."""
+    """To begin with, those that ml2core ships."""
 
     def __init__(self) -> None:
         self._classes: dict[str, type[VersionedObject]] = {
-            cls.obj_name(): cls for cls in (Network, Subnet, Port)
+            cls.obj_name(): cls for cls in (Network, Subnet, Port, SecurityGroup, QosPolicy)
         }
 
     def register_resource_class(self, cls: type[VersionedObject]) -> None:

@@ -121,3 +121,21 @@ class Port(Resource):
         # As in a driver's PortContext, but [] if the port is unbound.
         "binding_levels": JsonField(),
     }
+
+
+class SecurityGroup(Resource):
+    VERSION = "1.0"
+    fields = {
+        # As the API shows them, but with each protocol as a number.
+        "rules": JsonField(),
+        # The fixed addresses and address pairs of the group's ports. Pushes may leave them out.
+        "member_addresses": JsonField(),
+    }
+
+
+class QosPolicy(Resource):
+    VERSION = "1.0"
+    fields = {
+        # As the API shows them, each with its `type`.
+        "rules": JsonField(),
+    }
