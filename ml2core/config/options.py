@@ -176,4 +176,35 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
 }
 
 #: The agent programs' own options. Their plugins, like the server's, declare `options`.
-AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {}
+AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {
+    "agent": [
+        cfg.StrOpt(
+            "datapath",
+            help="The L2 agent's datapath, such as linuxbridge or openvswitch. Unset, it is the "
+            "one whose sections are filled in.",
+        ),
+        cfg.ListOpt("extensions", default=[], help="The agent's extensions, such as qos."),
+        cfg.FloatOpt(
+            "extension_timeout", default=5, min=0.01, help="Seconds to wait for an extension."
+        ),
+        cfg.FloatOpt("report_interval", default=30, min=0.1, help="Seconds between heartbeats."),
+        cfg.FloatOpt(
+            "repair_interval",
+            default=15,
+            min=0.1,
+            help="Seconds between checks of the host for changes made by hand.",
+        ),
+        cfg.FloatOpt(
+            "resync_interval",
+            default=60,
+            min=0.1,
+            help="Seconds between asking the server for everything, in case a message was lost.",
+        ),
+        cfg.FloatOpt(
+            "polling_interval",
+            default=2,
+            min=0.01,
+            help="Seconds between looks for new devices, on a datapath that cannot watch for them.",
+        ),
+    ],
+}
