@@ -215,6 +215,9 @@ class Datapath(ABC):
     sections: ClassVar[Sequence[str]] = ()
     #: The heartbeat's `agent_type`, by which a mechanism driver knows the host.
     agent_type: ClassVar[str]
+    #: The `binding:vif_type` of its ports. At its start the agent reports down those of them
+    #: whose devices went while it was away.
+    vif_types: ClassVar[Sequence[str]] = ()
     #: Which of a port's optional fields it enforces: "sources", "rules" and "qos".
     features: ClassVar[frozenset[str]] = frozenset()
 

@@ -1,0 +1,147 @@
+"""Converge a host's bridges, in an order that never lets a port out before its rules."""
+
+import ipaddress
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from oslo_config import cfg
+
+from ml2core.api import ConfigError, Worker, constants
+from ml2core.api.commands import Commands
+from ml2core.api.datapath import Datapath, HostState, is_tap_name
+
+from . import ruleset
+from .forwarding import apply_forwarding
+from .links import Link, is_bridge_name, read_links, run_steps
+from .options import OPTIONS
+from .shaping import apply_limits
+from .wiring import Bridge, Wiring, attachments
+
+
+class LinuxBridgeDatapath(Datapath):
+    """Flat, VLAN and VXLAN networks on Linux bridges."""
+
+    options = OPTIONS
+    sections = ("linux_bridge", "vxlan")
+    agent_type = constants.AGENT_TYPE_LINUXBRIDGE
+    vif_types = ("bridge",)
+    features = frozenset({"sources", "rules", "qos"})
+
+    def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:
+        super().__init__(conf, commands)
+        if conf.vxlan.enable_vxlan and not conf.vxlan.local_ip:
+            raise ConfigError(
+                "[vxlan] local_ip: set it to the address of this host's tunnel endpoint, "
+                "or set enable_vxlan = false"
+            )
+        self._wiring = Wiring(conf)
+        # What the ruleset was made from, and how nft listed it straight afterwards.
+        self._loaded: tuple[ruleset.Layout, str] | None = None
+
+    def initialize(self) -> None:
+        self.commands.require(
+            {"ip": "iproute2", "bridge": "iproute2", "tc": "iproute2", "nft": "nftables"}
+        )
+        if self.conf.securitygroup.enable_security_group and not os.path.isdir(
+            "/proc/sys/net/bridge"
+        ):
+            raise ConfigError("security groups on a Linux bridge need `modprobe br_netfilter`")
+        links = read_links(self.commands)
+        for option, mappings in (
+            ("physical_interface_mappings", self._wiring.interfaces),
+            ("bridge_mappings", self._wiring.operator_bridges),
+        ):
+            for name in mappings.values():
+                if name not in links:
+                    raise ConfigError(f"[linux_bridge] {option}: this host has no device {name}")
+                if (links[name].kind == "bridge") != (option == "bridge_mappings"):
+                    raise ConfigError(
+                        f"[linux_bridge] {option}: {name} is in the wrong list; bridges belong "
+                        "in bridge_mappings, and other devices in physical_interface_mappings"
+                    )
+        local_ip = self.conf.vxlan.local_ip
+        if self.conf.vxlan.enable_vxlan and not self.commands.run(
+            "ip", "-oneline", "address", "show", "to", ipaddress.ip_network(local_ip)
+        ):
+            raise ConfigError(f"[vxlan] local_ip: no device of this host has {local_ip}")
+
+    def configurations(self) -> dict[str, Any]:
+        reported: dict[str, Any] = {
+            "interface_mappings": self._wiring.interfaces,
+            "bridge_mappings": self._wiring.operator_bridges,
+            "tunnel_types": [],
+        }
+        if self.conf.vxlan.enable_vxlan:
+            reported |= {"tunnel_types": ["vxlan"], "tunneling_ip": self.conf.vxlan.local_ip}
+        return reported
+
+    def devices(self) -> dict[str, int]:
+        links = self.commands.json("ip", "-json", "link", "show")
+        return {link["ifname"]: link["ifindex"] for link in links if is_tap_name(link["ifname"])}
+
+    def watch(self, changed: Callable[[], None]) -> Sequence[Worker]:
+        return [self.commands.watch(["ip", "-oneline", "monitor", "link"], changed)]
+
+    def apply(self, wanted: HostState) -> dict[str, str]:
+        links = read_links(self.commands)
+        bridges, failed = self._wiring.lay_out(wanted.ports, links)
+        for plan in (self._wiring.removals, self._wiring.additions):
+            if steps := list(plan(bridges, links)):
+                failed |= run_steps(self.commands, "ip", steps)
+                links = read_links(self.commands)
+        for bridge in bridges:
+            for port in bridge.ports:
+                for name in filter(None, (bridge.name, bridge.uplink, port.device)):
+                    if name not in links:
+                        failed.setdefault(port.id, f"the host has no device {name}")
+            bridge.ports = [port for port in bridge.ports if port.id not in failed]
+        bridges = [bridge for bridge in bridges if bridge.ports]
+
+        self._load_ruleset(self._layout(bridges, links))
+        failed |= apply_limits(self.commands, [p for b in bridges for p in b.ports], links)
+        steps = [step for bridge in bridges for step in self._wiring.settings(bridge, links)]
+        for bridge in bridges:
+            for port in bridge.ports:
+                if port.admin_state_up and port.id not in failed:
+                    steps += attachments(port, bridge, links[port.device])
+        failed |= run_steps(self.commands, "ip", steps)
+        apply_forwarding(
+            self.commands,
+            [bridge for bridge in bridges if bridge.segment.network_type == "vxlan"],
+            wanted.forwarding,
+            {bridge.name for bridge in bridges if self._wiring.answers_arp(bridge)},
+        )
+        return failed
+
+    def _layout(self, bridges: Sequence[Bridge], links: Mapping[str, Link]) -> ruleset.Layout:
+        members: dict[str, set[str]] = {}
+        for bridge in bridges:
+            members[bridge.name] = {port.device for port in bridge.ports if port.admin_state_up}
+            members[bridge.name].update(filter(None, [bridge.uplink]))
+        for link in links.values():
+            if link.master in members and not is_tap_name(link.name):
+                members[link.master].add(link.name)
+        private = [name for name in members if is_bridge_name(name) and not links[name].addressed]
+        up = [(bridge, port) for bridge in bridges for port in bridge.ports if port.admin_state_up]
+        return ruleset.Layout(
+            ports={links[port.device].index: port for _, port in up},
+            private_bridges={links[name].index: name for name in private},
+            members=frozenset(name for names in members.values() for name in names),
+            private_members=frozenset(name for bridge in private for name in members[bridge]),
+            answered=frozenset(p.device for bridge, p in up if self._wiring.answers_arp(bridge)),
+        )
+
+    def _load_ruleset(self, layout: ruleset.Layout) -> None:
+        if self._loaded and self._loaded[0] == layout and self._loaded[1] == self._list_ruleset():
+            return
+        self._loaded = None
+        self.commands.run("nft", "--file", "-", stdin=ruleset.render(layout))
+        self._loaded = layout, self._list_ruleset()
+
+    def _list_ruleset(self) -> str:
+        # nft exits with 1 for a table that is not there.
+        return "".join(
+            self.commands.run("nft", "--numeric", "list", "table", *table.split(), ok=(0, 1))
+            for table in ruleset.TABLES
+        )

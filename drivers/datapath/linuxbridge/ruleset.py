@@ -1,0 +1,264 @@
+"""The nftables ruleset: anti-spoofing, security groups and DSCP marks.
+
+The `bridge` family sees ports but, on many kernels, no connections; the `inet` family sees
+connections but only the bridge. So the first marks a packet with its port, and the second judges
+it by that mark: once as it leaves a port, and once for each port that it enters.
+
+Every packet is judged, by the first packet of its connection. So a connection ends with the rule
+that allowed it, even if the rule went while the agent was away.
+"""
+
+import ipaddress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ml2core.api.datapath import Port, Prefix, Rule
+
+TABLES = ("bridge ml2core", "inet ml2core")
+
+_MARK = 0x6D6C0000
+_MARKED = f"meta mark & 0xffff0000 == {_MARK:#x}"
+_IP = {4: "ip", 6: "ip6"}
+_ICMP = (1, 58)
+_ADVERT = "icmpv6 type nd-neighbor-advert"
+_NEIGHBOUR = "nd-neighbor-solicit, nd-neighbor-advert"
+_LISTENER = "mld-listener-report, mld-listener-done, mld2-listener-report"
+# A bridge that answers ARP also keeps announcements out of the tunnel, yet a virtual address
+# moves by them. These values disguise them until the bridge has chosen their ports.
+_HIDDEN_ARP = 0x88B5
+_HIDDEN_ADVERT = 255
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the ruleset depends on."""
+
+    #: The ports that are up, by the ifindex of their device.
+    ports: Mapping[int, Port]
+    #: The names of the bridges on which the host has no business of its own, by ifindex.
+    private_bridges: Mapping[int, str]
+    #: The devices that belong on the ports' bridges.
+    members: frozenset[str]
+    private_members: frozenset[str]
+    #: The taps on bridges that answer ARP.
+    answered: frozenset[str]
+
+
+def render(layout: Layout) -> str:
+    """A script that replaces both tables in one transaction."""
+    script = [f"table {table}\ndelete table {table}" for table in TABLES]
+    if layout.members or layout.private_bridges:
+        numbers = _numbers(i for i, port in layout.ports.items() if port.rules is not None)
+        marks = {layout.ports[index].device: _MARK | number for index, number in numbers.items()}
+        script.append(_block(f"table {TABLES[0]}", _bridge_table(layout, marks)))
+        script.append(_block(f"table {TABLES[1]}", _inet_table(layout, marks)))
+    return "\n".join(script) + "\n"
+
+
+def _numbers(indexes: Iterable[int]) -> dict[int, int]:
+    """Give each device 16 bits of its own, which it keeps while others come and go."""
+    owners: dict[int, int] = {}
+    for index in sorted(indexes):
+        number = index % 0xFFFF + 1
+        while number in owners:
+            number = number % 0xFFFF + 1
+        owners[number] = index
+    return {index: number for number, index in owners.items()}
+
+
+def _block(head: str, lines: Iterable[str]) -> str:
+    return "\n".join([f"{head} {{", *lines, "}"])
+
+
+def _hook(name: str, hook: str, priority: int, *rules: str) -> str:
+    return _block(f"chain {name}", [f"type filter hook {hook} priority {priority};", *rules])
+
+
+def _collection(head: str, declaration: str, elements: Iterable[object]) -> str:
+    listed = ", ".join(sorted(map(str, elements)))
+    return _block(head, [declaration, f"elements = {{ {listed} }}" if listed else ""])
+
+
+def _names(name: str, devices: Iterable[str]) -> str:
+    # A name that nft cannot quote stays out, and so counts as a stranger.
+    return _collection(f"set {name}", "type ifname", (f'"{d}"' for d in devices if _plain(d)))
+
+
+def _plain(name: str) -> bool:
+    return name.isascii() and name.isprintable() and not set(name) & set('"\\*')
+
+
+def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
+    ports = layout.ports.values()
+    senders = {port.device: list(_sender_rules(port, marks.get(port.device))) for port in ports}
+    senders = {device: rules for device, rules in senders.items() if rules}
+    fixed = {ip for port in ports for ip in port.addresses if ip.version == 4}
+    yield _names("members", layout.members)
+    yield _names("private", layout.private_members)
+    yield _names("answered", layout.answered)
+    yield _names("filtered", marks)
+    yield _collection("set fixed", "type ipv4_addr", {"0.0.0.0", *map(str, fixed)})
+    yield _collection("map marks", "type ifname : mark", (f'"{d}" : {m}' for d, m in marks.items()))
+    yield _block("chain plain_frames", ["ether type != { ip, ip6, arp } drop"])
+    yield _block(
+        "chain hosts_only",
+        [
+            "jump plain_frames",
+            "meta protocol ip udp sport 67 udp dport 68 drop",
+            "meta protocol ip6 udp sport 547 udp dport 546 drop",
+            "icmpv6 type { nd-router-advert, nd-redirect } drop",
+            "ip saddr 0.0.0.0 ip daddr 255.255.255.255 udp sport 68 udp dport 67 accept",
+            "arp saddr ip 0.0.0.0 arp operation request accept",
+            f"ip6 saddr :: icmpv6 type {{ nd-router-solicit, nd-neighbor-solicit, {_LISTENER} }} "
+            "accept",
+        ],
+    )
+    for device, rules in senders.items():
+        yield _block(f"chain from-{device}", rules)
+    yield _collection(
+        "map senders", "type ifname : verdict", (f'"{d}" : goto from-{d}' for d in senders)
+    )
+    yield _hook("sent", "prerouting", -200, "iifname vmap @senders")
+    yield _hook(
+        "announced",
+        "prerouting",
+        -199,
+        f"iifname @answered arp ptype ip arp saddr ip != @fixed arp ptype set {_HIDDEN_ARP}",
+        f"iifname @answered {_ADVERT} icmpv6 code 0 icmpv6 code set {_HIDDEN_ADVERT}",
+    )
+    yield _hook(
+        "received",
+        "forward",
+        -200,
+        # Nova puts a tap on its bridge before the agent has heard of the port.
+        'iifname "tap*" iifname != @members oifname @members drop',
+        'oifname "tap*" oifname != @members iifname @members drop',
+        f"iifname @answered arp ptype {_HIDDEN_ARP} arp ptype set ip",
+        f"iifname @answered {_ADVERT} icmpv6 code {_HIDDEN_ADVERT} icmpv6 code set 0",
+        "oifname @filtered jump plain_frames",
+        # A mark that is still there was never judged: the bridge does not call netfilter.
+        f"{_MARKED} drop",
+        "ether type { ip, ip6 } meta mark set oifname map @marks",
+    )
+    yield _hook("unjudged", "postrouting", -200, f"{_MARKED} drop")
+    yield _hook("to_host", "input", -200, "iifname @private drop", f"{_MARKED} drop")
+
+
+def _sender_rules(port: Port, mark: int | None) -> Iterator[str]:
+    if port.qos.dscp is not None:
+        yield from (f"{ip} dscp set {port.qos.dscp}" for ip in _IP.values())
+    if mark is not None:
+        if port.sources is None:
+            yield "jump plain_frames"
+        yield f"ether type != arp meta mark set {mark}"
+    if port.sources is None:
+        return
+    sources = sorted(port.sources, key=str)
+    macs = sorted({port.mac, *(source.mac for source in sources)})
+    yield f"ether saddr != {{ {', '.join(macs)} }} drop"
+    yield "jump hosts_only"
+    # An advertisement's target is the address that it claims.
+    foreign = [
+        f"@th,64,128 & {int(s.prefix.netmask):#x} != {int(s.prefix.network_address):#x}"
+        for s in sources
+        if s.prefix.version == 6
+    ]
+    yield f"{_ADVERT} {' '.join(foreign)} drop"
+    for source in sources:
+        yield f"ether saddr {source.mac} {_IP[source.prefix.version]} saddr {source.prefix} accept"
+        if source.prefix.version == 4:
+            yield f"arp saddr ether {source.mac} arp saddr ip {source.prefix} accept"
+    yield "drop"
+
+
+def _inet_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
+    # Ports with the same rules share their chains, and rules with the same remotes their set.
+    profiles: dict[frozenset[Rule], list[int]] = {}
+    for port in layout.ports.values():
+        if port.rules is not None:
+            profiles.setdefault(port.rules, []).append(marks[port.device])
+    remotes = {(r.ip_version, r.remotes) for rules in profiles for r in rules if r.remotes}
+    sets = {key: f"remotes{number}" for number, key in enumerate(remotes)}
+    for (version, prefixes), name in sets.items():
+        declaration = f"type ipv{version}_addr; flags interval"
+        yield _collection(f"set {name}", declaration, _collapse(version, prefixes))
+    yield _block(
+        "chain always_sent",
+        [
+            "meta mark set 0",
+            "ct state related accept",
+            "meta nfproto ipv4 udp sport 68 udp dport 67 accept",
+            "meta nfproto ipv6 udp sport 546 udp dport 547 accept",
+            f"icmpv6 type {{ nd-router-solicit, {_NEIGHBOUR}, {_LISTENER} }} accept",
+        ],
+    )
+    yield _block(
+        "chain always_received",
+        [
+            "meta mark set 0",
+            "ct state related accept",
+            "meta nfproto ipv4 udp sport 67 udp dport 68 accept",
+            "meta nfproto ipv6 udp sport 547 udp dport 546 accept",
+            f"icmpv6 type {{ nd-router-advert, {_NEIGHBOUR}, mld-listener-query }} accept",
+        ],
+    )
+    for number, rules in enumerate(profiles):
+        for direction in ("egress", "ingress"):
+            matches = {_match(rule, sets) for rule in rules if rule.direction == direction}
+            accepts = sorted(f"{match} accept" for match in matches if match)
+            yield _block(f"chain {direction}{number}", [*accepts, "drop"])
+        for way, original, reply in (
+            ("sent", "egress", "ingress"),
+            ("received", "ingress", "egress"),
+        ):
+            yield _block(
+                f"chain {way}{number}",
+                [
+                    f"jump always_{way}",
+                    f"ct direction original goto {original}{number}",
+                    f"ct direction reply goto {reply}{number}",
+                    "drop",
+                ],
+            )
+    for way, hook, priority in (("sent", "prerouting", -150), ("received", "forward", -10)):
+        jumps = (
+            f"{mark} : goto {way}{number}"
+            for number, sharers in enumerate(profiles.values())
+            for mark in sharers
+        )
+        yield _collection(f"map {way}", "type mark : verdict", jumps)
+        yield _hook(way, hook, priority, f"meta mark vmap @{way}")
+    # Networks may use the same addresses, so each has its own connections, and, since this comes
+    # before reassembly, its own fragments.
+    zones = _numbers(layout.private_bridges)
+    pairs = (f'"{name}" : {zones[index]}' for index, name in layout.private_bridges.items())
+    yield _collection("map zones", "typeof iifname : ct zone", pairs)
+    yield _hook("zone", "prerouting", -450, "ct zone set iifname map @zones")
+
+
+def _collapse(version: int, prefixes: Iterable[Prefix]) -> Sequence[Prefix]:
+    """nft refuses a set whose elements overlap."""
+    same_version: list[Any] = [prefix for prefix in prefixes if prefix.version == version]
+    return list(ipaddress.collapse_addresses(same_version))
+
+
+def _match(rule: Rule, sets: Mapping[Any, str]) -> str | None:
+    words = [f"meta nfproto ipv{rule.ip_version}"]
+    if rule.protocol is not None:
+        words.append(f"meta l4proto {rule.protocol}")
+    ports = rule.ports
+    if rule.protocol in _ICMP and rule.icmp_type is not None:
+        # A connection keeps ICMP's type and code where it keeps another protocol's port.
+        low, high = (0, 255) if rule.icmp_code is None else (rule.icmp_code, rule.icmp_code)
+        ports = rule.icmp_type << 8 | low, rule.icmp_type << 8 | high
+    if ports:
+        span = ports[0] if ports[0] == ports[1] else f"{ports[0]}-{ports[1]}"
+        words.append(f"ct original proto-dst {span}")
+    if rule.remotes is not None:
+        if not rule.remotes:
+            return None
+        end = "saddr" if rule.direction == "ingress" else "daddr"
+        name = sets[rule.ip_version, rule.remotes]
+        words.append(f"ct original {_IP[rule.ip_version]} {end} @{name}")
+    return " ".join(words)

@@ -1,0 +1,270 @@
+"""Learn what each of the host's devices is, have the datapath wire it, and report it."""
+
+import ipaddress
+import logging
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import Any
+
+from oslo_config import cfg
+
+from ml2core.api import (
+    Bus,
+    Listener,
+    PeriodicWorker,
+    RequestContext,
+    ResourceDict,
+    ServiceUnavailable,
+    constants,
+)
+from ml2core.api.commands import Commands
+from ml2core.api.datapath import HostState, Port, Qos, tap_name
+from ml2core.rpc import checked, topics
+from ml2core.rpc.callbacks.resources import PORT
+
+from ..base import Agent, Work
+from ..extensions import AgentExtensionManager
+from .datapaths import choose_datapath, load_datapath
+from .extension import L2AgentExtension, L2AgentExtensionAPI
+from .forwarding import TunnelTable
+from .ports import is_secured, to_port
+from .security import SecurityGroups
+
+LOG = logging.getLogger(__name__)
+
+EXTENSIONS = "ml2core.agent.l2.extensions"
+# A server that has just started may answer other calls before l2population's.
+_QUERIES_BEFORE_GOING_ON = 6
+
+
+class L2Agent(Agent):
+    """What it marks are ids: of ports, networks and security groups."""
+
+    binary = "ml2-agent-l2"
+    extensions: AgentExtensionManager
+
+    def __init__(self, conf: cfg.ConfigOpts, bus: Bus, commands: Commands | None = None) -> None:
+        super().__init__(conf, bus, commands)
+        self._datapath_name = choose_datapath(conf)
+        self.datapath = load_datapath(self._datapath_name, conf, self.commands)
+        self.agent_type = self.datapath.agent_type
+        self.extensions = AgentExtensionManager(
+            conf, EXTENSIONS, conf.agent.extensions, L2AgentExtension
+        )
+        self._filtering = conf.securitygroup.enable_security_group
+        self._groups = SecurityGroups(self.resources)
+        self._tunnels = TunnelTable(bus, self.host, self.mark)
+        self._listeners: list[Listener] = []
+        self._failed_queries = 0
+        self._has_learnt = False
+        self._applied: tuple[HostState, Mapping[str, Hashable]] | None = None
+        # By port id.
+        self._qos: dict[str, Qos] = {}
+        self._failed: Mapping[str, str] = {}
+        # By device. Only devices that are ports of this host have details.
+        self._devices: Mapping[str, Hashable] = {}
+        self._details: dict[str, ResourceDict] = {}
+        self._ports: dict[str, Port] = {}
+        self._believed_up: dict[str, bool] = {}
+        self._announced: dict[str, ResourceDict] = {}
+        self._to_announce: set[str] = set()
+
+    def initialize(self) -> None:
+        self.datapath.initialize()
+        reported = self.datapath.configurations()
+        endpoint = reported.get("tunneling_ip")
+        self._endpoint = ipaddress.ip_address(endpoint) if endpoint else None
+        self._tunnel_types = reported.get("tunnel_types", ()) if endpoint else ()
+        if self._filtering and "rules" not in self.datapath.features:
+            LOG.warning("The %s datapath does not enforce security groups", self._datapath_name)
+            self._filtering = False
+        self.workers += self.datapath.watch(self.mark) or [
+            PeriodicWorker(self.mark, self.conf.agent.polling_interval)
+        ]
+        api = L2AgentExtensionAPI(self.datapath, lambda port_ids: self.mark(*port_ids))
+        self.extensions.initialize(self.bus, self._datapath_name, api, self.resources, self.resync)
+        for topic, method in (
+            (topics.PORT_UPDATE, self.port_update),
+            (topics.PORT_DELETE, self.port_delete),
+            (topics.NETWORK_UPDATE, self.network_update),
+        ):
+            self._listeners.append(
+                self.bus.listen(
+                    topic, [method], version="1.4", host=self.host, on_connect=self.resync
+                )
+            )
+        if self._tunnel_types:
+            self._listeners.append(self._tunnels.listen_for_fdb_entries(self.bus, self.resync))
+        if self._filtering:
+            self._groups.subscribe(self.mark, self.resync)
+
+    def stop(self) -> None:
+        for listener in self._listeners:
+            listener.stop()
+        super().stop()
+
+    def configurations(self) -> dict[str, Any]:
+        return {
+            **self.datapath.configurations(),
+            "devices": len(self._ports),
+            "l2_population": bool(self._tunnel_types),
+        }
+
+    def port_update(self, context: RequestContext, port: object, **_: object) -> None:
+        self.mark(checked("port", port, dict[str, Any]).get("id"))
+
+    def port_delete(self, context: RequestContext, port_id: object, **_: object) -> None:
+        self.mark(checked("port_id", port_id, str))
+
+    def network_update(self, context: RequestContext, network: object, **_: object) -> None:
+        self.mark(checked("network", network, dict[str, Any]).get("id"))
+
+    def learn(self, work: Work) -> None:
+        devices = self.datapath.devices()
+        asked = {d for d, token in devices.items() if self._is_stale(d, token, work)}
+        fresh = {
+            details["device"]: details
+            for details in self.plugin.get_devices_details_list(sorted(asked))
+            if "port_id" in details
+        }
+        kept = {d: details for d, details in self._details.items() if d in devices.keys() - asked}
+        details = kept | fresh
+        vanished = [] if self._has_learnt else self._vanished(details.values())
+        qos = self._qos | self._ask_extensions(list(fresh.values()))
+        self._follow_tunnels(details.values(), work.resync)
+        groups_changed = self._groups.follow(
+            {i for one in details.values() for i in self._group_ids(one) or ()},
+            lambda group_id: work.resync or group_id in work.marked,
+        )
+
+        self._qos = {one["port_id"]: qos.get(one["port_id"], Qos()) for one in details.values()}
+        self._ports = {d: port for d, port in self._ports.items() if d in kept}
+        for device, one in (details if groups_changed else fresh).items():
+            self._build(device, one)
+        self._believed_up |= dict.fromkeys(vanished, True)
+        for device in asked:
+            if device not in fresh:
+                self._believed_up.pop(device, None)
+            elif device in self._believed_up:
+                self._believed_up[device] = fresh[device]["status"] == constants.PORT_STATUS_ACTIVE
+        self._to_announce.update(
+            device
+            for device, one in fresh.items()
+            if work.resync
+            or one != self._details.get(device)
+            or devices[device] != self._devices.get(device)
+        )
+        self._devices, self._details, self._has_learnt = devices, details, True
+
+    def _is_stale(self, device: str, token: Hashable, work: Work) -> bool:
+        if work.resync or device not in self._devices or self._devices[device] != token:
+            return True
+        if details := self._details.get(device):
+            return details["port_id"] in work.marked or details["network_id"] in work.marked
+        # Any port that has just been bound here may be this device's.
+        return bool(work.marked)
+
+    def _vanished(self, present: Iterable[ResourceDict]) -> list[str]:
+        """The ports whose devices went while no agent was there to report it."""
+        filters = {"binding:host_id": [self.host], "status": [constants.PORT_STATUS_ACTIVE]}
+        known = {details["port_id"] for details in present}
+        return [
+            tap_name(port.id)
+            for port in self.resources.bulk_pull(PORT, filters)
+            if port.id not in known and port.vif_type in self.datapath.vif_types
+        ]
+
+    def _ask_extensions(self, ports: list[ResourceDict]) -> dict[str, Qos]:
+        if not ports:
+            return {}
+        answers = self.extensions.call("qos_for", RequestContext(), ports).values()
+        good = [future.result() for future in answers if future.done() and not future.exception()]
+        qos = {}
+        if len(good) == len(answers):
+            qos = {details["port_id"]: Qos() for details in ports}
+        else:
+            # If the fault is the extension's own, ports are wired with the limits that they had.
+            self._check_server()
+        for answer in good:
+            if isinstance(answer, Mapping):
+                qos |= {key: value for key, value in answer.items() if isinstance(value, Qos)}
+        return qos
+
+    def _follow_tunnels(self, ports: Collection[ResourceDict], resync: bool) -> None:
+        tunnelled = {
+            details["network_id"]: details["segmentation_id"]
+            for details in ports
+            if details["network_type"] in self._tunnel_types
+        }
+        try:
+            self._tunnels.follow(tunnelled, resync)
+        except ServiceUnavailable:
+            self._check_server()
+            self._failed_queries += 1
+            if self._failed_queries < _QUERIES_BEFORE_GOING_ON:
+                raise
+            if self._failed_queries == _QUERIES_BEFORE_GOING_ON:
+                LOG.error(
+                    "Tunnels will reach no other host until l2population is in the server's "
+                    "[ml2] mechanism_drivers"
+                )
+        else:
+            self._failed_queries = 0
+
+    def _check_server(self) -> None:
+        """Raise `ServiceUnavailable` unless it answers."""
+        self.resources.bulk_pull(PORT, {"id": ["00000000-0000-0000-0000-000000000000"]})
+
+    def _group_ids(self, details: ResourceDict) -> list[str] | None:
+        """None for a port that is not filtered, as all are if the server has no groups."""
+        return details.get("security_groups") if self._filtering and is_secured(details) else None
+
+    def _build(self, device: str, details: ResourceDict) -> None:
+        ids = self._group_ids(details)
+        rules = None if ids is None else self._groups.rules_of(ids)
+        try:
+            self._ports[device] = to_port(details, rules, self._qos[details["port_id"]])
+        except (KeyError, TypeError, ValueError) as error:
+            LOG.error("Cannot use the server's details of %s: %r", device, error)
+
+    def apply(self, repair: bool) -> None:
+        ports = tuple(self._ports[device] for device in sorted(self._ports))
+        forwarding = self._tunnels.forwarding(ports, self._endpoint) if self._endpoint else {}
+        wanted = HostState(ports, forwarding)
+        if repair or (wanted, self._devices) != self._applied:
+            failed = self.datapath.apply(wanted)
+            for port_id, reason in failed.items() - self._failed.items():
+                LOG.error("Cannot wire port %s: %s", port_id, reason)
+            self._applied, self._failed = (wanted, self._devices), failed
+        self._tell_extensions()
+
+    def _tell_extensions(self) -> None:
+        context = RequestContext()
+        for device in self._announced.keys() - self._ports.keys():
+            self.extensions.notify("delete_port", context, self._announced.pop(device))
+        self._to_announce.intersection_update(self._ports)
+        for device in sorted(self._to_announce):
+            if self._ports[device].id not in self._failed:
+                self._to_announce.remove(device)
+                self._announced[device] = self._details[device]
+                self.extensions.notify("handle_port", context, self._details[device])
+
+    def report(self) -> None:
+        is_up = dict.fromkeys([*self._believed_up, *self._details], False) | {
+            device: port.admin_state_up and port.id not in self._failed
+            for device, port in self._ports.items()
+        }
+        news = {d: up for d, up in is_up.items() if self._believed_up.get(d) != up}
+        reply = self.plugin.update_device_list(
+            [device for device, up in news.items() if up],
+            [device for device, up in news.items() if not up],
+        )
+        refused = {*reply["failed_devices_up"], *reply["failed_devices_down"]}
+        for device, up in news.items():
+            if device not in refused:
+                LOG.info("Device %s is %s", device, "up" if up else "down")
+                self._believed_up[device] = up
+        self._believed_up = {
+            d: up for d, up in self._believed_up.items() if up or d in self._details
+        }
+        if refused:
+            raise ServiceUnavailable(f"The server did not take the status of {sorted(refused)}.")

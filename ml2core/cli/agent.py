@@ -1,0 +1,83 @@
+"""ml2 agent: run one of a host's agents."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import socket
+import threading
+from typing import TYPE_CHECKING
+
+from ml2core.api import ConfigError
+
+from .command import CommandError, Subparsers, add_command, add_group, load_config
+
+if TYPE_CHECKING:
+    from ml2core.agent import Agent
+
+_CAP_NET_ADMIN = 12
+
+
+def add_commands(parent: Subparsers) -> None:
+    group = add_group(parent, "agent", "Run one of a host's agents.")
+    add_command(group, "l2", l2)
+
+
+def l2(args: argparse.Namespace) -> None:
+    """Wire this host's ports, on Linux bridge, Open vSwitch or another datapath."""
+    from ml2core.agent.l2.agent import L2Agent
+
+    _run(args, L2Agent)
+
+
+def _run(args: argparse.Namespace, agent_class: type[Agent]) -> None:
+    from ml2core import config
+    from ml2core.rpc import MessageBus
+
+    conf = load_config(args, daemon=True)
+    if not conf.transport_url:
+        raise ConfigError(
+            "[DEFAULT] transport_url: an agent needs the server's broker, as "
+            "rabbit://USER:PASSWORD@HOST:5672/"
+        )
+    bus = MessageBus(conf)
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    try:
+        agent = agent_class(conf, bus)
+        config.log_warnings(conf)
+        if not _may_configure_network():
+            raise CommandError("an agent changes the host's networking; run it as root")
+        signal.signal(signal.SIGHUP, lambda *_: agent.resync())
+        with _only_one(agent):
+            try:
+                agent.start()
+                stopping.wait()
+            finally:
+                agent.stop()
+    except ConfigError as error:
+        raise ConfigError(config.locate(conf, str(error))) from None
+    finally:
+        bus.close()
+
+
+def _only_one(agent: Agent) -> socket.socket:
+    """Two agents of a kind would undo each other's work.
+
+    An abstract socket's name is unique in a network namespace, and is freed however the process
+    ends.
+    """
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0ml2core {agent.binary}")
+    except OSError:
+        claim.close()
+        raise CommandError(f"another {agent.binary} is running on this host") from None
+    return claim
+
+
+def _may_configure_network() -> bool:
+    with open("/proc/self/status", encoding="utf-8") as status:
+        capabilities = next(line for line in status if line.startswith("CapEff:")).split()[1]
+    return bool(int(capabilities, 16) >> _CAP_NET_ADMIN & 1)
