@@ -41,10 +41,10 @@ class Transport:
         what = f"{method} on {address['topic']}"
         try:
             if timeout is None:
-                return client.cast(values, method, **arguments)
+                return _cast(client, values, method, arguments)
             if not self._has_called:
                 # A first call would wait for an absent broker for ever, and a cast does not.
-                client.prepare(topic="ml2core-unheard").cast(values, "probe")
+                _cast(client.prepare(topic="ml2core-unheard"), values, "probe", {})
                 self._has_called = True
             # Fail at once, not after the timeout, if no server has ever joined the topic.
             client.transport_options = oslo_messaging.TransportOptions(at_least_once=True)
@@ -62,6 +62,15 @@ class Transport:
 
     def close(self) -> None:
         self.oslo.cleanup()
+
+
+def _cast(client: Any, context: Any, method: str, arguments: Mapping[str, Any]) -> None:
+    try:
+        client.cast(context, method, **arguments)
+    except oslo_messaging.MessageDeliveryFailure:
+        # The connection was stale, or the topic's exchange left with its last listener. The
+        # library's own retry would sleep first.
+        client.cast(context, method, **arguments)
 
 
 def _connect(conf: cfg.ConfigOpts) -> Any:

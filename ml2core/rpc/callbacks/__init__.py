@@ -13,6 +13,7 @@ from .cache import ResourceCache
 from .consumer import ConsumerCallback, ConsumerRegistry
 from .events import CREATED, DELETED, UPDATED
 from .objects import JsonField, Network, Port, QosPolicy, Resource, SecurityGroup, Subnet
+from .producer import ProducerRegistry
 
 __all__ = [
     "CREATED",
@@ -28,6 +29,7 @@ __all__ = [
     "JsonField",
     "Network",
     "Port",
+    "ProducerRegistry",
     "QosPolicy",
     "Resource",
     "ResourceCache",

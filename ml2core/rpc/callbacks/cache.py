@@ -134,7 +134,7 @@ class ResourceCache:
     def _tell(self, context: RequestContext, changes: dict[str, list[Any]]) -> None:
         for event, resources in changes.items():
             try:
-                if resources and self._on_change:
+                if resources and self._on_change is not None:
                     self._on_change(context, self._type, resources, event)
             except Exception:
                 LOG.exception("%r failed on a change of %s", self._on_change, self._type)
