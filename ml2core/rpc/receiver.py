@@ -5,6 +5,7 @@ import inspect
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any
 
@@ -121,6 +122,8 @@ class Receiver:
 
     def _join_bus(self) -> Any:
         server = oslo_messaging.get_rpc_server(self._transport.oslo, self._target, self._endpoints)
+        # The library's own pool polls, which costs each stop a second.
+        server._executor_cls = ThreadPoolExecutor
         server.start(override_pool_size=self._threads)
         _after_reconnecting(server, self.catch_up)
         return server

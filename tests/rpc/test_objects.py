@@ -11,6 +11,8 @@ FINGERPRINTS = {
     "Network": "1.0-864884afe29b",
     "Subnet": "1.0-b68b2d989598",
     "Port": "1.0-89c9fa95f9c2",
+    "SecurityGroup": "1.0-521ec58c6b3d",
+    "QosPolicy": "1.0-a1db238f3117",
 }
 
 
