@@ -71,7 +71,7 @@ def read(path: str) -> IniFile:
         raise ConfigError(f"{path} is over 16 MiB, so it is no ini file. Check the path.")
     parser = _Parser(IniFile(path))
     complaints = []
-    for number, line in enumerate(re.split(r"\r*\n|\r", _decode(path, data)), 1):
+    for number, line in enumerate(re.split(r"\r*\n|[\r\x85\u2028\u2029]", _decode(path, data)), 1):
         try:
             parser.feed(number, line)
         except ValueError as error:
