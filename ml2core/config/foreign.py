@@ -10,10 +10,10 @@ SECTIONS = (
 )
 
 #: Likewise options, with their sections.
-OPTIONS = frozenset(
-    {
-        ("DEFAULT", "agent_boot_time"),
-    }
+OPTIONS = (
+    ("DEFAULT", "agent_boot_time"),
+    ("DEFAULT", "resync_interval"),
+    ("DEFAULT", "rpc_response_max_timeout"),
 )
 
 #: Options whose loss an operator would notice on the wire: the values that ask for nothing
@@ -21,8 +21,6 @@ OPTIONS = frozenset(
 CHANGE_TRAFFIC: dict[str, tuple[tuple[str, ...], str]] = {
     "agent_mode": (("legacy",), "routers are not distributed"),
     "core_plugin": (("ml2", "neutron.plugins.ml2.plugin.ml2plugin"), "the core plugin is ML2"),
-    "datapath_type": (("system",), "the bridges' datapath is not changed"),
-    "dont_fragment": (("true",), "tunnels keep their default for fragmenting"),
     "dscp": ((), "tunnel packets are not marked"),
     "dscp_inherit": (("false",), "tunnel packets are not marked"),
     "enable_distributed_routing": (("false",), "routers are not distributed"),
@@ -38,9 +36,7 @@ CHANGE_TRAFFIC: dict[str, tuple[tuple[str, ...], str]] = {
     "l3_ha": (("false",), "routers have no standby, and do not fail over"),
     "prevent_arp_spoofing": (("true",), "each port's port_security_enabled decides"),
     "router_distributed": (("false",), "routers are not distributed"),
-    "udp_dstport": (("4789",), "VXLAN uses UDP port 4789"),
     "use_ssl": (("false",), "the API is plain HTTP, so put a TLS proxy before it"),
     "vlan_qinq": (("false",), "networks do not carry QinQ"),
     "vxlan_group": ((), "VXLAN floods by unicast, not to a multicast group"),
-    "vxlan_udp_port": (("4789",), "VXLAN uses UDP port 4789"),
 }

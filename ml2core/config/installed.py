@@ -41,13 +41,12 @@ class Owner:
             return False
 
 
-def owners(*, third_party: bool = True) -> Iterator[Owner]:
+def owners(*, light: bool = False) -> Iterator[Owner]:
+    """`light` leaves out other packages, and agents' extensions, which import the message bus."""
     yield from map(Owner, (COMMON_OPTIONS, SERVER_OPTIONS, AGENT_OPTIONS))
-    points = (
-        metadata.entry_points() if third_party else metadata.distribution("ml2core").entry_points
-    )
+    points = metadata.distribution("ml2core").entry_points if light else metadata.entry_points()
     for group in sorted(points.groups, key=lambda group: (group not in _SWITCHES, group)):
-        if not group.startswith("ml2core."):
+        if not group.startswith("ml2core.") or (light and group.endswith(".extensions")):
             continue
         for point in sorted(points.select(group=group), key=lambda point: point.name):
             try:

@@ -33,10 +33,10 @@ class Report:
 
 def log_warnings(conf: cfg.ConfigOpts) -> None:
     """Log the warnings of `ml2 config check`. Call it once the drivers' options are registered."""
-    if not loaded(conf).files and not conf.config_dir:
-        return
-    # A running process imports no third party's driver that is turned off.
-    report = review(conf, list(owners(third_party=False)))
+    report = review(conf, [])
+    # Plugins that are turned off are imported only if they may account for something.
+    if report.ignored:
+        report = review(conf, list(owners(light=True)))
     for warning in report.warnings:
         LOG.warning("%s", warning)
     if report.ignored:
