@@ -16,7 +16,7 @@ from .forwarding import apply_forwarding
 from .links import Link, is_bridge_name, read_links, run_steps
 from .options import OPTIONS
 from .shaping import apply_limits
-from .wiring import Bridge, Wiring, attachments
+from .wiring import Bridge, Wiring
 
 
 class LinuxBridgeDatapath(Datapath):
@@ -104,7 +104,7 @@ class LinuxBridgeDatapath(Datapath):
         for bridge in bridges:
             for port in bridge.ports:
                 if port.admin_state_up and port.id not in failed:
-                    steps += attachments(port, bridge, links[port.device])
+                    steps += self._wiring.attachments(port, bridge, links[port.device])
         failed |= run_steps(self.commands, "ip", steps)
         apply_forwarding(
             self.commands,
@@ -123,13 +123,12 @@ class LinuxBridgeDatapath(Datapath):
             if link.master in members and not is_tap_name(link.name):
                 members[link.master].add(link.name)
         private = [name for name in members if is_bridge_name(name) and not links[name].addressed]
-        up = [(bridge, port) for bridge in bridges for port in bridge.ports if port.admin_state_up]
+        up = [port for bridge in bridges for port in bridge.ports if port.admin_state_up]
         return ruleset.Layout(
-            ports={links[port.device].index: port for _, port in up},
+            ports={links[port.device].index: port for port in up},
             private_bridges={links[name].index: name for name in private},
             members=frozenset(name for names in members.values() for name in names),
             private_members=frozenset(name for bridge in private for name in members[bridge]),
-            answered=frozenset(p.device for bridge, p in up if self._wiring.answers_arp(bridge)),
         )
 
     def _load_ruleset(self, layout: ruleset.Layout) -> None:

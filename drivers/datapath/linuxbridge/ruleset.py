@@ -21,13 +21,8 @@ _MARK = 0x6D6C0000
 _MARKED = f"meta mark & 0xffff0000 == {_MARK:#x}"
 _IP = {4: "ip", 6: "ip6"}
 _ICMP = (1, 58)
-_ADVERT = "icmpv6 type nd-neighbor-advert"
 _NEIGHBOUR = "nd-neighbor-solicit, nd-neighbor-advert"
 _LISTENER = "mld-listener-report, mld-listener-done, mld2-listener-report"
-# A bridge that answers ARP also keeps announcements out of the tunnel, yet a virtual address
-# moves by them. These values disguise them until the bridge has chosen their ports.
-_HIDDEN_ARP = 0x88B5
-_HIDDEN_ADVERT = 255
 
 
 @dataclass(frozen=True)
@@ -41,8 +36,6 @@ class Layout:
     #: The devices that belong on the ports' bridges.
     members: frozenset[str]
     private_members: frozenset[str]
-    #: The taps on bridges that answer ARP.
-    answered: frozenset[str]
 
 
 def render(layout: Layout) -> str:
@@ -93,12 +86,9 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     ports = layout.ports.values()
     senders = {port.device: list(_sender_rules(port, marks.get(port.device))) for port in ports}
     senders = {device: rules for device, rules in senders.items() if rules}
-    fixed = {ip for port in ports for ip in port.addresses if ip.version == 4}
     yield _names("members", layout.members)
     yield _names("private", layout.private_members)
-    yield _names("answered", layout.answered)
     yield _names("filtered", marks)
-    yield _collection("set fixed", "type ipv4_addr", {"0.0.0.0", *map(str, fixed)})
     yield _collection("map marks", "type ifname : mark", (f'"{d}" : {m}' for d, m in marks.items()))
     yield _block("chain plain_frames", ["ether type != { ip, ip6, arp } drop"])
     yield _block(
@@ -121,21 +111,12 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     )
     yield _hook("sent", "prerouting", -200, "iifname vmap @senders")
     yield _hook(
-        "announced",
-        "prerouting",
-        -199,
-        f"iifname @answered arp ptype ip arp saddr ip != @fixed arp ptype set {_HIDDEN_ARP}",
-        f"iifname @answered {_ADVERT} icmpv6 code 0 icmpv6 code set {_HIDDEN_ADVERT}",
-    )
-    yield _hook(
         "received",
         "forward",
         -200,
         # Nova puts a tap on its bridge before the agent has heard of the port.
         'iifname "tap*" iifname != @members oifname @members drop',
         'oifname "tap*" oifname != @members iifname @members drop',
-        f"iifname @answered arp ptype {_HIDDEN_ARP} arp ptype set ip",
-        f"iifname @answered {_ADVERT} icmpv6 code {_HIDDEN_ADVERT} icmpv6 code set 0",
         "oifname @filtered jump plain_frames",
         # A mark that is still there was never judged: the bridge does not call netfilter.
         f"{_MARKED} drop",
@@ -164,7 +145,7 @@ def _sender_rules(port: Port, mark: int | None) -> Iterator[str]:
         for s in sources
         if s.prefix.version == 6
     ]
-    yield f"{_ADVERT} {' '.join(foreign)} drop"
+    yield f"icmpv6 type nd-neighbor-advert {' '.join(foreign)} drop"
     for source in sources:
         yield f"ether saddr {source.mac} {_IP[source.prefix.version]} saddr {source.prefix} accept"
         if source.prefix.version == 4:

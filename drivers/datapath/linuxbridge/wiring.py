@@ -182,25 +182,38 @@ class Wiring:
             yield [*device, "mtu", mtu], ids
         if bridge.segment.network_type == "vlan" and not links[str(bridge.recipe[1])].up:
             yield ["link", "set", "dev", bridge.recipe[1], "up"], ids
-        attached = uplink.master == bridge.name
-        if not attached or not uplink.up:
+        if uplink.master != bridge.name or not uplink.up:
             yield [*device, "master", bridge.name, "up"], ids
-        suppress = self.answers_arp(bridge)
-        if suppress != (attached and uplink.port_settings.get("neigh_suppress", False)):
-            state = "on" if suppress else "off"
-            yield [*device, "type", "bridge_slave", "neigh_suppress", state], ids
+        yield from _suppression(uplink, bridge, self.answers_arp(bridge), ids)
+
+    def attachments(self, port: Port, bridge: Bridge, link: Link) -> Iterator[Step]:
+        device = ["link", "set", "dev", port.device]
+        if link.mtu != port.segment.mtu:
+            yield [*device, "mtu", port.segment.mtu], [port.id]
+        if link.master != bridge.name or not link.up:
+            yield _silence(port.device)
+            yield [*device, "master", bridge.name, "up"], [port.id]
+        # A bridge that answers ARP keeps announcements out of the tunnel too, yet a virtual address
+        # moves by them. It leaves alone what comes from a port that has the tunnel's own setting.
+        announces = self.answers_arp(bridge) and _has_address_pairs(port)
+        yield from _suppression(link, bridge, announces, [port.id])
 
     def answers_arp(self, bridge: Bridge) -> bool:
         return bridge.segment.network_type == "vxlan" and bool(self._vxlan.arp_responder)
 
 
-def attachments(port: Port, bridge: Bridge, link: Link) -> Iterator[Step]:
-    device = ["link", "set", "dev", port.device]
-    if link.mtu != port.segment.mtu:
-        yield [*device, "mtu", port.segment.mtu], [port.id]
-    if link.master != bridge.name or not link.up:
-        yield _silence(port.device)
-        yield [*device, "master", bridge.name, "up"], [port.id]
+def _suppression(link: Link, bridge: Bridge, wanted: bool, ids: Sequence[str]) -> Iterator[Step]:
+    if wanted != (link.master == bridge.name and link.port_settings.get("neigh_suppress", False)):
+        setting = ["neigh_suppress", "on" if wanted else "off"]
+        yield ["link", "set", "dev", link.name, "type", "bridge_slave", *setting], ids
+
+
+def _has_address_pairs(port: Port) -> bool:
+    return any(
+        source.prefix.num_addresses > 1
+        or not (source.prefix.is_link_local or source.prefix.network_address in port.addresses)
+        for source in port.sources or ()
+    )
 
 
 def _check_free(uplink: Link | None, segment: Segment) -> None:
