@@ -11,10 +11,11 @@ from ml2core.api import ConfigError, Worker, constants
 from ml2core.api.commands import Commands
 from ml2core.api.datapath import Datapath, HostState, is_tap_name
 
-from . import ruleset
 from .forwarding import apply_forwarding
 from .links import Link, is_bridge_name, read_links, run_steps
+from .nftables import Nftables
 from .options import OPTIONS
+from .ruleset import Layout
 from .shaping import apply_limits
 from .wiring import Bridge, Wiring
 
@@ -36,8 +37,7 @@ class LinuxBridgeDatapath(Datapath):
                 "or set enable_vxlan = false"
             )
         self._wiring = Wiring(conf)
-        # What the ruleset was made from, and how nft listed it straight afterwards.
-        self._loaded: tuple[ruleset.Layout, str] | None = None
+        self._nftables = Nftables(commands)
 
     def initialize(self) -> None:
         self.commands.require(
@@ -98,7 +98,7 @@ class LinuxBridgeDatapath(Datapath):
             bridge.ports = [port for port in bridge.ports if port.id not in failed]
         bridges = [bridge for bridge in bridges if bridge.ports]
 
-        self._load_ruleset(self._layout(bridges, links))
+        self._nftables.ensure(self._layout(bridges, links))
         failed |= apply_limits(self.commands, [p for b in bridges for p in b.ports], links)
         steps = [step for bridge in bridges for step in self._wiring.settings(bridge, links)]
         for bridge in bridges:
@@ -114,7 +114,7 @@ class LinuxBridgeDatapath(Datapath):
         )
         return failed
 
-    def _layout(self, bridges: Sequence[Bridge], links: Mapping[str, Link]) -> ruleset.Layout:
+    def _layout(self, bridges: Sequence[Bridge], links: Mapping[str, Link]) -> Layout:
         members: dict[str, set[str]] = {}
         for bridge in bridges:
             members[bridge.name] = {port.device for port in bridge.ports if port.admin_state_up}
@@ -124,23 +124,9 @@ class LinuxBridgeDatapath(Datapath):
                 members[link.master].add(link.name)
         private = [name for name in members if is_bridge_name(name) and not links[name].addressed]
         up = [port for bridge in bridges for port in bridge.ports if port.admin_state_up]
-        return ruleset.Layout(
+        return Layout(
             ports={links[port.device].index: port for port in up},
             private_bridges={links[name].index: name for name in private},
             members=frozenset(name for names in members.values() for name in names),
             private_members=frozenset(name for bridge in private for name in members[bridge]),
-        )
-
-    def _load_ruleset(self, layout: ruleset.Layout) -> None:
-        if self._loaded and self._loaded[0] == layout and self._loaded[1] == self._list_ruleset():
-            return
-        self._loaded = None
-        self.commands.run("nft", "--file", "-", stdin=ruleset.render(layout))
-        self._loaded = layout, self._list_ruleset()
-
-    def _list_ruleset(self) -> str:
-        # nft exits with 1 for a table that is not there.
-        return "".join(
-            self.commands.run("nft", "--numeric", "list", "table", *table.split(), ok=(0, 1))
-            for table in ruleset.TABLES
         )

@@ -15,7 +15,24 @@ from typing import Any
 
 from ml2core.api.datapath import Port, Prefix, Rule
 
-TABLES = ("bridge ml2core", "inet ml2core")
+_BRIDGE, _INET = "bridge ml2core", "inet ml2core"
+#: The chains at which packets enter each table, with their hooks and priorities.
+HOOKS = {
+    _BRIDGE: {
+        "sent": ("prerouting", -200),
+        "received": ("forward", -200),
+        "unjudged": ("postrouting", -200),
+        "to_host": ("input", -200),
+    },
+    _INET: {
+        # Before reassembly, so that networks do not share fragments either.
+        "zone": ("prerouting", -450),
+        "sent": ("prerouting", -150),
+        "received": ("forward", -10),
+    },
+}
+#: It begins the name of each chain and set, and is replaced when they are loaded.
+GENERATION = "~"
 
 _MARK = 0x6D6C0000
 _MARKED = f"meta mark & 0xffff0000 == {_MARK:#x}"
@@ -39,14 +56,11 @@ class Layout:
 
 
 def render(layout: Layout) -> str:
-    """A script that replaces both tables in one transaction."""
-    script = [f"table {table}\ndelete table {table}" for table in TABLES]
-    if layout.members or layout.private_bridges:
-        numbers = _numbers(i for i, port in layout.ports.items() if port.rules is not None)
-        marks = {layout.ports[index].device: _MARK | number for index, number in numbers.items()}
-        script.append(_block(f"table {TABLES[0]}", _bridge_table(layout, marks)))
-        script.append(_block(f"table {TABLES[1]}", _inet_table(layout, marks)))
-    return "\n".join(script) + "\n"
+    """A script that declares the chains and sets, and hooks none of them."""
+    numbers = _numbers(index for index, port in layout.ports.items() if port.rules is not None)
+    marks = {layout.ports[index].device: _MARK | number for index, number in numbers.items()}
+    tables = {_BRIDGE: _bridge_table(layout, marks), _INET: _inet_table(layout, marks)}
+    return "\n".join(_block(f"table {name}", contents) for name, contents in tables.items())
 
 
 def _numbers(indexes: Iterable[int]) -> dict[int, int]:
@@ -64,8 +78,8 @@ def _block(head: str, lines: Iterable[str]) -> str:
     return "\n".join([f"{head} {{", *lines, "}"])
 
 
-def _hook(name: str, hook: str, priority: int, *rules: str) -> str:
-    return _block(f"chain {name}", [f"type filter hook {hook} priority {priority};", *rules])
+def _chain(name: str, *rules: str) -> str:
+    return _block(f"chain ~{name}", rules)
 
 
 def _collection(head: str, declaration: str, elements: Iterable[object]) -> str:
@@ -75,11 +89,11 @@ def _collection(head: str, declaration: str, elements: Iterable[object]) -> str:
 
 def _names(name: str, devices: Iterable[str]) -> str:
     # A name that nft cannot quote stays out, and so counts as a stranger.
-    return _collection(f"set {name}", "type ifname", (f'"{d}"' for d in devices if _plain(d)))
+    return _collection(f"set ~{name}", "type ifname", (f'"{d}"' for d in devices if _plain(d)))
 
 
 def _plain(name: str) -> bool:
-    return name.isascii() and name.isprintable() and not set(name) & set('"\\*')
+    return name.isascii() and name.isprintable() and not set(name) & set('"\\*~')
 
 
 def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
@@ -89,41 +103,39 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     yield _names("members", layout.members)
     yield _names("private", layout.private_members)
     yield _names("filtered", marks)
-    yield _collection("map marks", "type ifname : mark", (f'"{d}" : {m}' for d, m in marks.items()))
-    yield _block("chain plain_frames", ["ether type != { ip, ip6, arp } drop"])
-    yield _block(
-        "chain hosts_only",
-        [
-            "jump plain_frames",
-            "meta protocol ip udp sport 67 udp dport 68 drop",
-            "meta protocol ip6 udp sport 547 udp dport 546 drop",
-            "icmpv6 type { nd-router-advert, nd-redirect } drop",
-            "ip saddr 0.0.0.0 ip daddr 255.255.255.255 udp sport 68 udp dport 67 accept",
-            "arp saddr ip 0.0.0.0 arp operation request accept",
-            f"ip6 saddr :: icmpv6 type {{ nd-router-solicit, nd-neighbor-solicit, {_LISTENER} }} "
-            "accept",
-        ],
+    yield _collection(
+        "map ~marks", "type ifname : mark", (f'"{d}" : {m}' for d, m in marks.items())
+    )
+    yield _chain("plain_frames", "ether type != { ip, ip6, arp } drop")
+    yield _chain(
+        "hosts_only",
+        "jump ~plain_frames",
+        "meta protocol ip udp sport 67 udp dport 68 drop",
+        "meta protocol ip6 udp sport 547 udp dport 546 drop",
+        "icmpv6 type { nd-router-advert, nd-redirect } drop",
+        "ip saddr 0.0.0.0 ip daddr 255.255.255.255 udp sport 68 udp dport 67 accept",
+        "arp saddr ip 0.0.0.0 arp operation request accept",
+        f"ip6 saddr :: icmpv6 type {{ nd-router-solicit, nd-neighbor-solicit, {_LISTENER} }} "
+        "accept",
     )
     for device, rules in senders.items():
-        yield _block(f"chain from-{device}", rules)
+        yield _chain(f"from-{device}", *rules)
     yield _collection(
-        "map senders", "type ifname : verdict", (f'"{d}" : goto from-{d}' for d in senders)
+        "map ~senders", "type ifname : verdict", (f'"{d}" : goto ~from-{d}' for d in senders)
     )
-    yield _hook("sent", "prerouting", -200, "iifname vmap @senders")
-    yield _hook(
+    yield _chain("sent", "iifname vmap @~senders")
+    yield _chain(
         "received",
-        "forward",
-        -200,
         # Nova puts a tap on its bridge before the agent has heard of the port.
-        'iifname "tap*" iifname != @members oifname @members drop',
-        'oifname "tap*" oifname != @members iifname @members drop',
-        "oifname @filtered jump plain_frames",
+        'iifname "tap*" iifname != @~members oifname @~members drop',
+        'oifname "tap*" oifname != @~members iifname @~members drop',
+        "oifname @~filtered jump ~plain_frames",
         # A mark that is still there was never judged: the bridge does not call netfilter.
         f"{_MARKED} drop",
-        "ether type { ip, ip6 } meta mark set oifname map @marks",
+        "ether type { ip, ip6 } meta mark set oifname map @~marks",
     )
-    yield _hook("unjudged", "postrouting", -200, f"{_MARKED} drop")
-    yield _hook("to_host", "input", -200, "iifname @private drop", f"{_MARKED} drop")
+    yield _chain("unjudged", f"{_MARKED} drop")
+    yield _chain("to_host", "iifname @~private drop", f"{_MARKED} drop")
 
 
 def _sender_rules(port: Port, mark: int | None) -> Iterator[str]:
@@ -131,14 +143,14 @@ def _sender_rules(port: Port, mark: int | None) -> Iterator[str]:
         yield from (f"{ip} dscp set {port.qos.dscp}" for ip in _IP.values())
     if mark is not None:
         if port.sources is None:
-            yield "jump plain_frames"
+            yield "jump ~plain_frames"
         yield f"ether type != arp meta mark set {mark}"
     if port.sources is None:
         return
     sources = sorted(port.sources, key=str)
     macs = sorted({port.mac, *(source.mac for source in sources)})
     yield f"ether saddr != {{ {', '.join(macs)} }} drop"
-    yield "jump hosts_only"
+    yield "jump ~hosts_only"
     # An advertisement's target is the address that it claims.
     foreign = [
         f"@th,64,128 & {int(s.prefix.netmask):#x} != {int(s.prefix.network_address):#x}"
@@ -163,59 +175,52 @@ def _inet_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     sets = {key: f"remotes{number}" for number, key in enumerate(remotes)}
     for (version, prefixes), name in sets.items():
         declaration = f"type ipv{version}_addr; flags interval"
-        yield _collection(f"set {name}", declaration, _collapse(version, prefixes))
-    yield _block(
-        "chain always_sent",
-        [
-            "meta mark set 0",
-            "ct state related accept",
-            "meta nfproto ipv4 udp sport 68 udp dport 67 accept",
-            "meta nfproto ipv6 udp sport 546 udp dport 547 accept",
-            f"icmpv6 type {{ nd-router-solicit, {_NEIGHBOUR}, {_LISTENER} }} accept",
-        ],
+        yield _collection(f"set ~{name}", declaration, _collapse(version, prefixes))
+    yield _chain(
+        "always_sent",
+        "meta mark set 0",
+        "ct state related accept",
+        "meta nfproto ipv4 udp sport 68 udp dport 67 accept",
+        "meta nfproto ipv6 udp sport 546 udp dport 547 accept",
+        f"icmpv6 type {{ nd-router-solicit, {_NEIGHBOUR}, {_LISTENER} }} accept",
     )
-    yield _block(
-        "chain always_received",
-        [
-            "meta mark set 0",
-            "ct state related accept",
-            "meta nfproto ipv4 udp sport 67 udp dport 68 accept",
-            "meta nfproto ipv6 udp sport 547 udp dport 546 accept",
-            f"icmpv6 type {{ nd-router-advert, {_NEIGHBOUR}, mld-listener-query }} accept",
-        ],
+    yield _chain(
+        "always_received",
+        "meta mark set 0",
+        "ct state related accept",
+        "meta nfproto ipv4 udp sport 67 udp dport 68 accept",
+        "meta nfproto ipv6 udp sport 547 udp dport 546 accept",
+        f"icmpv6 type {{ nd-router-advert, {_NEIGHBOUR}, mld-listener-query }} accept",
     )
     for number, rules in enumerate(profiles):
         for direction in ("egress", "ingress"):
             matches = {_match(rule, sets) for rule in rules if rule.direction == direction}
             accepts = sorted(f"{match} accept" for match in matches if match)
-            yield _block(f"chain {direction}{number}", [*accepts, "drop"])
+            yield _chain(f"{direction}{number}", *accepts, "drop")
         for way, original, reply in (
             ("sent", "egress", "ingress"),
             ("received", "ingress", "egress"),
         ):
-            yield _block(
-                f"chain {way}{number}",
-                [
-                    f"jump always_{way}",
-                    f"ct direction original goto {original}{number}",
-                    f"ct direction reply goto {reply}{number}",
-                    "drop",
-                ],
+            yield _chain(
+                f"{way}{number}",
+                f"jump ~always_{way}",
+                f"ct direction original goto ~{original}{number}",
+                f"ct direction reply goto ~{reply}{number}",
+                "drop",
             )
-    for way, hook, priority in (("sent", "prerouting", -150), ("received", "forward", -10)):
+    for way in ("sent", "received"):
         jumps = (
-            f"{mark} : goto {way}{number}"
+            f"{mark} : goto ~{way}{number}"
             for number, sharers in enumerate(profiles.values())
             for mark in sharers
         )
-        yield _collection(f"map {way}", "type mark : verdict", jumps)
-        yield _hook(way, hook, priority, f"meta mark vmap @{way}")
-    # Networks may use the same addresses, so each has its own connections, and, since this comes
-    # before reassembly, its own fragments.
+        yield _collection(f"map ~{way}", "type mark : verdict", jumps)
+        yield _chain(way, f"meta mark vmap @~{way}")
+    # Networks may use the same addresses, so each has its own connections.
     zones = _numbers(layout.private_bridges)
     pairs = (f'"{name}" : {zones[index]}' for index, name in layout.private_bridges.items())
-    yield _collection("map zones", "typeof iifname : ct zone", pairs)
-    yield _hook("zone", "prerouting", -450, "ct zone set iifname map @zones")
+    yield _collection("map ~zones", "typeof iifname : ct zone", pairs)
+    yield _chain("zone", "ct zone set iifname map @~zones")
 
 
 def _collapse(version: int, prefixes: Iterable[Prefix]) -> Sequence[Prefix]:
@@ -241,5 +246,5 @@ def _match(rule: Rule, sets: Mapping[Any, str]) -> str | None:
             return None
         end = "saddr" if rule.direction == "ingress" else "daddr"
         name = sets[rule.ip_version, rule.remotes]
-        words.append(f"ct original {_IP[rule.ip_version]} {end} @{name}")
+        words.append(f"ct original {_IP[rule.ip_version]} {end} @~{name}")
     return " ".join(words)

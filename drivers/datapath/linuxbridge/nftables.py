@@ -1,0 +1,73 @@
+"""Keep a ruleset in the kernel, and change it without losing or leaking a packet.
+
+One transaction is not enough: a packet that is on its way meets the old rules but the new sets.
+So only the hooks stay. A new generation of chains and sets is loaded beside the old one, the hooks
+are turned to it, and then the old one is deleted.
+"""
+
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+
+from ml2core.api.commands import CommandFailed, Commands
+
+from .ruleset import GENERATION, HOOKS, Layout, render
+
+
+class Nftables:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        # What the ruleset was made from, and how nft listed it straight afterwards.
+        self._loaded: tuple[Layout, Mapping[str, str]] | None = None
+
+    def ensure(self, layout: Layout) -> None:
+        listing = self._list()
+        if self._loaded == (layout, listing):
+            return
+        self._loaded = None
+        if not layout.members and not layout.private_bridges:
+            self._run(_delete_tables())
+        else:
+            prefix = f"g{secrets.token_hex(3)}-"
+            contents = render(layout).replace(GENERATION, prefix)
+            try:
+                self._run(contents)
+                self._run("\n".join(_turn_hooks(prefix)))
+                self._run("\n".join(_delete_contents(listing)))
+            except CommandFailed:
+                # Someone has changed a table beyond what those steps can mend.
+                self._run("\n".join([_delete_tables(), contents, *_turn_hooks(prefix)]))
+        self._loaded = layout, self._list()
+
+    def _run(self, script: str) -> None:
+        if script:
+            self._commands.run("nft", "--file", "-", stdin=script + "\n")
+
+    def _list(self) -> dict[str, str]:
+        # nft exits with 1 for a table that is not there.
+        return {
+            table: self._commands.run("nft", "--numeric", f"list table {table}", ok=(0, 1))
+            for table in HOOKS
+        }
+
+
+def _delete_tables() -> str:
+    return "\n".join(f"add table {table}\ndelete table {table}" for table in HOOKS)
+
+
+def _turn_hooks(prefix: str) -> Iterator[str]:
+    for table, hooks in HOOKS.items():
+        for name, (hook, priority) in hooks.items():
+            kind = f"type filter hook {hook} priority {priority}; policy accept;"
+            yield f"add chain {table} {name} {{ {kind} }}"
+            yield f"flush chain {table} {name}"
+            yield f"add rule {table} {name} goto {prefix}{name}"
+
+
+def _delete_contents(listing: Mapping[str, str]) -> Iterator[str]:
+    for table, text in listing.items():
+        chains = [n for n in re.findall(r"^\tchain (\S+) {", text, re.M) if n not in HOOKS[table]]
+        sets = re.findall(r"^\t(set|map) (\S+) {", text, re.M)
+        yield from (f"flush chain {table} {name}" for name in chains)
+        yield from (f"delete {kind} {table} {name}" for kind, name in sets)
+        yield from (f"delete chain {table} {name}" for name in chains)
