@@ -1,0 +1,130 @@
+"""Networks, subnets, ports, agents and the journal."""
+
+import sqlalchemy as sa
+from alembic import op
+
+from ml2core.db.columns import LongText, column, create_tables, new_metadata, resource_table
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    metadata = new_metadata()
+    resource_table(
+        metadata,
+        "networks",
+        column("admin_state_up", sa.Boolean),
+        column("status", 16),
+        column("shared", sa.Boolean),
+        column("external", sa.Boolean),
+        column("mtu", sa.BigInteger),
+        sa.Index(None, "shared"),
+        sa.Index(None, "external"),
+    )
+    sa.Table(
+        "segments",
+        metadata,
+        column("id", 36, primary_key=True),
+        column("network_id", 36, sa.ForeignKey("networks.id"), index=True),
+        column("network_type", 32),
+        column("physical_network", 64),
+        column("segmentation_id", sa.BigInteger, nullable=True),
+        column("is_dynamic", sa.Boolean),
+        sa.UniqueConstraint("segmentation_id", "network_type", "physical_network"),
+    )
+    resource_table(
+        metadata,
+        "subnets",
+        column("network_id", 36, sa.ForeignKey("networks.id"), index=True),
+        column("ip_version", sa.BigInteger),
+        column("cidr", 64, index=True),
+        column("gateway_ip", 64, nullable=True),
+        column("enable_dhcp", sa.Boolean),
+        column("ipv6_ra_mode", 16, nullable=True),
+        column("ipv6_address_mode", 16, nullable=True),
+        column("subnetpool_id", 36, nullable=True, index=True),
+    )
+    resource_table(
+        metadata,
+        "ports",
+        column("network_id", 36, sa.ForeignKey("networks.id")),
+        column("mac_address", 32),
+        column("admin_state_up", sa.Boolean),
+        column("status", 16),
+        column("device_id", 255, index=True),
+        column("device_owner", 255, index=True),
+        column("host", 255, index=True),
+        column("vif_type", 64),
+        column("vnic_type", 64),
+        sa.Index(None, "network_id", "id"),
+        sa.Index(None, "vif_type", "host"),
+        sa.UniqueConstraint("mac_address", "network_id"),
+    )
+    sa.Table(
+        "addresses",
+        metadata,
+        column("subnet_id", 36, sa.ForeignKey("subnets.id"), primary_key=True),
+        column("ip_address", 64, primary_key=True, index=True),
+        column("port_id", 36, sa.ForeignKey("ports.id"), index=True),
+    )
+    sa.Table(
+        "tags",
+        metadata,
+        column("resource_id", 36, primary_key=True),
+        column("tag", 255, primary_key=True, index=True),
+    )
+    sa.Table(
+        "agents",
+        metadata,
+        column("id", 36, primary_key=True),
+        column("host", 255),
+        column("agent_type", 255, index=True),
+        column("binary", 255),
+        column("topic", 255),
+        column("admin_state_up", sa.Boolean),
+        column("created_at", 20),
+        column("started_at", 20),
+        column("heartbeat_timestamp", 20),
+        column("document", LongText),
+        sa.UniqueConstraint("host", "agent_type"),
+    )
+    sa.Table(
+        "pools", metadata, column("name", 255, primary_key=True), column("taken", LongText)
+    )
+    sa.Table("locks", metadata, column("name", 255, primary_key=True))
+    sa.Table(
+        "journal",
+        metadata,
+        column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        column("driver", 128),
+        column("resource_type", 64),
+        column("resource_id", 36),
+        column("operation", 16),
+        column("revision", sa.BigInteger),
+        column("network_id", 36, nullable=True),
+        column("stage", sa.Integer, nullable=True),
+        column("order_key", 64, nullable=True),
+        column("request_id", 64),
+        column("snapshot", LongText),
+        column("created_at", sa.Double),
+        column("lease", 32, nullable=True, index=True),
+        column("due_at", sa.Double, nullable=True),
+        column("after_id", sa.BigInteger, nullable=True, index=True),
+        column("attempts", sa.Integer),
+        column("last_error", LongText, nullable=True),
+        sa.Index(None, "driver", "due_at"),
+        sa.Index(None, "resource_id", "driver", "id"),
+        sa.Index(None, "order_key", "driver", "id"),
+        sa.Index(None, "network_id", "driver", "stage", "id"),
+        sqlite_autoincrement=True,
+    )
+    sa.Table(
+        "holds",
+        metadata,
+        column("id", 32, primary_key=True),
+        column("scope", 36, index=True),
+        column("last_call", sa.BigInteger),
+        column("freed", LongText),
+    )
+    create_tables(op.get_bind(), *metadata.sorted_tables)

@@ -1,0 +1,182 @@
+"""Reads and transactions, with deadlocks repeated and outages named."""
+
+import contextlib
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import sqlalchemy as sa
+from oslo_config import cfg
+from oslo_db import exception as db_errors
+
+from ml2core.api import Conflict, ServiceUnavailable
+
+from .engine import LOCK_SECONDS, create_engine
+from .transaction import Transaction
+
+LOG = logging.getLogger(__name__)
+_T = TypeVar("_T")
+
+#: These end the transaction and repeat it, also when they come out of a driver's hook.
+RETRIED_ERRORS = (db_errors.DBDeadlock, db_errors.RetryRequest)
+#: What a manager must let through when a driver's statement raises it.
+TRANSIENT_ERRORS = (*RETRIED_ERRORS, db_errors.DBConnectionError)
+
+_OUTAGES = (
+    db_errors.DBConnectionError,
+    db_errors.DBNonExistentDatabase,
+    sa.exc.OperationalError,
+    sa.exc.InterfaceError,
+    sa.exc.TimeoutError,
+)
+_MAX_TRIES = 20
+
+
+class DatabaseUnavailable(ServiceUnavailable):
+    """`cause` is for the operator; the message, which clients see, names no host or account."""
+
+    def __init__(self, cause: object) -> None:
+        super().__init__("The database is unreachable or too busy. Try again shortly.")
+        inner = getattr(cause, "inner_exception", None) or cause
+        self.cause = " ".join(str(getattr(inner, "orig", None) or inner).split())
+
+    def __str__(self) -> str:
+        return f"the database is unavailable: {self.cause}"
+
+
+class _ThreadState(threading.local):
+    transaction: Transaction | None = None
+
+
+class Database:
+    """A read or write that starts inside a thread's open transaction joins it."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self.engine = create_engine(conf)
+        self._thread = _ThreadState()
+        # SQLite's writers poll for their turn; this process's threads queue here instead.
+        self._sqlite_turn = threading.Lock() if self.engine.dialect.name == "sqlite" else None
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._thread.transaction is not None and self._thread.transaction.writable
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def read(self, work: Callable[[Transaction], _T]) -> _T:
+        if self._thread.transaction is not None:
+            return work(self._thread.transaction)
+        with _named_errors():
+            try:
+                with self._open(writable=False) as tx:
+                    return work(tx)
+            except db_errors.DBConnectionError:
+                # With no pings, this is how a pool learns that the server was restarted.
+                with self._open(writable=False) as tx:
+                    return work(tx)
+
+    def write(self, work: Callable[[Transaction], _T]) -> _T:
+        """Run `work` in a transaction, again after a deadlock; then what it left for afterwards."""
+        if (outer := self._thread.transaction) and outer.writable:
+            return work(outer)
+        deadline = time.monotonic() + LOCK_SECONDS
+        tries = 0
+        while True:
+            try:
+                with self._committing() as tx:
+                    result = work(tx)
+                break
+            except RETRIED_ERRORS as error:
+                tries += 1
+                if tries == _MAX_TRIES or time.monotonic() > deadline:
+                    raise DatabaseUnavailable(error) from error
+                LOG.debug("repeating a transaction after %r", error)
+                time.sleep(random.uniform(0, min(0.002 * 2**tries, 0.2)))
+        for step in tx.after_commit:
+            step()
+        return result
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Like `write`, for a block of code, which cannot be repeated."""
+        if (outer := self._thread.transaction) and outer.writable:
+            yield outer
+            return
+        with self._committing() as tx:
+            yield tx
+        for step in tx.after_commit:
+            step()
+
+    @contextlib.contextmanager
+    def _open(self, *, writable: bool) -> Iterator[Transaction]:
+        outer = self._thread.transaction
+        tx = self._thread.transaction = Transaction(self.engine.connect(), writable=writable)
+        try:
+            yield tx
+        finally:
+            self._thread.transaction = outer
+            tx.close()
+
+    @contextlib.contextmanager
+    def _committing(self) -> Iterator[Transaction]:
+        with _named_errors(), self._turn(), self._open(writable=True) as tx:
+            connection = tx.connection
+            begin = "BEGIN IMMEDIATE" if self._sqlite_turn else "BEGIN"
+            try:
+                connection.exec_driver_sql(begin)
+            except db_errors.DBConnectionError:
+                connection.rollback()
+                connection.exec_driver_sql(begin)
+            try:
+                yield tx
+                tx.flush()
+                _commit(connection)
+            except BaseException:
+                _roll_back(connection)
+                raise
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        if self._sqlite_turn is None:
+            yield
+            return
+        if not self._sqlite_turn.acquire(timeout=LOCK_SECONDS):
+            raise DatabaseUnavailable(f"another write has held SQLite for {LOCK_SECONDS} seconds")
+        try:
+            yield
+        finally:
+            self._sqlite_turn.release()
+
+
+def _commit(connection: sa.Connection) -> None:
+    # After a failed statement PostgreSQL turns COMMIT into ROLLBACK, and reports no error.
+    info = getattr(connection.connection.driver_connection, "info", None)
+    if info is not None and info.transaction_status.name == "INERROR":
+        raise RuntimeError("a driver swallowed a database error, so nothing was written")
+    connection.exec_driver_sql("COMMIT")
+
+
+def _roll_back(connection: sa.Connection) -> None:
+    try:
+        if not connection.invalidated:
+            connection.connection.rollback()
+    except Exception:
+        connection.invalidate()
+
+
+@contextlib.contextmanager
+def _named_errors() -> Iterator[None]:
+    try:
+        yield
+    except _OUTAGES as error:
+        raise DatabaseUnavailable(error) from error
+    except (db_errors.DBDuplicateEntry, db_errors.DBReferenceError) as error:
+        LOG.info("a constraint refused a write: %s", error)
+        raise Conflict(
+            "The request conflicts with another resource: it repeats a value that must be "
+            "unique, or names something that is gone or still in use."
+        ) from error

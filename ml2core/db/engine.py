@@ -1,0 +1,144 @@
+"""Open a database so that SQLite, MariaDB and PostgreSQL behave alike."""
+
+import os
+import sqlite3
+import time
+from typing import Any
+
+import sqlalchemy as sa
+from oslo_config import cfg
+from oslo_db.sqlalchemy import exc_filters
+
+from ml2core.api import ConfigError
+
+#: How long a request waits for a lock before it gets 503.
+LOCK_SECONDS = 30
+
+_DIALECTS = {
+    "sqlite": "sqlite",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mysql+pymysql",
+    "postgresql": "postgresql+psycopg",
+    "postgres": "postgresql+psycopg",
+}
+
+
+def database_url(conf: cfg.ConfigOpts) -> sa.URL:
+    """The configured URL, checked without a connection."""
+    if not conf.database.connection:
+        path = os.path.join(os.path.expanduser(conf.state_path), "ml2core.db")
+        return sa.URL.create("sqlite", database=os.path.abspath(path))
+    try:
+        url = sa.make_url(conf.database.connection)
+        url = url.set(drivername=_DIALECTS[url.get_backend_name()])
+        if "@" in (url.host or ""):
+            raise ValueError
+    except (sa.exc.ArgumentError, ValueError, KeyError):
+        # The value is left out: it may hold a password.
+        raise ConfigError(
+            "[database] connection is not a URL that starts with sqlite:///, mysql+pymysql:// or "
+            "postgresql://. Write an @ in a password as %40."
+        ) from None
+    if url.drivername == "sqlite" and url.database in (None, "", ":memory:"):
+        raise ConfigError(
+            "[database] connection names no file, and workers cannot share a database in memory. "
+            "Write sqlite:////path/to/ml2core.db, or leave the option out."
+        )
+    return url
+
+
+def describe(url: sa.URL) -> str:
+    """The URL without its secrets."""
+    return url.set(query={}).render_as_string(hide_password=True)
+
+
+def create_engine(conf: cfg.ConfigOpts) -> sa.Engine:
+    """An engine in autocommit mode: a read is one round trip, and a write says BEGIN itself.
+
+    oslo.db's own factory would ping at every checkout, and begin SQLite's writers deferred; only
+    its translation of errors is used.
+    """
+    url = database_url(conf)
+    backend = url.get_backend_name()
+    if backend == "mysql":
+        url = url.update_query_dict({"charset": "utf8mb4"})
+    try:
+        engine = sa.create_engine(
+            url,
+            isolation_level="AUTOCOMMIT",
+            skip_autocommit_rollback=True,
+            hide_parameters=True,
+            pool_size=conf.database.max_pool_size,
+            max_overflow=conf.database.max_overflow,
+            pool_timeout=conf.database.pool_timeout,
+            pool_recycle=conf.database.connection_recycle_time,
+            pool_use_lifo=True,
+            connect_args=_connect_args(backend),
+        )
+    except ImportError as error:
+        raise ConfigError(
+            f"[database] connection needs the module {error.name}; "
+            f"install ml2core with its '{backend}' extra."
+        ) from None
+    if backend == "sqlite":
+        _prepare_sqlite(engine, durable=conf.database.sqlite_synchronous)
+    else:
+        setup = _MYSQL_SESSION if backend == "mysql" else _POSTGRESQL_SESSION
+        sa.event.listen(engine, "connect", lambda connection, _: _run_all(connection, setup))
+    exc_filters.register_engine(engine)
+    return engine
+
+
+# Under READ COMMITTED whoever gets a lock sees what its last holder wrote.
+_MYSQL_SESSION = (
+    "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+    f"SET sql_mode = 'TRADITIONAL', time_zone = '+00:00', innodb_lock_wait_timeout = {LOCK_SECONDS}",
+)
+_POSTGRESQL_SESSION = (
+    "SET default_transaction_isolation = 'read committed'",
+    f"SET lock_timeout = '{LOCK_SECONDS}s'",
+)
+
+
+def _connect_args(backend: str) -> dict[str, Any]:
+    if backend == "sqlite":
+        return {"timeout": LOCK_SECONDS}
+    if backend == "mysql":
+        return {"connect_timeout": 5}
+    # A prepared plan made while the journal was empty would scan it once it is not.
+    return {"connect_timeout": 5, "client_encoding": "utf8", "prepare_threshold": None}
+
+
+def _run_all(connection: Any, statements: tuple[str, ...]) -> None:
+    cursor = connection.cursor()
+    for statement in statements:
+        cursor.execute(statement)
+    cursor.close()
+
+
+def _prepare_sqlite(engine: sa.Engine, *, durable: bool) -> None:
+    folder = os.path.dirname(os.path.abspath(engine.url.database or ""))
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(
+            f"cannot create {folder} for the database: {error.strerror}. "
+            "Set [DEFAULT] state_path or [database] connection to a place that you can write."
+        ) from None
+    pragmas = (
+        "PRAGMA journal_mode = WAL",
+        "PRAGMA foreign_keys = ON",
+        f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}",
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        # Switching a new file to WAL does not wait for another process that is doing the same.
+        for _ in range(100):
+            try:
+                return _run_all(connection, pragmas)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise
+                time.sleep(0.05)
+        return _run_all(connection, pragmas)

@@ -1,0 +1,155 @@
+"""Create, upgrade and check the schema: the core's, and that of each driver with tables."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Literal
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.script import ScriptDirectory
+from alembic.util import CommandError
+from oslo_db import exception as db_errors
+
+from ml2core.api import ConfigError
+
+from . import tables
+from .database import Database, DatabaseUnavailable
+from .engine import describe
+
+_LOCK_NAME = "ml2core-schema"
+
+
+def _core_folder() -> str:
+    return os.path.dirname(import_module("ml2core.migrations").__file__ or "")
+
+
+@dataclass(frozen=True)
+class History:
+    """One line of revisions: the core's, or with `folder` a driver's."""
+
+    owner: str = "ml2core"
+    folder: str | None = None
+
+    @property
+    def version_table(self) -> str:
+        suffix = "" if self.folder is None else "_" + re.sub(r"\W", "_", self.owner.lower())
+        return f"alembic_version{suffix}"[:59]
+
+    def alembic_config(self) -> Config:
+        config = Config()
+        config.set_main_option("script_location", _core_folder().replace("%", "%%"))
+        config.set_main_option("path_separator", "newline")
+        if self.folder is not None:
+            config.set_main_option("version_locations", self.folder.replace("%", "%%"))
+        return config
+
+
+@dataclass(frozen=True)
+class Version:
+    owner: str
+    current: str | None
+    head: str | None
+    state: Literal["current", "older", "newer"]
+
+
+class Schema:
+    def __init__(self, database: Database, drivers: Sequence[History] = ()) -> None:
+        self._database = database
+        self._histories = [History(), *drivers]
+        self._name = describe(database.engine.url)
+
+    def versions(self) -> list[Version]:
+        with self._named_errors():
+            return self._database.read(lambda tx: self._versions(tx.connection))
+
+    def check(self) -> None:
+        """Raise `ConfigError`, with what to run, unless the schema is the code's."""
+        versions = self.versions()
+        self._refuse_newer(versions)
+        for version in versions:
+            if version.state == "older":
+                raise ConfigError(
+                    f"the schema of {version.owner} in {self._name} is older than the code: it is "
+                    f"at {version.current or 'no revision'}, and {version.head} is needed. "
+                    "Run `ml2 db upgrade` with the same configuration."
+                )
+
+    def prepare(self) -> None:
+        """Create the schema in an empty database, and check it in any other."""
+        with self._exclusively() as connection:
+            ours = {*tables.metadata.tables, History().version_table}
+            if ours.isdisjoint(sa.inspect(connection).get_table_names()):
+                self._upgrade(connection)
+        self.check()
+
+    def upgrade(self) -> None:
+        with self._exclusively() as connection:
+            self._refuse_newer(self._versions(connection))
+            self._upgrade(connection)
+
+    def _upgrade(self, connection: sa.Connection) -> None:
+        for history in self._histories:
+            config = history.alembic_config()
+            config.attributes.update(connection=connection, version_table=history.version_table)
+            command.upgrade(config, "head")
+
+    def _versions(self, connection: sa.Connection) -> list[Version]:
+        present = sa.inspect(connection).get_table_names()
+        versions = []
+        for history in self._histories:
+            scripts = ScriptDirectory.from_config(history.alembic_config())
+            current, head = None, scripts.get_current_head()
+            if head is None:
+                raise ConfigError(f"{history.owner} has no migration in {history.folder}")
+            if history.version_table in present:
+                table = sa.table(history.version_table, sa.column("version_num"))
+                current = connection.scalar(sa.select(table))
+            if current == head:
+                versions.append(Version(history.owner, current, head, "current"))
+            else:
+                known = current in (None, *(script.revision for script in scripts.walk_revisions()))
+                versions.append(Version(history.owner, current, head, "older" if known else "newer"))
+        return versions
+
+    def _refuse_newer(self, versions: Sequence[Version]) -> None:
+        for version in versions:
+            if version.state == "newer":
+                raise ConfigError(
+                    f"the schema in {self._name} is newer than the code, or is another program's: "
+                    f"this {version.owner} knows no revision {version.current!r}. Upgrade "
+                    f"{version.owner} to the release that wrote it, or name another database in "
+                    "[database] connection. `ml2 db current` shows the revisions."
+                )
+
+    @contextlib.contextmanager
+    def _exclusively(self) -> Iterator[sa.Connection]:
+        """A transaction that keeps out servers that are starting at the same moment."""
+        with self._named_errors(), self._database.transaction() as tx:
+            connection, dialect = tx.connection, tx.connection.dialect.name
+            if dialect == "postgresql":
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(0x6D6C32)))
+            elif dialect == "mysql":
+                connection.execute(sa.select(sa.func.get_lock(_LOCK_NAME, 3600)))
+            try:
+                yield connection
+            finally:
+                if dialect == "mysql" and not connection.invalidated:
+                    connection.execute(sa.select(sa.func.release_lock(_LOCK_NAME)))
+
+    @contextlib.contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (DatabaseUnavailable, db_errors.DBError, sa.exc.DBAPIError) as error:
+            named = error if isinstance(error, DatabaseUnavailable) else DatabaseUnavailable(error)
+            raise ConfigError(
+                f"cannot use the database {self._name}: {named.cause}. "
+                "Check [database] connection, and that the database exists and may be written."
+            ) from None
+        except CommandError as error:
+            raise ConfigError(f"cannot migrate {self._name}: {error}") from None

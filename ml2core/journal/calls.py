@@ -1,0 +1,246 @@
+"""The journal's rows, and the rule that says which call waits for which.
+
+A row is in one of four states:
+
+    running   `lease` names a delivery; at `due_at` anyone may take it over
+    due       no lease; it is delivered from `due_at` on
+    waiting   no `due_at`; striking the call `after_id` makes it due
+    parked    neither `due_at` nor `after_id`; only the operator moves it
+"""
+
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from ml2core.db.columns import DatabaseNow
+from ml2core.db.tables import journal
+from ml2core.db.transaction import chunks
+
+from .change import Change
+
+# On one network, a call waits for every earlier call of a lower stage. A parent's update has none.
+_STAGES = {
+    ("network", "create"): 0,
+    ("subnet", "create"): 1,
+    ("port", "create"): 2,
+    ("port", "update"): 2,
+    ("port", "delete"): 2,
+    ("subnet", "delete"): 3,
+    ("network", "delete"): 4,
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    id: int
+    driver: str
+    resource_type: str
+    resource_id: str
+    operation: str
+    network_id: str | None
+    stage: int | None
+    order_key: str | None
+    request_id: str
+    attempts: int
+    snapshot: str
+    #: The latest call of another delivery that must come first.
+    blocker: int | None
+
+    @property
+    def hook(self) -> str:
+        return f"{self.operation}_{self.resource_type}_postcommit"
+
+    def change(self) -> Change:
+        return msgspec.json.decode(self.snapshot, type=Change)
+
+    def marks(self) -> Iterator[tuple[object, ...]]:
+        """What this call holds up while it is owed."""
+        yield from self._queues()
+        if self.stage is not None:
+            yield self.driver, self.network_id, self.stage
+
+    def awaited_marks(self) -> Iterator[tuple[object, ...]]:
+        """What holds this call up: the rule of `_BLOCKERS`, for calls of one delivery."""
+        yield from self._queues()
+        for stage in range(self.stage or 0):
+            yield self.driver, self.network_id, stage
+
+    def _queues(self) -> Iterator[tuple[object, ...]]:
+        yield self.driver, self.resource_id
+        if self.order_key is not None:
+            yield self.driver, self.order_key
+
+
+def _latest_earlier(*same: str, lower_stage: bool = False) -> sa.ScalarSelect[Any]:
+    earlier = journal.alias()
+    query = sa.select(earlier.c.id).where(
+        *(earlier.c[name] == journal.c[name] for name in (*same, "driver")),
+        earlier.c.id < journal.c.id,
+        earlier.c.lease.is_distinct_from(journal.c.lease),
+    )
+    # Each order is that of an index, so that the first row read is the answer.
+    if lower_stage:
+        query = query.where(earlier.c.stage < journal.c.stage).order_by(earlier.c.stage.desc())
+    return query.order_by(earlier.c.id.desc()).limit(1).scalar_subquery()
+
+
+_BLOCKERS = (
+    _latest_earlier("resource_id"),
+    _latest_earlier("order_key"),
+    _latest_earlier("network_id", lower_stage=True),
+)
+
+_c = journal.c
+_IDS = _c.id.in_(sa.bindparam("ids", expanding=True))
+_MINE = _c.lease == sa.bindparam("token")
+_LATER = DatabaseNow() + sa.bindparam("seconds", type_=sa.Double)
+_IS_DUE = _c.due_at <= DatabaseNow()
+
+_COLUMNS = [_c[name] for name in Call.__annotations__ if name != "blocker"]
+_LEASED = sa.select(*_COLUMNS, *_BLOCKERS).where(_MINE)
+_STRIKE = journal.delete().where(_IDS, _MINE)
+_RENEW = journal.update().where(_MINE).values(due_at=_LATER)
+_RELEASE = (
+    journal.update()
+    .where(_c.id == sa.bindparam("call"), _MINE)
+    .values(
+        lease=None,
+        due_at=_LATER,
+        after_id=sa.bindparam("after"),
+        attempts=sa.bindparam("failures"),
+        last_error=sa.func.coalesce(sa.bindparam("error", type_=sa.Text), _c.last_error),
+    )
+)
+_ADOPTED = _c.request_id == sa.bindparam("request")
+_WAKE = (
+    journal.update()
+    .where(_c.after_id.in_(sa.bindparam("ids", expanding=True)))
+    .values(
+        after_id=None,
+        lease=sa.case((_ADOPTED, sa.bindparam("token", type_=sa.String))),
+        due_at=sa.case((_ADOPTED, _LATER), else_=DatabaseNow()),
+    )
+)
+_DUE = (
+    sa.select(_c.id, _c.resource_id, _c.order_key, _c.attempts)
+    .where(_c.driver == sa.bindparam("name"), _IS_DUE)
+    .order_by(_c.due_at)
+)
+_TAKE = (
+    journal.update()
+    .where(_IDS, sa.or_(_IS_DUE, _c.after_id.is_not(None)))
+    .values(lease=sa.bindparam("token"), due_at=_LATER, after_id=None)
+)
+
+
+def new_row(driver: str, change: Change, snapshot: str, order_key: str | None) -> dict[str, Any]:
+    if order_key is not None:
+        order_key = hashlib.sha256(order_key.encode(errors="replace")).hexdigest()[:32]
+    return {
+        "driver": driver,
+        "resource_type": change.kind,
+        "resource_id": change.current["id"],
+        "operation": change.operation,
+        "revision": change.current.get("revision_number", 0),
+        "network_id": change.network_id,
+        "stage": _STAGES.get((change.kind, change.operation)),
+        "order_key": order_key,
+        "request_id": change.request["request_id"],
+        "snapshot": snapshot,
+        "attempts": 0,
+        "lease": None,
+    }
+
+
+_INSERT = journal.insert().inline()
+_NOW = sa.select(DatabaseNow())
+_INSERT_ONE = _INSERT.values(created_at=DatabaseNow(), due_at=_LATER)
+
+
+def insert(connection: sa.Connection, rows: Sequence[dict[str, Any]], lease_seconds: float) -> None:
+    """Add calls. One with a lease is born running; any other is due."""
+    waits = [lease_seconds if row["lease"] else 0.0 for row in rows]
+    if len(rows) > 1 and connection.dialect.name == "mysql":
+        # PyMySQL sends many rows as one statement only if they are plain values.
+        now = connection.execute(_NOW).scalar_one()
+        timed = [{"created_at": now, "due_at": now + wait} for wait in waits]
+        connection.execute(_INSERT, [row | times for row, times in zip(rows, timed, strict=True)])
+    else:
+        connection.execute(
+            _INSERT_ONE, [row | {"seconds": wait} for row, wait in zip(rows, waits, strict=True)]
+        )
+
+
+def leased(connection: sa.Connection, token: str) -> list[Call]:
+    """A delivery's calls, in order."""
+    rows = sorted(connection.execute(_LEASED, {"token": token}).tuples(), key=lambda row: row[0])
+    width = len(_COLUMNS)
+    return [
+        Call(*row[:width], blocker=max(filter(None, row[width:]), default=None))  # type: ignore[misc]
+        for row in rows
+    ]
+
+
+def renew(connection: sa.Connection, token: str, seconds: float) -> int:
+    return connection.execute(_RENEW, {"token": token, "seconds": seconds}).rowcount
+
+
+def strike(connection: sa.Connection, token: str, ids: Collection[int]) -> int:
+    """Returns how many of the calls were still this delivery's."""
+    return sum(
+        connection.execute(_STRIKE, {"token": token, "ids": some}).rowcount for some in chunks(ids)
+    )
+
+
+def release(connection: sa.Connection, token: str, rows: Sequence[dict[str, Any]]) -> int:
+    """Give up calls, each as `call`, `seconds` until it is due, `after`, `failures` and `error`."""
+    return connection.execute(_RELEASE, [row | {"token": token} for row in rows]).rowcount
+
+
+def wake(
+    connection: sa.Connection,
+    struck: Collection[int],
+    request_id: str | None = None,
+    token: str | None = None,
+    seconds: float = 0,
+) -> int:
+    """Make due the calls that waited for these. Those that `request_id` made go to `token`."""
+    values = {"request": request_id, "token": token, "seconds": seconds}
+    return sum(connection.execute(_WAKE, {"ids": some, **values}).rowcount for some in chunks(struck))
+
+
+def vanished_blockers(connection: sa.Connection, among: Collection[int] | None = None) -> set[int]:
+    """Calls that others still wait for, though they are gone."""
+    if among is not None:
+        left = sa.select(_c.id).where(_IDS)
+        return set(among).difference(*(connection.scalars(left, {"ids": c}) for c in chunks(among)))
+    blocker = journal.alias()
+    query = sa.select(_c.after_id).where(
+        _c.after_id.is_not(None), ~sa.exists().where(blocker.c.id == _c.after_id)
+    )
+    return set(connection.scalars(query))
+
+
+def find_due(connection: sa.Connection, driver: str, limit: int) -> list[int]:
+    """The calls that are due longest, and those queued right behind them."""
+    due = connection.execute(_DUE.limit(limit), {"name": driver}).all()
+    ids = [row.id for row in due]
+    # Taking a queue whole spares a round of statements for each of its calls; but not behind a
+    # call that has failed before, and probably will again.
+    for name in ("resource_id", "order_key"):
+        queues = {getattr(row, name) for row in due if not row.attempts} - {None}
+        if queues and len(ids) < limit:
+            behind = sa.select(_c.id).where(
+                _c[name].in_(queues), _c.driver == driver, _c.after_id.is_not(None)
+            )
+            ids += connection.scalars(behind.order_by(_c.id).limit(limit - len(ids)))
+    return ids
+
+
+def take(connection: sa.Connection, ids: Sequence[int], token: str, seconds: float) -> int:
+    """Lease those of the calls that nobody else has taken meanwhile."""
+    return connection.execute(_TAKE, {"ids": ids, "token": token, "seconds": seconds}).rowcount

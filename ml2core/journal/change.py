@@ -1,0 +1,64 @@
+"""A committed change, and those who must hear of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from ml2core.api import RequestContext, ResourceDict, Segment
+
+Operation = Literal["create", "update", "delete"]
+
+
+class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that a hook will see. Its JSON is in the database: add fields only with a default."""
+
+    kind: str
+    operation: Operation
+    #: As the API shows it; for a delete, the last state.
+    current: ResourceDict
+    original: ResourceDict | None = None
+    #: The fields of the `RequestContext`.
+    request: dict[str, Any]
+    #: A subnet's or a port's network.
+    network: ResourceDict | None = None
+    #: The static segments of that network, or of the network itself.
+    segments: list[Segment] = []
+    levels: list[dict[str, Any]] = []
+    original_levels: list[dict[str, Any]] = []
+    #: It only reflects another change, as a network lists a new subnet. No driver's hook fires.
+    derived: bool = False
+
+    @property
+    def context(self) -> RequestContext:
+        return RequestContext(**{**self.request, "roles": tuple(self.request["roles"])})
+
+    @property
+    def network_id(self) -> str | None:
+        if self.kind == "network":
+            return str(self.current["id"])
+        return self.network["id"] if self.network else None
+
+
+class Recipient(ABC):
+    """Whom the journal delivers to: a mechanism driver, the message bus, a service plugin."""
+
+    #: Stored with each call, and shown by `ml2 journal list`.
+    name: str
+    #: Served in the background; never delays a request, undoes a create or holds an id.
+    deferred: bool = True
+    #: The most changes in one `deliver`. They succeed or fail together.
+    batch_size: int = 1
+
+    @abstractmethod
+    def wants(self, change: Change) -> bool:
+        """Asked inside the transaction."""
+
+    def order_key(self, change: Change) -> str | None:
+        """Changes with the same key are delivered one at a time. Asked inside the transaction."""
+        return None
+
+    @abstractmethod
+    def deliver(self, changes: Sequence[Change]) -> None:
+        """Raise to be called again later, or raise `PermanentFailure` to park the calls."""

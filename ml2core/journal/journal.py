@@ -1,0 +1,130 @@
+"""Record changes inside their transaction, and keep track of the deliveries under way."""
+
+import threading
+import uuid
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import msgspec
+from oslo_config import cfg
+
+from ml2core.api import ConfigError
+from ml2core.db.database import Database
+from ml2core.db.tables import journal
+from ml2core.db.transaction import Transaction, chunks
+
+from . import calls, holds
+from .change import Change, Recipient
+from .holds import Hold
+
+
+class Source(Protocol):
+    """What the journal needs of the plugin whose changes it carries."""
+
+    def release(self, tx: Transaction, freed: Sequence[Mapping[str, Any]]) -> None:
+        """Make what was held free for reuse."""
+
+    def latest(self, tx: Transaction, change: Change) -> Change:
+        """Lock the resource, and describe its present state as a change that follows this one."""
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What is left to do once the transaction has committed."""
+
+    #: The lease of the calls that the writer delivers itself, if there are any.
+    token: str | None
+    deferred: Collection[str]
+    held: Collection[str]
+
+
+class Journal:
+    def __init__(self, conf: cfg.ConfigOpts, database: Database, source: Source) -> None:
+        self.database = database
+        self.source = source
+        self.lease_seconds: float = conf.journal.lease_seconds
+        self.retry_seconds: float = conf.journal.retry_seconds
+        self.max_attempts: int | None = conf.journal.max_attempts
+        self.recipients: dict[str, Recipient] = {}
+        #: Told the recipient, the hook, its seconds and whether it failed, after each call.
+        self.observers: list[Callable[[str, str, float, bool], None]] = []
+        #: Set by the background sweep. Told that a recipient has calls due in so many seconds.
+        self.notify: Callable[[str, float], None] = lambda recipient, seconds: None
+        #: The `upkeep` of each delivery that is running in this process.
+        self.running: set[Callable[[], None]] = set()
+        self.running_lock = threading.Lock()
+
+    def add_recipient(self, recipient: Recipient) -> None:
+        """Recipients are served in the order in which they were added, before the server starts."""
+        if recipient.name in self.recipients:
+            raise ConfigError(f"two recipients of the journal are called {recipient.name!r}")
+        self.recipients[recipient.name] = recipient
+
+    @property
+    def holding(self) -> list[str]:
+        """The recipients whose calls hold back freed ids. One no longer configured holds none."""
+        return [name for name, recipient in self.recipients.items() if not recipient.deferred]
+
+    def record(
+        self, tx: Transaction, changes: Sequence[Change], freed: Sequence[Hold] = ()
+    ) -> Recorded:
+        """The last step of a write. Its locks make the order of the ids that of the commits."""
+        token = uuid.uuid4().hex
+        rows = self._insert(tx, changes, self.recipients.values(), token)
+        held: set[str] = set()
+        if freed and self.holding:
+            holds.insert(tx.connection, freed)
+            held = {hold.scope for hold in freed}
+        elif freed:
+            self.source.release(tx, [hold.freed for hold in freed])
+        return Recorded(
+            token=token if any(row["lease"] for row in rows) else None,
+            deferred={row["driver"] for row in rows if not row["lease"]},
+            held=held,
+        )
+
+    def queue(self, tx: Transaction, name: str, changes: Sequence[Change]) -> int:
+        """Owe one recipient these changes, in the background. Returns how many it wanted."""
+        return len(self._insert(tx, changes, [self.recipients[name]], None))
+
+    def cancel_creates(self, tx: Transaction, ids: Collection[str], token: str | None) -> None:
+        """Forget the creates still owed for these resources, and the calls queued behind them."""
+        row = journal.c
+        idle = row.lease.is_(None) | (row.lease == token)
+        for some in chunks(ids):
+            creates = journal.select().with_only_columns(row.driver).distinct()
+            creates = creates.where(row.resource_id.in_(some), row.operation == "create", idle)
+            if drivers := tx.connection.scalars(creates).all():
+                about = row.resource_id.in_(some) | row.network_id.in_(some)
+                tx.connection.execute(journal.delete().where(about, row.driver.in_(drivers), idle))
+
+    def release_holds(self, tx: Transaction, scopes: Collection[str]) -> None:
+        if freed := holds.take_ready(tx.connection, self.holding, scopes):
+            self.source.release(tx, freed)
+
+    def _insert(
+        self,
+        tx: Transaction,
+        changes: Sequence[Change],
+        recipients: Collection[Recipient],
+        token: str | None,
+    ) -> list[dict[str, Any]]:
+        rows, locks = [], set()
+        for change in changes:
+            snapshot = None
+            for recipient in recipients:
+                if not recipient.wants(change):
+                    continue
+                snapshot = snapshot or msgspec.json.encode(change).decode()
+                key = recipient.order_key(change)
+                row = calls.new_row(recipient.name, change, snapshot, key)
+                row["lease"] = None if recipient.deferred else token
+                rows.append(row)
+                # A write already holds its network. Other keys share 4,096 locks.
+                if key is not None and key != change.network_id:
+                    locks.add(f"order/{row['order_key'][:3]}")
+        if rows:
+            tx.lock_names(locks)
+            calls.insert(tx.connection, rows, self.lease_seconds)
+        return rows

@@ -1,0 +1,174 @@
+"""Background delivery: deferred calls, retries, and the calls of workers that died."""
+
+import logging
+import threading
+import time
+import uuid
+
+from ml2core.api import PeriodicWorker
+from ml2core.db.database import DatabaseUnavailable
+
+from . import calls, holds
+from .delivery import Delivery
+from .journal import Journal
+
+LOG = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1.0
+# Calls that fall due within this time travel together.
+_GATHER_SECONDS = 0.02
+_BATCH = 100
+_MAX_THREADS = 8
+
+
+class Sweep:
+    """Every worker runs one. Each recipient has its own threads, so none holds up another."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._lanes = {name: _Lane(journal, name) for name in journal.recipients}
+        self._workers = [
+            PeriodicWorker(self._keep_up, min(0.2, journal.lease_seconds / 6)),
+            PeriodicWorker(self.repair, 2 * _POLL_SECONDS),
+        ]
+
+    def start(self) -> None:
+        self._journal.notify = lambda name, seconds: self._lanes[name].expect(seconds)
+        for lane in self._lanes.values():
+            lane.add_thread()
+        for worker in self._workers:
+            worker.start()
+
+    def stop(self) -> None:
+        """Returns once the hooks that are running have ended, and their calls are struck."""
+        for lane in self._lanes.values():
+            lane.stop()
+        for lane in self._lanes.values():
+            lane.wait()
+        for worker in self._workers:
+            worker.stop()
+            worker.wait()
+
+    def drain(self) -> int:
+        """Deliver, in this thread, until no call that is due succeeds. Returns how many did."""
+        total = 0
+        while True:
+            self.repair()
+            deliveries = [lane.deliver_batch() for lane in self._lanes.values()]
+            if not any(d and (d.succeeded or not d.failed) for d in deliveries):
+                return total
+            total += sum(delivery.succeeded for delivery in deliveries if delivery)
+
+    def repair(self) -> None:
+        """Wake calls and release holds that a crash, a drop or a removed driver left waiting."""
+        journal, database = self._journal, self._journal.database
+        if gone := database.read(lambda tx: calls.vanished_blockers(tx.connection)):
+            database.write(lambda tx: calls.wake(tx.connection, gone))
+        if ready := database.read(lambda tx: holds.ready_scopes(tx.connection, journal.holding)):
+            database.write(lambda tx: journal.release_holds(tx, ready))
+
+    def _keep_up(self) -> None:
+        with self._journal.running_lock:
+            running = list(self._journal.running)
+        for upkeep in running:
+            upkeep()
+        for lane in self._lanes.values():
+            if lane.stalled:
+                lane.add_thread()
+
+
+class _Lane:
+    """One thread for a recipient, and more while all of them are stuck in slow hooks."""
+
+    def __init__(self, journal: Journal, name: str) -> None:
+        self._journal = journal
+        self._name = name
+        self._changed = threading.Condition()
+        self._threads: dict[threading.Thread, Delivery | None] = {}
+        self._look_at = 0.0
+        self._stopping = threading.Event()
+
+    @property
+    def stalled(self) -> bool:
+        with self._changed:
+            return all(delivery and delivery.stalled for delivery in self._threads.values())
+
+    def expect(self, seconds: float) -> None:
+        with self._changed:
+            look_at = time.monotonic() + seconds + _GATHER_SECONDS
+            if look_at < self._look_at:
+                self._look_at = look_at
+                self._changed.notify()
+
+    def add_thread(self) -> None:
+        with self._changed:
+            if len(self._threads) < _MAX_THREADS and not self._stopping.is_set():
+                thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+                self._threads[thread] = None
+                thread.start()
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopping.set()
+            self._changed.notify_all()
+            deliveries = [delivery for delivery in self._threads.values() if delivery]
+        for delivery in deliveries:
+            delivery.hand_back()
+
+    def wait(self) -> None:
+        with self._changed:
+            threads = list(self._threads)
+        for thread in threads:
+            thread.join()
+
+    def deliver_batch(self) -> Delivery | None:
+        journal, token = self._journal, uuid.uuid4().hex
+        ids = journal.database.read(lambda tx: calls.find_due(tx.connection, self._name, _BATCH))
+        if not ids:
+            return None
+        delivery = Delivery(journal, token)
+        if journal.database.write(
+            lambda tx: calls.take(tx.connection, ids, token, journal.lease_seconds)
+        ):
+            self._show(delivery)
+            try:
+                delivery.run()
+            finally:
+                self._show(None)
+        if len(ids) == _BATCH:
+            self.expect(-_GATHER_SECONDS)
+        return delivery
+
+    def _show(self, delivery: Delivery | None) -> None:
+        with self._changed:
+            if threading.current_thread() in self._threads:
+                self._threads[threading.current_thread()] = delivery
+
+    def _run(self) -> None:
+        while self._await_turn():
+            started = time.monotonic()
+            try:
+                delivery = self.deliver_batch()
+            except DatabaseUnavailable as error:
+                LOG.debug("no delivery to %s, since %s", self._name, error)
+                continue
+            except Exception:
+                LOG.exception("delivery to %s failed, and will be repeated", self._name)
+                continue
+            if delivery and delivery.failed and not delivery.succeeded:
+                # A backend that is down gets a tenth of the time, however much it is owed.
+                self._stopping.wait(min(9 * (time.monotonic() - started), _POLL_SECONDS))
+
+    def _await_turn(self) -> bool:
+        """False ends the thread: the lane is stopping, or another thread is free to do the work."""
+        me = threading.current_thread()
+        with self._changed:
+            spare = any(d is None and thread is not me for thread, d in self._threads.items())
+            while not spare and not self._stopping.is_set():
+                now = time.monotonic()
+                if now >= self._look_at:
+                    self._look_at = now + _POLL_SECONDS
+                    return True
+                self._changed.wait(self._look_at - now)
+            del self._threads[me]
+            return False

@@ -1,0 +1,41 @@
+"""All of a server's drivers."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from oslo_config import cfg
+
+from ml2core.api import Driver
+from ml2core.db.schema import History
+
+from .extension_manager import ExtensionManager
+from .loading import DriverManager
+from .mechanism_manager import MechanismManager
+from .service_manager import ServiceManager
+from .type_manager import TypeManager
+
+MANAGER_CLASSES = (TypeManager, MechanismManager, ExtensionManager, ServiceManager)
+
+
+class Drivers:
+    """Loaded and configured, but not yet initialized: building this opens no connection."""
+
+    def __init__(self, conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> None:
+        self.types = TypeManager(conf, provided)
+        self.mechanisms = MechanismManager(conf, provided)
+        self.extensions = ExtensionManager(conf, provided)
+        self.services = ServiceManager(conf, provided)
+        #: In the order in which they are initialized.
+        self.managers: tuple[DriverManager[Any], ...] = (
+            self.types,
+            self.extensions,
+            self.mechanisms,
+            self.services,
+        )
+
+    def __iter__(self) -> Iterator[Driver]:
+        for manager in self.managers:
+            yield from manager.drivers.values()
+
+    def histories(self) -> list[History]:
+        return [history for manager in self.managers for history in manager.histories()]

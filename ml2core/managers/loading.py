@@ -1,0 +1,133 @@
+"""Load drivers by name, and stop the start with a clear message if one cannot be had."""
+
+import contextlib
+import difflib
+import dis
+import importlib.metadata
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+from oslo_config import cfg
+from stevedore import Extension, NamedExtensionManager
+
+from ml2core import config
+from ml2core.api import ApiError, ConfigError, Core, Driver, RequestContext
+from ml2core.db.database import TRANSIENT_ERRORS
+from ml2core.db.schema import History
+
+LOG = logging.getLogger(__name__)
+_D = TypeVar("_D", bound=Driver)
+
+# The journal stores the first name, so that changing the spelling loses no call.
+_FIRST_NAMES = {"ovs": "openvswitch", "l2pop": "l2population"}
+
+
+def first_name(name: str) -> str:
+    return _FIRST_NAMES.get(name, name)
+
+
+class DriverManager(NamedExtensionManager[_D], Generic[_D]):
+    """Builds the drivers that one option names. `provided` ones need no entry point."""
+
+    group: ClassVar[str]
+    section: ClassVar[str] = "ml2"
+    option: ClassVar[str]
+    noun: ClassVar[str]
+    base: ClassVar[type[Driver]]
+
+    def __init__(self, conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> None:
+        self.conf = conf
+        self._provided = {
+            name: driver for name, driver in (provided or {}).items() if isinstance(driver, self.base)
+        }
+        values: Any = conf if self.section == "DEFAULT" else conf[self.section]
+        names = list(dict.fromkeys(map(first_name, values[self.option])))
+        super().__init__(self.group, names, name_order=True)
+        #: By name, in the configured order.
+        self.drivers: dict[str, _D] = {e.name: e.obj for e in self.extensions if e.obj is not None}
+        for name, driver in self.drivers.items():
+            with self._starting(name, "cannot be configured"):
+                config.register(conf, driver.options)
+                driver.check_config(conf)
+
+    def initialize(self, core: Core) -> None:
+        for name, driver in self.drivers.items():
+            with self._starting(name, "failed in initialize()"):
+                driver.core = core
+                driver.initialize()
+
+    def histories(self) -> list[History]:
+        return [History(name, str(d.migrations)) for name, d in self.drivers.items() if d.migrations]
+
+    def _load_plugins(self, *_: Any, **__: Any) -> list[Extension[_D]]:
+        entry_points = {entry.name: entry for entry in self.list_entry_points()}
+        loaded: list[Extension[Any]] = []
+        for name in self._names:
+            if name in self._provided:
+                entry = importlib.metadata.EntryPoint(name, "", self.group)
+                driver = self._provided[name]
+                loaded.append(Extension(name, entry, type(driver), driver))
+                continue
+            if name not in entry_points:
+                close = difflib.get_close_matches(name.lower(), entry_points, n=1)
+                cure = f"Did you mean {close[0]}?" if close else "Install its package, or remove it."
+                raise self._refusal(name, f"is not installed. {cure}")
+            entry = entry_points[name]
+            with self._starting(name, f"cannot be loaded from {entry.value}"):
+                factory = entry.load()
+                driver = factory()
+                if not isinstance(driver, self.base):
+                    raise TypeError(f"it does not subclass ml2core.api.{self.base.__name__}")
+            loaded.append(Extension(name, entry, factory, driver))
+        return loaded
+
+    @contextlib.contextmanager
+    def _starting(self, name: str, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            raise ConfigError(f"{config.locate(self.conf, str(error))} ({self.noun} {name})") from None
+        except (Exception, SystemExit) as error:
+            LOG.debug("%s %s %s", self.noun, name, failure, exc_info=True)
+            raise self._refusal(name, f"{failure}: {type(error).__name__}: {error}.") from None
+
+    def _refusal(self, name: str, cause: str) -> ConfigError:
+        installed = ", ".join(sorted({entry.name for entry in self.list_entry_points()})) or "none"
+        where = config.location(self.conf, self.section, self.option)
+        return ConfigError(f"{where}: the {self.noun} {name!r} {cause} Installed: {installed}.")
+
+
+def as_api_error(
+    error: BaseException, wrapper: type[ApiError], name: str, hook: str, context: RequestContext
+) -> ApiError:
+    """What the client gets. A backend's own words are for admins; others get the request's id."""
+    if isinstance(error, ApiError):
+        return error
+    cause = f"{type(error).__name__}: {error}" if context.is_admin else f"see {context.request_id}"
+    return wrapper(f"Driver {name} failed in {hook}: {cause}")
+
+
+@contextlib.contextmanager
+def calling(wrapper: type[ApiError], name: str, hook: str, context: RequestContext) -> Iterator[None]:
+    """Around a driver's method: what it raises reaches the client with the driver's name."""
+    try:
+        yield
+    except (ApiError, *TRANSIENT_ERRORS):
+        raise
+    except (Exception, SystemExit) as error:
+        LOG.exception("driver %s failed in %s", name, hook)
+        raise as_api_error(error, wrapper, name, hook, context) from error
+
+
+def implements(driver: object, hook: str) -> bool:
+    """Whether the method does anything. An empty one costs neither a call nor a journal entry."""
+    method = getattr(driver, hook, None)
+    code = getattr(method, "__code__", None)
+    if code is None:
+        return method is not None
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("RESUME", "NOP")]
+    return not all(
+        step.opname in ("LOAD_CONST", "RETURN_CONST", "RETURN_VALUE") and step.argval is None
+        for step in steps
+    )

@@ -1,0 +1,126 @@
+"""Call the mechanism drivers' hooks."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from oslo_config import cfg
+
+from ml2core import config
+from ml2core.api import (
+    ConfigError,
+    Driver,
+    InvalidInput,
+    MechanismDriver,
+    MechanismDriverError,
+    RequestContext,
+)
+from ml2core.journal.change import Change, Recipient
+from ml2core.journal.journal import Journal
+
+from .loading import DriverManager, calling, first_name, implements
+
+#: Makes one driver's own context for a change, on behalf of a request.
+ContextFactory = Callable[[Change, RequestContext], Any]
+
+_EVENTS = [(o, k) for o in ("create", "update", "delete") for k in ("network", "subnet", "port")]
+
+
+def _hooks(driver: MechanismDriver, phase: str) -> dict[tuple[str, str], str]:
+    """The names of the hooks that the driver implements, by operation and kind of resource."""
+    names = {(operation, kind): f"{operation}_{kind}_{phase}" for operation, kind in _EVENTS}
+    return {event: name for event, name in names.items() if implements(driver, name)}
+
+
+class MechanismManager(DriverManager[MechanismDriver]):
+    group = "ml2core.mechanism_drivers"
+    option = "mechanism_drivers"
+    noun = "mechanism driver"
+    base = MechanismDriver
+
+    def __init__(self, conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> None:
+        super().__init__(conf, provided)
+        self._deferred = set(map(first_name, conf.journal.deferred_drivers))
+        if unknown := sorted(self._deferred - self.drivers.keys()):
+            raise ConfigError(
+                f"{config.location(conf, 'journal', 'deferred_drivers')}: {unknown[0]!r} is not "
+                f"in [ml2] mechanism_drivers, which has: {', '.join(self.drivers) or 'none'}."
+            )
+        #: The drivers that bind ports, by name and in order.
+        self.binders = {n: d for n, d in self.drivers.items() if implements(d, "bind_port")}
+        self._precommit = {name: _hooks(d, "precommit") for name, d in self.drivers.items()}
+        self._observers: Sequence[Callable[[str, str, float, bool], None]] = ()
+
+    def connect(self, journal: Journal, make_context: ContextFactory) -> None:
+        """Have the journal deliver the postcommit hooks."""
+        self._observers = journal.observers
+        for name, driver in self.drivers.items():
+            deferred = driver.deferred or name in self._deferred
+            journal.add_recipient(_Postcommit(name, driver, deferred, make_context))
+
+    def precommit(
+        self, context: RequestContext, change: Change, make_context: ContextFactory
+    ) -> None:
+        if change.derived:
+            return
+        if (change.operation, change.kind) == ("create", "network"):
+            self._check_vlan_transparency(context, change, make_context)
+        for name, hooks in self._precommit.items():
+            if hook := hooks.get((change.operation, change.kind)):
+                started, failed = time.monotonic(), True
+                try:
+                    with calling(MechanismDriverError, name, hook, context):
+                        getattr(self.drivers[name], hook)(make_context(change, context))
+                    failed = False
+                finally:
+                    for observe in self._observers:
+                        observe(name, hook, time.monotonic() - started, failed)
+
+    def _check_vlan_transparency(
+        self, context: RequestContext, change: Change, make_context: ContextFactory
+    ) -> None:
+        if not change.current["vlan_transparent"]:
+            return
+        answers = {}
+        for name, driver in self.drivers.items():
+            with calling(MechanismDriverError, name, "check_vlan_transparency", context):
+                answers[name] = driver.check_vlan_transparency(make_context(change, context))
+        refusing = [name for name, answer in answers.items() if answer is False]
+        if refusing or not any(answers.values()):
+            who = f"driver {refusing[0]} does not support" if refusing else "no driver supports"
+            raise InvalidInput(
+                f"vlan_transparent cannot be true, since {who} it.",
+                error_type="VlanTransparencyDriverError",
+            )
+
+
+class _Postcommit(Recipient):
+    def __init__(
+        self, name: str, driver: MechanismDriver, deferred: bool, make_context: ContextFactory
+    ) -> None:
+        self.name = name
+        self.deferred = deferred
+        self._driver = driver
+        self._make_context = make_context
+        self._hooks = _hooks(driver, "postcommit")
+        self._is_choosy = type(driver).wants_postcommit is not MechanismDriver.wants_postcommit
+        self._has_keys = implements(driver, "order_key")
+
+    def wants(self, change: Change) -> bool:
+        if change.derived or (change.operation, change.kind) not in self._hooks:
+            return False
+        return not self._is_choosy or bool(self._ask("wants_postcommit", change))
+
+    def order_key(self, change: Change) -> str | None:
+        key = self._ask("order_key", change) if self._has_keys else None
+        return str(key) if key else None
+
+    def deliver(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            hook = getattr(self._driver, f"{change.operation}_{change.kind}_postcommit")
+            hook(self._make_context(change, change.context))
+
+    def _ask(self, method: str, change: Change) -> object:
+        context = change.context
+        with calling(MechanismDriverError, self.name, method, context):
+            return getattr(self._driver, method)(self._make_context(change, context))

@@ -1,0 +1,254 @@
+"""Give ports their IP addresses.
+
+A network has one pool of the addresses that are taken, held ones included. What is free is the
+subnets' allocation pools less that, so pools can change at any time and cost nothing when large.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from ipaddress import IPv6Address, ip_address, ip_network
+
+import sqlalchemy as sa
+
+from ml2core.api import BadRequest, Conflict, InvalidInput, constants, parsers
+from ml2core.db import tables
+
+from .listing import split_pair
+from .resource import Document, Index
+from .subnet_rules import host_range, is_automatic, spell
+from .validation import HTTPBadRequest
+from .write import Write
+
+#: `subnet_id` and `ip_address`; a request may give only one of them.
+FixedIp = dict[str, str]
+
+#: These ports take the addresses that they are given, and no automatic ones.
+ROUTER_OWNERS = (constants.DEVICE_OWNER_ROUTER_INTERFACE, constants.DEVICE_OWNER_FLOATING_IP)
+
+INDEX = Index(tables.addresses.c.port_id, lambda port: port["fixed_ips"])
+
+# Keeps IPv6 addresses apart from IPv4 ones in the pool.
+_OFFSET = {4: 0, 6: 2**32}
+
+
+def _pool_name(network_id: str) -> str:
+    return f"addresses/{network_id}"
+
+
+def _number(address: str) -> int:
+    parsed = ip_address(address)
+    return int(parsed) + _OFFSET[parsed.version]
+
+
+def _automatic_ip(subnet: Document, mac: str) -> FixedIp:
+    """Modified EUI-64."""
+    octets = bytes.fromhex(mac.replace(":", ""))
+    suffix = bytes([octets[0] ^ 2]) + octets[1:3] + b"\xff\xfe" + octets[3:]
+    prefix = ip_network(subnet["cidr"]).network_address.packed[:8]
+    return {"subnet_id": subnet["id"], "ip_address": str(IPv6Address(prefix + suffix))}
+
+
+def _serves(subnet: Document, port: Document) -> bool:
+    kept_for = subnet["service_types"]
+    return not kept_for or port["device_owner"] in (*kept_for, constants.DEVICE_OWNER_DHCP)
+
+
+def with_automatic(port: Document, subnets: Iterable[Document]) -> Document:
+    """The port with an address on each of these SLAAC and stateless subnets."""
+    if port["device_owner"] in ROUTER_OWNERS:
+        return dict(port)
+    present = {ip["subnet_id"] for ip in port["fixed_ips"]}
+    missing = (s for s in subnets if s["id"] not in present and _serves(s, port))
+    gained = [_automatic_ip(subnet, port["mac_address"]) for subnet in missing]
+    return port | {"fixed_ips": [*port["fixed_ips"], *gained]}
+
+
+def free(write: Write, port: Document, kept: Sequence[FixedIp] = ()) -> None:
+    """Give up the port's addresses, but for those that it keeps."""
+    if numbers := [_number(ip["ip_address"]) for ip in port["fixed_ips"] if ip not in kept]:
+        write.free(port["id"], pool=_pool_name(port["network_id"]), numbers=numbers)
+
+
+def port_filter(values: Sequence[str]) -> sa.ColumnElement[bool]:
+    """Values of one key are alternatives; different keys must hold for one address."""
+    wanted, held = defaultdict(list), tables.addresses.c
+    for key, value in (split_pair("fixed_ips", text) for text in values):
+        wanted[key].append(value)
+    holders = sa.select(held.port_id)
+    for key, choices in wanted.items():
+        if key == "ip_address":
+            holders = holders.where(held.ip_address.in_([_normal_form(each) for each in choices]))
+        elif key == "subnet_id":
+            holders = holders.where(held.subnet_id.in_(choices))
+        elif key == "ip_address_substr":
+            parts = (held.ip_address.contains(each.lower(), autoescape=True) for each in choices)
+            holders = holders.where(sa.or_(*parts))
+        else:
+            raise HTTPBadRequest(
+                f"fixed_ips cannot be filtered by {key!r}; use ip_address, ip_address_substr or "
+                "subnet_id."
+            )
+    return tables.ports.c.id.in_(holders)
+
+
+def _normal_form(address: str) -> str:
+    try:
+        return parsers.ip_address(address)
+    except ValueError:
+        return address
+
+
+class _Subnet:
+    """A subnet with its numbers parsed once, for all the ports of a request."""
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.id: str = document["id"]
+        self.version: int = document["ip_version"]
+        self.automatic = is_automatic(document)
+        self.hosts = host_range(ip_network(document["cidr"]))
+        self.pools = [(_number(p["start"]), _number(p["end"])) for p in document["allocation_pools"]]
+
+    def holds(self, address: str) -> bool:
+        parsed = ip_address(address)
+        if parsed.version != self.version:
+            return False
+        # An IPv6 gateway is by default the prefix's own address, which no other port may have.
+        is_gateway = address == self.document["gateway_ip"] and int(parsed) == self.hosts[0] - 1
+        return is_gateway or self.hosts[0] <= int(parsed) <= self.hosts[1]
+
+
+class Allocator:
+    """Serves the ports of one request, whose networks are locked."""
+
+    def __init__(self, write: Write, networks: Iterable[Document]) -> None:
+        self._write = write
+        lists = {network["id"]: network["subnets"] for network in networks}
+        found = write.get("subnet", (each for ids in lists.values() for each in ids))
+        self._subnets = {n: [_Subnet(found[each]) for each in ids] for n, ids in lists.items()}
+        write.tx.load_pools(_pool_name(network_id) for network_id, ids in lists.items() if ids)
+
+    def assign(self, ports: Sequence[Document], wanted: Sequence[list[FixedIp] | None]) -> None:
+        """Set the `fixed_ips` of new ports. None asks for one address of each IP version."""
+        # Named addresses go first, or a free choice earlier in the request could take one.
+        named = [
+            ips and [self._take_named(port, ip, ()) for ip in ips]
+            for port, ips in zip(ports, wanted, strict=True)
+        ]
+        for port, ips in zip(ports, named, strict=True):
+            chosen = self._choose_subnets(port) if ips is None else self._fill(port, ips)
+            port["fixed_ips"] = self._add_automatic(port, chosen)
+
+    def reassign(self, old: Document, new: Document, wanted: list[FixedIp] | None) -> list[FixedIp]:
+        """The addresses of a port whose `fixed_ips` or MAC were changed."""
+        subnets = self._subnets[old["network_id"]]
+        formed = [_automatic_ip(s.document, old["mac_address"]) for s in subnets if s.automatic]
+        # An address formed from the old MAC stands for whatever the new MAC gives.
+        asked = [
+            {"subnet_id": ip["subnet_id"]} if ip in formed else ip
+            for ip in (self._with_subnet(new, ip) for ip in (old["fixed_ips"] if wanted is None else wanted))
+        ]
+        ips = [self._take_named(new, ip, old["fixed_ips"]) for ip in asked]
+        spare = [ip for ip in old["fixed_ips"] if ip not in ips and ip not in formed]
+        for position, ip in enumerate(ips):
+            same_subnet = (each for each in spare if each["subnet_id"] == ip["subnet_id"])
+            if "ip_address" not in ip and (kept := next(same_subnet, None)):
+                spare.remove(kept)
+                ips[position] = kept
+        ips = self._add_automatic(new, self._fill(new, ips))
+        free(self._write, old, ips)
+        return ips
+
+    def _subnet(self, port: Document, subnet_id: str) -> _Subnet:
+        for subnet in self._subnets[port["network_id"]]:
+            if subnet.id == subnet_id:
+                return subnet
+        self._write.get_one("subnet", subnet_id)
+        raise InvalidInput(
+            f"fixed_ips names subnet {subnet_id}, which is not on network {port['network_id']}."
+        )
+
+    def _with_subnet(self, port: Document, ip: FixedIp) -> FixedIp:
+        address = ip.get("ip_address")
+        if "subnet_id" in ip:
+            subnet = self._subnet(port, ip["subnet_id"])
+            if address is not None and not subnet.holds(address):
+                raise BadRequest(
+                    f"fixed_ips has {address}, which is no host of subnet {subnet.document['cidr']}.",
+                    error_type="InvalidIpForSubnet",
+                )
+            return ip
+        if address is None:
+            raise InvalidInput("Each entry of fixed_ips needs a subnet_id or an ip_address.")
+        for subnet in self._subnets[port["network_id"]]:
+            if subnet.holds(address):
+                return {"subnet_id": subnet.id, "ip_address": address}
+        raise BadRequest(
+            f"fixed_ips has {address}, which is no host of any subnet on the network.",
+            error_type="InvalidIpForNetwork",
+        )
+
+    def _take_named(self, port: Document, ip: FixedIp, owned: Sequence[FixedIp]) -> FixedIp:
+        ip = self._with_subnet(port, ip)
+        if "ip_address" not in ip or ip in owned:
+            return ip
+        subnet, address = self._subnet(port, ip["subnet_id"]), ip["ip_address"]
+        if subnet.automatic and port["device_owner"] not in ROUTER_OWNERS:
+            if ip == _automatic_ip(subnet.document, port["mac_address"]):
+                return ip
+            raise BadRequest(
+                f"fixed_ips cannot name {address}: on subnet {subnet.id} a port's address "
+                "follows from its MAC.",
+                error_type="AllocationOnAutoAddressSubnet",
+            )
+        if not self._write.tx.pool(_pool_name(port["network_id"])).take(_number(address)):
+            raise Conflict(
+                f"IP address {address} is already allocated in subnet {subnet.id}, or is held "
+                "until a driver has heard that it was freed.",
+                error_type="IpAddressAlreadyAllocated",
+            )
+        return ip
+
+    def _fill(self, port: Document, ips: Sequence[FixedIp]) -> list[FixedIp]:
+        return [
+            ip if "ip_address" in ip else self._take_free(port, [self._subnet(port, ip["subnet_id"])])
+            for ip in ips
+        ]
+
+    def _choose_subnets(self, port: Document) -> list[FixedIp]:
+        managed = [s for s in self._subnets[port["network_id"]] if not s.automatic]
+        # Subnets that are kept for this kind of port come first.
+        fitting = sorted(
+            (subnet for subnet in managed if _serves(subnet.document, port)),
+            key=lambda subnet: port["device_owner"] not in subnet.document["service_types"],
+        )
+        if managed and not fitting:
+            raise Conflict(
+                f"No subnet of network {port['network_id']} has service_types that admit the "
+                f"device_owner {port['device_owner']!r}.",
+                error_type="IpAddressGenerationFailureNoMatchingSubnet",
+            )
+        by_version = ([s for s in fitting if s.version == version] for version in (4, 6))
+        return [self._take_free(port, subnets) for subnets in by_version if subnets]
+
+    def _take_free(self, port: Document, subnets: Sequence[_Subnet]) -> FixedIp:
+        for subnet in subnets:
+            if subnet.automatic:
+                return _automatic_ip(subnet.document, port["mac_address"])
+            number = self._write.tx.pool(_pool_name(port["network_id"])).take_free(subnet.pools)
+            if number is not None:
+                address = spell(subnet.version, number - _OFFSET[subnet.version])
+                return {"subnet_id": subnet.id, "ip_address": address}
+        raise Conflict(
+            f"No more IP addresses available on network {port['network_id']}. Delete a port, "
+            "widen the allocation_pools or add a subnet.",
+            error_type="IpAddressGenerationFailure",
+        )
+
+    def _add_automatic(self, port: Document, ips: Sequence[FixedIp]) -> list[FixedIp]:
+        # Asking twice for an address on an automatic subnet gives the same one.
+        distinct = list({ip["ip_address"]: ip for ip in ips}.values())
+        automatic = [s.document for s in self._subnets[port["network_id"]] if s.automatic]
+        if not automatic:
+            return distinct
+        return list(with_automatic(port | {"fixed_ips": distinct}, automatic)["fixed_ips"])

@@ -1,0 +1,137 @@
+"""The agent registry: who has reported, what they can do, and whether they are alive."""
+
+import re
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, BadRequest, RequestContext, ResourceDict, parsers
+from ml2core.db import tables
+
+from .binding import Binder
+from .plugin import Plugin
+from .resource import Document, Request, Resource
+from .store import decode
+from .validation import HTTPBadRequest, parse_value
+from .write import Write, timestamp
+
+_MAX_REPORT_JSON = 1_000_000
+_NAME = parsers.text(min_length=1)
+_REQUIRED = {"agent_type": _NAME, "host": _NAME, "binary": parsers.text(), "topic": parsers.text()}
+
+_LOCK_AGENT = (
+    sa.select(tables.agents.c.document)
+    .where(tables.agents.c.host == sa.bindparam("host"))
+    .where(tables.agents.c.agent_type == sa.bindparam("agent_type"))
+    .with_for_update()
+)
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    #: The agent's document after the report.
+    agent: Document
+    status: Literal["new", "alive", "revived"]
+    #: The agent said that it has just started.
+    started: bool
+    #: It is new, revived or restarted, or reports something else than before.
+    is_news: bool
+
+
+def _versions(value: Any) -> dict[str, str]:
+    versions = parsers.json_object(_MAX_REPORT_JSON)(value)
+    for name, version in versions.items():
+        if not isinstance(version, str) or not re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", version):
+            raise ValueError(f"{name!r} has no version of the form 1.0")
+    return versions
+
+
+def _parse_report(state: Any) -> tuple[Document, bool]:
+    if not isinstance(state, dict):
+        raise HTTPBadRequest("agent_state must be an object.")
+    if missing := [name for name in _REQUIRED if name not in state]:
+        raise HTTPBadRequest(f"agent_state lacks {', '.join(missing)}.")
+    checks: dict[str, Callable[[Any], Any]] = {
+        **_REQUIRED,
+        "configurations": parsers.json_object(_MAX_REPORT_JSON),
+        "availability_zone": parsers.optional(parsers.text()),
+    }
+    # An agent may send its versions only once.
+    if state.get("resource_versions") is not None:
+        checks["resource_versions"] = _versions
+    report = {name: parse_value(name, parse, state.get(name)) for name, parse in checks.items()}
+    return report, parse_value("start_flag", parsers.boolean, state.get("start_flag") or False)
+
+
+class Agents(Resource):
+    name = "agent"
+    collection = "agents"
+    table = tables.agents
+    attributes = (
+        *map(Attribute, ("id", "agent_type", "host", "binary", "topic", "availability_zone")),
+        *map(Attribute, ("configurations", "created_at", "started_at", "heartbeat_timestamp")),
+        Attribute("alive"),
+        Attribute("resource_versions", default={}),
+        Attribute("resources_synced", default=None),
+        Attribute("admin_state_up", parsers.boolean),
+        Attribute("description", parsers.optional(parsers.text()), default=None),
+    )
+    aliases = {"agent": "The agents that have reported, and whether they are alive"}
+
+    def __init__(self, plugin: Plugin, binder: Binder) -> None:
+        super().__init__(plugin)
+        self._binder = binder
+        self.down_seconds: int = plugin.conf.agent_down_time
+        #: Told of each heartbeat after its commit. They must not block.
+        self.listeners: list[Callable[[Heartbeat], None]] = []
+
+    def show(self, document: Document) -> ResourceDict:
+        return super().show(document) | {"alive": self.is_alive(document)}
+
+    def is_alive(self, agent: Document) -> bool:
+        return bool(time.time() - agent["_heard_at"] <= self.down_seconds)
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        raise BadRequest("An agent cannot be created; it appears with its first heartbeat.")
+
+    def report_state(self, context: RequestContext, state: Any) -> str:
+        """Store a heartbeat. Returns "new", "alive" or "revived"."""
+        report, started = _parse_report(state)
+        heartbeat = self.plugin.write(context, lambda write: self._store(write, report, started))
+        if heartbeat.is_news:
+            self._binder.retry(context, tables.ports.c.host == report["host"])
+        for listener in self.listeners:
+            listener(heartbeat)
+        return heartbeat.status
+
+    def _store(self, write: Write, report: Document, started: bool) -> Heartbeat:
+        now = time.time()
+        shown = timestamp(now, "%Y-%m-%d %H:%M:%S")
+        heard = {"_heard_at": now, "heartbeat_timestamp": shown}
+        if started:
+            heard["started_at"] = shown
+        if not (found := self._lock(write, report)):
+            # There is no row to lock yet, and another server may be hearing the same agent.
+            write.tx.lock_names(["new agent"])
+            found = self._lock(write, report)
+        if not found:
+            first = {"id": str(uuid.uuid4()), "created_at": shown, "started_at": shown}
+            agent = first | {"admin_state_up": self.plugin.conf.enable_new_agents} | report | heard
+            write.insert(self.name, [agent])
+            return Heartbeat(agent, "new", started, is_news=True)
+        old = found[0]
+        agent, alive = old | report | heard, self.is_alive(old)
+        is_news = started or not alive or old | report != old
+        if is_news:
+            write.update(self.name, [agent])
+        else:
+            write.amend(self.name, agent)
+        return Heartbeat(agent, "alive" if alive else "revived", started, is_news)
+
+    def _lock(self, write: Write, report: Document) -> list[Document]:
+        key = {"host": report["host"], "agent_type": report["agent_type"]}
+        return write.remember(self.name, decode(write.connection.scalars(_LOCK_AGENT, key)), True)

@@ -1,0 +1,151 @@
+"""Ask the mechanism drivers to bind one port, level by level. The result is not stored here."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from ml2core.api import MechanismDriver, RequestContext, Segment, constants, parsers
+from ml2core.db.database import DatabaseUnavailable
+from ml2core.journal.change import Change
+
+from . import segments
+from .contexts import HostAgents, PortContext
+from .plugin import Plugin
+from .resource import Document
+from .store import clone
+
+LOG = logging.getLogger(__name__)
+
+Level = dict[str, Any]
+
+
+class _Offer(PortContext):
+    """What one driver sees in `bind_port`, and what it chose."""
+
+    def __init__(self, attempt: "BindAttempt", levels: list[Level], offered: list[Segment]) -> None:
+        change = replace(attempt.change, levels=levels)
+        super().__init__(attempt.plugin, change, attempt.context, attempt.agents)
+        self._attempt = attempt
+        self._offered = offered
+        self.reasons: list[str] = []
+        self.segment: Segment | None = None
+        self.next_segments: list[Segment] = []
+        self.binding: Document = {}
+
+    @property
+    def segments_to_bind(self) -> list[Segment]:
+        return list(clone(self._offered))
+
+    def decline(self, reason: str) -> None:
+        self.reasons.append(str(reason))
+
+    def set_binding(
+        self, segment_id: str, vif_type: str, vif_details: dict[str, Any], status: str | None = None
+    ) -> None:
+        if parsers.text(64, min_length=1)(vif_type) in constants.UNBOUND_VIF_TYPES:
+            raise ValueError(f"set_binding needs a real vif type, not {vif_type}")
+        binding = {
+            "binding:vif_type": vif_type,
+            "binding:vif_details": parsers.json_object(constants.MAX_BINDING_JSON)(vif_details),
+        }
+        if status is not None:
+            binding["status"] = parsers.one_of(*constants.PORT_STATUSES)(status)
+        self._choose(segment_id)
+        self.binding = binding
+
+    def continue_binding(self, segment_id: str, next_segments_to_bind: Sequence[Segment]) -> None:
+        if not next_segments_to_bind:
+            raise ValueError("continue_binding needs at least one segment for the next level")
+        stored = [self._attempt.stored_segment(each.get("id")) for each in next_segments_to_bind]
+        self._choose(segment_id)
+        self.next_segments = stored
+
+    def allocate_dynamic_segment(self, segment: Segment) -> Segment:
+        allocated = super().allocate_dynamic_segment(segment)
+        self._attempt.known_segments[allocated["id"]] = dict(allocated)
+        return allocated
+
+    def _choose(self, segment_id: str) -> None:
+        if self.segment is not None:
+            raise ValueError("bind_port may call set_binding or continue_binding only once")
+        self.segment = next((each for each in self._offered if each["id"] == segment_id), None)
+        if self.segment is None:
+            raise ValueError(f"it chose segment {segment_id}, which was not offered")
+
+
+class BindAttempt:
+    def __init__(
+        self, plugin: Plugin, context: RequestContext, change: Change, agents: HostAgents
+    ) -> None:
+        self.plugin, self.context, self.change, self.agents = plugin, context, change, agents
+        self.known_segments = {segment["id"]: segment for segment in change.segments}
+        self._declined: list[dict[str, Any]] = []
+
+    def run(self) -> Document:
+        """The keys of the port's document that the outcome sets."""
+        failed = {"binding:vif_type": constants.VIF_TYPE_BINDING_FAILED}
+        return (self._bind_level([], self.change.segments) or failed) | {"_declined": self._declined}
+
+    def stored_segment(self, segment_id: str | None) -> Segment:
+        if segment_id not in self.known_segments:
+            network_id = self.change.current["network_id"]
+            for network in self.plugin.documents("network", [network_id]).values():
+                self.known_segments.update((s["id"], s) for s in segments.every_segment(network))
+        if segment_id not in self.known_segments:
+            raise ValueError(f"it offered segment {segment_id}, which is not one of the network's")
+        return self.known_segments[segment_id]
+
+    def _bind_level(self, levels: list[Level], offered: list[Segment]) -> Document | None:
+        for name, driver in self.plugin.drivers.mechanisms.binders.items():
+            offer = _Offer(self, levels, offered)
+            if obstacle := self._obstacle(name, driver, levels, offered) or _ask(name, driver, offer):
+                offer.reasons.append(obstacle)
+            elif offer.segment is not None:
+                deeper = [*levels, {"bound_driver": name, "bound_segment": offer.segment}]
+                if offer.binding:
+                    return _completed(offer.binding, deeper)
+                if len(deeper) == constants.MAX_BINDING_LEVELS:
+                    offer.reasons.append(f"it asked for more than {len(deeper)} levels")
+                elif result := self._bind_level(deeper, offer.next_segments):
+                    return result
+                else:
+                    offer.reasons.append("it bound this level, but no driver bound the next")
+            reason = "; ".join(dict.fromkeys(offer.reasons)) or "it gave no reason"
+            # Drivers that continue each other's bindings could otherwise fill the document.
+            if len(self._declined) < 100:
+                text = reason[:1000].encode(errors="replace").decode()
+                self._declined.append({"driver": name, "level": len(levels), "reason": text})
+        return None
+
+    def _obstacle(
+        self, name: str, driver: MechanismDriver, levels: list[Level], offered: list[Segment]
+    ) -> str | None:
+        bound = {level["bound_segment"]["id"] for level in levels if level["bound_driver"] == name}
+        if any(segment["id"] in bound for segment in offered):
+            return "it has already bound a segment on offer, at a higher level"
+        if not self.change.current["fixed_ips"] and driver.connectivity != "l2":
+            return (
+                "the port has no IP address, and only a driver whose connectivity is l2 binds "
+                f"such a port; this one's is {driver.connectivity}"
+            )
+        return None
+
+
+def _ask(name: str, driver: MechanismDriver, offer: _Offer) -> str | None:
+    """An exception counts as declining; its text is the reason."""
+    try:
+        driver.bind_port(offer)
+    except DatabaseUnavailable:
+        raise
+    except (Exception, SystemExit) as error:
+        LOG.exception("driver %s failed in bind_port", name)
+        return f"bind_port raised {type(error).__name__}: {error}"
+    return None
+
+
+def _completed(binding: Document, levels: list[Level]) -> Document:
+    drivers = {str(depth): level["bound_driver"] for depth, level in enumerate(levels)}
+    details = binding["binding:vif_details"] | {"bound_drivers": drivers}
+    return binding | {"binding:vif_details": details, "_levels": levels}

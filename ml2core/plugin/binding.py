@@ -1,0 +1,142 @@
+"""Bind ports outside any transaction, and store a result only if its port has not moved on."""
+
+import functools
+import logging
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import ApiError, RequestContext, constants
+from ml2core.db.database import DatabaseUnavailable
+from ml2core.db.tables import ports as table
+from ml2core.db.transaction import Transaction, chunks
+from ml2core.journal.change import Change
+
+from . import segments
+from .bind_attempt import BindAttempt
+from .contexts import HostAgents
+from .plugin import Plugin
+from .resource import Document
+from .write import Write, timestamp
+
+LOG = logging.getLogger(__name__)
+
+#: The keys of a port's document while no driver has been asked.
+UNBOUND: Document = {
+    "binding:vif_type": constants.VIF_TYPE_UNBOUND,
+    "binding:vif_details": {},
+    "status": constants.PORT_STATUS_DOWN,
+    "_levels": [],
+    "_declined": [],
+}
+
+_INPUTS = ("binding:host_id", "binding:vnic_type", "binding:profile", "fixed_ips")
+_MAX_TRIES = 10
+
+
+def is_bound(port: Document) -> bool:
+    return port["binding:vif_type"] not in constants.UNBOUND_VIF_TYPES
+
+
+def _needs_binding(port: Document) -> bool:
+    return bool(port["binding:host_id"]) and not is_bound(port)
+
+
+class Binder:
+    def __init__(self, plugin: Plugin) -> None:
+        self._plugin = plugin
+
+    def bind_afterwards(self, write: Write, ports: Sequence[Document], *, created: bool) -> None:
+        """Once the write has committed, bind those of its ports that have a host."""
+        if not (snapshots := self._snapshots(write, ports)):
+            return
+
+        def bind() -> None:
+            try:
+                for later in self._bind(write.context, snapshots):
+                    write.adopt_views(later)
+            except DatabaseUnavailable as error:
+                LOG.warning("ports stay unbound for now, since %s", error)
+            except ApiError:
+                # A precommit hook refused the binding.
+                ids = [port["id"] for port in ports]
+                if not (created and write.undo) or self._plugin.undo_create(write, "port", ids):
+                    raise
+
+        write.afterwards(bind)
+
+    def retry(self, context: RequestContext, *where: sa.ColumnElement[bool]) -> None:
+        """Bind the ports that match, have a host, and are unbound or have failed."""
+        query = sa.select(table.c.id).where(
+            table.c.vif_type.in_(constants.UNBOUND_VIF_TYPES), table.c.host > "", *where
+        )
+        for ids in chunks(self._plugin.read(lambda tx: tx.connection.scalars(query).all()), 200):
+            self._retry(context, ids)
+
+    def bind_abandoned(self) -> None:
+        """Bind the ports whose worker died between their commit and their binding."""
+        settled = timestamp(time.time() - self._plugin.journal.lease_seconds)
+        unasked = table.c.vif_type == constants.VIF_TYPE_UNBOUND
+        self.retry(RequestContext(), unasked, table.c.updated_at <= settled)
+
+    def _retry(self, context: RequestContext, ids: Sequence[str]) -> None:
+        snapshots = self._plugin.write(context, lambda w: self._snapshots(w, self._lock(w, ids)))
+        try:
+            self._bind(context, snapshots)
+        except DatabaseUnavailable:
+            raise
+        except ApiError as refusal:
+            # One port that a precommit hook refuses must not keep the others unbound.
+            if len(ids) > 1:
+                for port_id in ids:
+                    self._retry(context, [port_id])
+            else:
+                LOG.warning("port %s stays unbound: %s", ids[0], refusal)
+
+    def _lock(self, write: Write, ids: Iterable[str]) -> list[Document]:
+        return list(self._plugin.resources["port"].lock_many(write, ids).values())
+
+    def _snapshots(self, write: Write, ports: Iterable[Document]) -> list[Change]:
+        return [write.describe("port", "update", port) for port in ports if _needs_binding(port)]
+
+    def _bind(self, context: RequestContext, snapshots: Sequence[Change]) -> list[Write]:
+        writes = []
+        for _ in range(_MAX_TRIES):
+            if not snapshots:
+                break
+            agents = HostAgents(self._plugin, {s.current["binding:host_id"] for s in snapshots})
+            outcomes = {
+                snapshot.current["id"]: (snapshot, BindAttempt(self._plugin, context, snapshot, agents).run())
+                for snapshot in snapshots
+            }
+            write, snapshots = self._plugin.write(context, functools.partial(self._commit, outcomes))
+            writes.append(write)
+        return writes
+
+    def _commit(
+        self, outcomes: dict[str, tuple[Change, Document]], write: Write
+    ) -> tuple[Write, list[Change]]:
+        """Returns the ports that must be tried again."""
+        decided, stale = [], []
+        for port in self._lock(write, outcomes):
+            snapshot, outcome = outcomes[port["id"]]
+            if not _needs_binding(port):
+                write.view("port", port["id"])
+            elif not _still_holds(write, port, snapshot, outcome):
+                stale.append(port)
+            elif outcome["binding:vif_type"] == port["binding:vif_type"]:
+                # It has failed again: only the reasons are news.
+                write.amend("port", port | outcome)
+            else:
+                decided.append(port | outcome)
+        write.update("port", decided)
+        return write, self._snapshots(write, stale)
+
+
+def _still_holds(write: Write, port: Document, snapshot: Change, outcome: Document) -> bool:
+    present = segments.every_segment(write.get_one("network", port["network_id"]))
+    return all(port[key] == snapshot.current[key] for key in _INPUTS) and all(
+        level["bound_segment"] in present for level in outcome.get("_levels", ())
+    )

@@ -1,0 +1,141 @@
+"""The contexts that mechanism drivers get, each a private copy of a change."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+from ml2core import api
+from ml2core.api import RequestContext, ResourceDict, Segment
+from ml2core.journal.change import Change
+
+from . import segments
+from .plugin import Plugin
+from .store import clone
+from .write import Write
+
+
+class HostAgents:
+    """The agents on the hosts of a batch of ports, read with one query when first asked for."""
+
+    def __init__(self, plugin: Plugin, hosts: Collection[str] = ()) -> None:
+        self._plugin = plugin
+        self._unread = set(hosts)
+        self._by_host: dict[str, list[ResourceDict]] = {}
+
+    def of_type(self, host: str, agent_type: str) -> list[ResourceDict]:
+        if host not in self._by_host:
+            hosts, self._unread = [*{host, *self._unread}], set()
+            self._by_host.update((each, []) for each in hosts)
+            for agent in self._plugin.search(RequestContext(), "agent", {"host": hosts}):
+                self._by_host[agent["host"]].append(agent)
+        return [clone(agent) for agent in self._by_host[host] if agent["agent_type"] == agent_type]
+
+
+class _Copy:
+    """Copies are made on first use, so a hook pays only for what it reads."""
+
+    def __init__(self, plugin: Plugin, change: Change, context: RequestContext) -> None:
+        self._owner = plugin
+        self._change = change
+        self._plugin_context = context
+
+    @cached_property
+    def current(self) -> ResourceDict:
+        return dict(clone(self._change.current))
+
+    @cached_property
+    def original(self) -> ResourceDict | None:
+        return self._change.original and dict(clone(self._change.original))
+
+    @property
+    def plugin_context(self) -> RequestContext:
+        return self._plugin_context
+
+
+class NetworkContext(_Copy, api.NetworkContext):
+    @cached_property
+    def network_segments(self) -> list[Segment]:
+        return list(clone(self._change.segments))
+
+
+class _OnNetwork(_Copy):
+    @cached_property
+    def network(self) -> NetworkContext:
+        own = self._change
+        network = Change(
+            kind="network",
+            operation=own.operation,
+            current=own.network or {},
+            request=own.request,
+            segments=own.segments,
+        )
+        return NetworkContext(self._owner, network, self._plugin_context)
+
+
+class SubnetContext(_OnNetwork, api.SubnetContext):
+    pass
+
+
+class PortContext(_OnNetwork, api.PortContext):
+    def __init__(
+        self, plugin: Plugin, change: Change, context: RequestContext, agents: HostAgents
+    ) -> None:
+        super().__init__(plugin, change, context)
+        self._agents = agents
+
+    @cached_property
+    def binding_levels(self) -> list[dict[str, Any]] | None:
+        return list(clone(self._change.levels)) or None
+
+    @cached_property
+    def original_binding_levels(self) -> list[dict[str, Any]] | None:
+        return list(clone(self._change.original_levels)) or None
+
+    @property
+    def segments_to_bind(self) -> list[Segment]:
+        return []
+
+    def host_agents(self, agent_type: str) -> list[ResourceDict]:
+        return self._agents.of_type(self._change.current["binding:host_id"], agent_type)
+
+    def set_binding(
+        self, segment_id: str, vif_type: str, vif_details: dict[str, Any], status: str | None = None
+    ) -> None:
+        raise RuntimeError("set_binding works only in bind_port")
+
+    def continue_binding(self, segment_id: str, next_segments_to_bind: Sequence[Segment]) -> None:
+        raise RuntimeError("continue_binding works only in bind_port")
+
+    def decline(self, reason: str) -> None:
+        raise RuntimeError("decline works only in bind_port")
+
+    def allocate_dynamic_segment(self, segment: Segment) -> Segment:
+        network_id = self._change.current["network_id"]
+        return dict(
+            self._owner.write(
+                self._plugin_context, lambda w: segments.allocate_dynamic(w, network_id, segment)
+            )
+        )
+
+    def release_dynamic_segment(self, segment_id: str) -> None:
+        network_id = self._change.current["network_id"]
+        self._owner.write(
+            self._plugin_context, lambda w: segments.release_dynamic(w, network_id, segment_id)
+        )
+
+
+def make_context(
+    plugin: Plugin, change: Change, context: RequestContext, agents: HostAgents | None = None
+) -> api.ResourceContext:
+    if change.kind == "port":
+        return PortContext(plugin, change, context, agents or HostAgents(plugin))
+    return (NetworkContext if change.kind == "network" else SubnetContext)(plugin, change, context)
+
+
+def call_precommit_hooks(write: Write, changes: Sequence[Change]) -> None:
+    plugin = write.plugin
+    agents = HostAgents(plugin, {change.current.get("binding:host_id", "") for change in changes})
+    for change in changes:
+        plugin.drivers.mechanisms.precommit(
+            write.context, change, lambda each, context: make_context(plugin, each, context, agents)
+        )

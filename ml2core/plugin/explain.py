@@ -1,0 +1,113 @@
+"""Why a port is, or is not, bound and active."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ml2core.api import BadRequest, RequestContext, Segment, constants
+from ml2core.journal.backlog import Backlog, OwedCall, Selection
+
+from .binding import is_bound
+from .ml2 import Ml2Plugin
+from .resource import Document
+
+
+@dataclass(frozen=True)
+class Explanation:
+    id: str
+    name: str
+    status: str
+    host: str
+    vif_type: str
+    binding_levels: list[dict[str, Any]]
+    declined: list[dict[str, Any]]
+    provisioning_blocks: list[str]
+    pending_calls: list[OwedCall]
+    #: The same in an operator's words, a line each.
+    lines: list[str]
+
+
+def explain(plugin: Ml2Plugin, id_or_name: str) -> Explanation:
+    port = _find_port(plugin, id_or_name)
+    # A port's calls also wait for the creates of its network and subnets.
+    related = [port["id"], port["network_id"], *(ip["subnet_id"] for ip in port["fixed_ips"])]
+    pending = Backlog(plugin.database).calls(Selection(resource_ids=related), limit=20)
+    name = f" ({port['name']})" if port["name"] else ""
+    lines = [f"Port {port['id']}{name} is {port['status']}.", *_binding_lines(port)]
+    if is_bound(port) and port["status"] != constants.PORT_STATUS_ACTIVE:
+        lines += _status_lines(plugin, port)
+    for call in pending:
+        error = f"; last error: {call.last_error}" if call.last_error else ""
+        state = f"{call.state}, {call.attempts} failed attempts{error}"
+        lines.append(f"Pending call {call.id}: driver {call.driver} is owed {call.hook} ({state}).")
+    return Explanation(
+        id=port["id"],
+        name=port["name"],
+        status=port["status"],
+        host=port["binding:host_id"],
+        vif_type=port["binding:vif_type"],
+        binding_levels=port["_levels"],
+        declined=port["_declined"],
+        provisioning_blocks=port["_blocks"],
+        pending_calls=pending,
+        lines=lines,
+    )
+
+
+def _find_port(plugin: Ml2Plugin, id_or_name: str) -> Document:
+    ids = [id_or_name]
+    if named := plugin.search(RequestContext(), "port", {"name": ids}):
+        ids += [port["id"] for port in named]
+    found = plugin.documents("port", ids)
+    if not found:
+        raise plugin.ports.not_found(id_or_name)
+    if id_or_name not in found and len(found) > 1:
+        some = ", ".join(sorted(found)[:5])
+        raise BadRequest(f"{len(found)} ports are called {id_or_name!r}; give an id, such as {some}")
+    return found.get(id_or_name) or next(iter(found.values()))
+
+
+def _binding_lines(port: Document) -> list[str]:
+    host, vif_type = port["binding:host_id"], port["binding:vif_type"]
+    if not host:
+        return ["It is unbound, since it has no host. Set its binding:host_id."]
+    if vif_type == constants.VIF_TYPE_UNBOUND:
+        return [
+            f"It is unbound: binding on host {host} has not finished, or a precommit hook refused "
+            "the result. The server tries again by itself; its log has the hook's error."
+        ]
+    declined = []
+    for each in port["_declined"]:
+        where = f" at level {each['level']}" if each["level"] else ""
+        declined.append(f"  {each['driver']} declined{where}: {each['reason']}")
+    if not is_bound(port):
+        lines = [f"No driver could bind it on host {host} (binding_failed):", *declined]
+        if not declined:
+            lines.append("  none of the drivers in [ml2] mechanism_drivers binds ports")
+        return [*lines, "It is tried again when the port is updated, or an agent there changes."]
+    levels = [
+        f"  level {depth}: {level['bound_driver']} bound {_spell(level['bound_segment'])}"
+        for depth, level in enumerate(port["_levels"])
+    ]
+    return [f"It is bound on host {host}, with vif type {vif_type}:", *levels, *declined]
+
+
+def _status_lines(plugin: Ml2Plugin, port: Document) -> list[str]:
+    host = port["binding:host_id"]
+    if not port["admin_state_up"]:
+        return ["It stays down, since its admin_state_up is false."]
+    if port["_blocks"]:
+        lines = [f"It waits for provisioning by: {', '.join(port['_blocks'])}."]
+    else:
+        lines = ["It waits for its agent or driver to report it up."]
+    if constants.L2_AGENT_ENTITY in port["_blocks"]:
+        lines.append(f"  L2 is the agent on {host}, which reports the port once it is plugged.")
+    for agent in plugin.search(RequestContext(), "agent", {"host": [host], "alive": [False]}):
+        heard = agent["heartbeat_timestamp"]
+        lines.append(f"  The {agent['agent_type']} on {host} is dead; last heard at {heard} UTC.")
+    return lines
+
+
+def _spell(segment: Segment) -> str:
+    number, physical = segment["segmentation_id"], segment["physical_network"]
+    words = [segment["network_type"], number, physical and f"on {physical}"]
+    return " ".join(str(word) for word in words if word)

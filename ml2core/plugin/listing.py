@@ -1,0 +1,146 @@
+"""Filters, sorting and pagination, the same for every resource."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, Filters, InvalidInput, ResourceDict, parsers
+
+from .resource import Document, Resource
+from .store import Store, decode
+from .validation import HTTPBadRequest, parse_value
+
+# How many rows to read at a time, when a filter that runs in Python must fill a page.
+_SCAN = 1000
+
+
+@dataclass(frozen=True)
+class Page:
+    #: Attribute names, each with whether it ascends. The id always breaks ties.
+    sorts: Sequence[tuple[str, bool]] = ()
+    limit: int | None = None
+    #: The id after which the page starts; with `reverse`, before which it ends.
+    marker: str | None = None
+    reverse: bool = False
+
+
+def split_pair(name: str, text: str) -> tuple[str, str]:
+    """A filter on a list of objects is written `key=value`."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InvalidInput(f"Invalid input for {name}. Reason: {text!r} is not <key>=<value>.")
+    return key, value
+
+
+class Listing:
+    def __init__(self, resource: Resource, store: Store, filters: Filters, page: Page) -> None:
+        self._resource, self._store, self._page = resource, store, page
+        self._columns = dict(store.columns)
+        if "project_id" in self._columns:
+            self._columns["tenant_id"] = self._columns["project_id"]
+        self._where: list[sa.ColumnElement[bool]] = []
+        self._tests: list[Callable[[ResourceDict], bool]] = []
+        for name, values in filters.items():
+            self._add_filter(name, [values] if isinstance(values, str) else values)
+        if unsortable := [name for name, _ in page.sorts if name not in self._columns]:
+            raise HTTPBadRequest(
+                f"{unsortable} is invalid attribute for sort_keys; use {', '.join(self._columns)}."
+            )
+        order = dict(page.sorts)
+        order.setdefault("id", True)
+        self._order = [(name, ascends != page.reverse) for name, ascends in order.items()]
+
+    def run(
+        self,
+        connection: sa.Connection,
+        make_views: Callable[[Sequence[Document]], list[ResourceDict]],
+    ) -> list[ResourceDict]:
+        limit, after = self._page.limit, None
+        if self._page.marker is not None:
+            if not (found := self._store.get(connection, [self._page.marker])):
+                raise self._resource.not_found(self._page.marker)
+            after = found[0]
+        keys = [self._key(name) if up else self._key(name).desc() for name, up in self._order]
+        query = self._store.documents.where(*self._where).order_by(*keys)
+        batch = max(limit, _SCAN) if limit and self._tests else limit
+        views: list[ResourceDict] = []
+        while True:
+            rest = query if after is None else query.where(self._after(after))
+            documents = decode(connection.scalars(rest.limit(batch)))
+            found = make_views(documents)
+            views += [v for v in found if all(t(v) for t in self._tests)] if self._tests else found
+            if limit is None or len(views) >= limit or len(documents) != batch:
+                break
+            after = documents[-1]
+        return views[:limit][::-1] if self._page.reverse else views[:limit]
+
+    def _add_filter(self, name: str, values: Sequence[Any]) -> None:
+        attribute = self._resource.by_name.get(name)
+        if attribute is None and name not in self._resource.filters:
+            raise HTTPBadRequest(f"[{name!r}] is invalid attribute for filtering.")
+        for value in values:
+            if isinstance(value, str):
+                parse_value(name, parsers.text(8192), value)
+        if name in self._resource.filters:
+            self._where.append(self._resource.filters[name](values))
+        elif attribute is not None and name in self._columns:
+            self._where.append(_column_filter(attribute, self._columns[name], values))
+        elif attribute is not None:
+            wanted = [*values, *(_normal_form(attribute, value) for value in values)]
+            self._tests.append(lambda view: _matches(view.get(name), wanted))
+
+    def _key(self, name: str) -> sa.ColumnElement[Any]:
+        """The databases disagree on where NULL sorts, so it is given a value."""
+        column = self._columns[name]
+        return sa.func.coalesce(column, _blank(column)) if column.nullable else column
+
+    def _after(self, marker: Document) -> sa.ColumnElement[bool]:
+        later: list[sa.ColumnElement[bool]] = []
+        equal: list[sa.ColumnElement[bool]] = []
+        for name, ascends in self._order:
+            column, key = self._columns[name], self._key(name)
+            value = marker.get(name)
+            bound = sa.literal(_blank(column) if value is None else value, column.type)
+            later.append(sa.and_(*equal, key > bound if ascends else key < bound))
+            equal.append(key == bound)
+        return sa.or_(*later)
+
+
+def _blank(column: sa.Column[Any]) -> object:
+    if isinstance(column.type, sa.Boolean):
+        return False
+    return -1 if isinstance(column.type, sa.Integer) else ""
+
+
+def _column_filter(
+    attribute: Attribute, column: sa.Column[Any], values: Sequence[Any]
+) -> sa.ColumnElement[bool]:
+    wanted: list[Any]
+    if isinstance(column.type, sa.Boolean):
+        wanted = [parse_value(attribute.name, parsers.boolean, value) for value in values]
+    elif isinstance(column.type, sa.Integer):
+        wanted = [parse_value(attribute.name, parsers.integer(), value) for value in values]
+    else:
+        wanted = [str(_normal_form(attribute, value) or value) for value in values]
+    clause = column.in_(wanted)
+    return clause | column.is_(None) if column.nullable and "" in wanted else clause
+
+
+def _normal_form(attribute: Attribute, value: Any) -> Any:
+    """As it would be stored, so that FA:16:… finds fa:16:…."""
+    try:
+        return attribute.parse(value) if attribute.parse else value
+    except Exception:
+        return value
+
+
+def _matches(value: Any, wanted: Sequence[Any]) -> bool:
+    if isinstance(value, list):
+        return any(_matches(item, wanted) for item in value)
+    if isinstance(value, dict):
+        return any(f"{key}={item}" in wanted for key, item in value.items())
+    if isinstance(value, bool):
+        return value in wanted or str(value).lower() in (str(each).lower() for each in wanted)
+    return value in wanted or ("" if value is None else str(value)) in wanted

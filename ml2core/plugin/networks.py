@@ -1,0 +1,180 @@
+"""Networks. A network's row is the lock for everything on it: segments, subnets and ports."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, Conflict, InUse, InvalidInput, constants, parsers
+from ml2core.db import tables
+from ml2core.db.transaction import chunks
+from ml2core.managers.type_manager import SEGMENT_KEYS
+
+from . import segments
+from .plugin import Plugin
+from .resource import STANDARD_ATTRIBUTES, Document, Request, Resource
+from .store import decode
+from .write import Write
+
+_MINIMUM_MTU = {4: 68, 6: 1280}
+
+
+def _no_zones(value: Any) -> list[str]:
+    if value not in (None, []):
+        raise ValueError("this server has no availability zones")
+    return []
+
+
+def check_mtu(network: Document, ip_version: int) -> None:
+    if network["mtu"] < _MINIMUM_MTU[ip_version]:
+        raise Conflict(
+            f"The mtu of network {network['id']} would be {network['mtu']}, but an "
+            f"IPv{ip_version} subnet needs at least {_MINIMUM_MTU[ip_version]}.",
+            error_type="NetworkMTUSubnetConflict",
+        )
+
+
+class Networks(Resource):
+    name = "network"
+    collection = "networks"
+    table = tables.networks
+    indexes = (segments.INDEX,)
+    attributes = (
+        *STANDARD_ATTRIBUTES,
+        Attribute("admin_state_up", parsers.boolean, default=True),
+        Attribute("status", default="ACTIVE"),
+        Attribute("shared", parsers.boolean, default=False),
+        Attribute("router:external", parsers.boolean, default=False),
+        Attribute("is_default", parsers.boolean, default=False),
+        Attribute("subnets", default=[]),
+        Attribute("mtu", parsers.integer(0)),
+        Attribute("vlan_transparent", parsers.boolean, default=False, allow_put=False),
+        Attribute("availability_zone_hints", _no_zones, default=[], allow_put=False),
+        Attribute("availability_zones", default=[]),
+        Attribute("ipv4_address_scope", default=None),
+        Attribute("ipv6_address_scope", default=None),
+        *(Attribute(name, parse) for name, parse in segments.PROVIDER_PARSERS.items()),
+        Attribute(
+            "segments",
+            parsers.list_of(
+                parsers.record(segments.PROVIDER_PARSERS, optional_keys=segments.PROVIDER_PARSERS)
+            ),
+        ),
+    )
+    aliases = {
+        "external-net": "Networks that lead outside the cloud",
+        "multi-provider": "Networks of several segments",
+        "net-mtu": "A network's MTU",
+        "net-mtu-writable": "Setting a network's MTU",
+        "provider": "Choosing and seeing a network's segment",
+        "vlan-transparent": "Networks that carry their ports' VLAN tags",
+    }
+
+    def __init__(self, plugin: Plugin) -> None:
+        super().__init__(plugin)
+        self.filters.update((f"provider:{k}", segments.provider_filter(k)) for k in SEGMENT_KEYS)
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        bare = [self.new_document(write, request) | {"_dynamic": []} for request in requests]
+        documents = list(map(segments.with_segments, bare, segments.reserve(write, bare, requests)))
+        for document in documents:
+            document["mtu"] = self._mtu(write, document, document.get("mtu"))
+        write.insert(self.name, documents, requests)
+        return documents
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        provider = request.keys() & {*segments.PROVIDER_PARSERS, "segments"}
+        new = document | self.stored_part({k: v for k, v in request.items() if k not in provider})
+        if provider:
+            ports = self._ports(write, document)
+            bound = any(port["_levels"] for port in ports)
+            new = segments.change(write, new, request, in_use=bound)
+        if new["mtu"] != document["mtu"]:
+            new["mtu"] = self._mtu(write, new, new["mtu"])
+            for subnet in write.get("subnet", new["subnets"]).values():
+                check_mtu(new, subnet["ip_version"])
+        if document["shared"] and not new["shared"]:
+            owners = (document["project_id"], "")
+            if self._ports(write, document, tables.ports.c.project_id.not_in(owners)):
+                raise InUse(
+                    f"Network {document['id']} must stay shared while other projects have ports "
+                    "on it.",
+                    error_type="InvalidSharedSetting",
+                )
+        write.update(self.name, [new], [request])
+
+    def delete(self, write: Write, document: Document) -> None:
+        ports = tables.ports.c
+        users = sa.select(ports.id).where(
+            ports.network_id == document["id"], ports.device_owner != constants.DEVICE_OWNER_DHCP
+        )
+        if user := write.connection.scalar(users.limit(1)):
+            raise InUse(
+                f"Network {document['id']} still has ports, such as {user}. Delete them first.",
+                error_type="NetworkInUse",
+            )
+        for port in self._ports(write, document):
+            self.plugin.resources["port"].delete(write, port)
+        write.delete("subnet", list(write.get("subnet", document["subnets"]).values()))
+        # The hooks of those deletes may have released a dynamic segment.
+        document = write.get_one(self.name, document["id"])
+        write.delete(self.name, [document])
+        for segment in segments.every_segment(document):
+            write.free(document["id"], segment=segment)
+
+    def undo_create(self, write: Write, document: Document) -> None:
+        if document["subnets"]:
+            raise InUse(f"Network {document['id']} has been given a subnet meanwhile.")
+        self.delete(write, document)
+
+    def surroundings(
+        self, write: Write, document: Document, original: Document | None
+    ) -> dict[str, Any]:
+        return {"segments": document["_segments"]}
+
+    def _mtu(self, write: Write, network: Document, wanted: int | None) -> int:
+        largest = self.plugin.drivers.types.max_mtu(write.context, network["_segments"])
+        if wanted and wanted > largest:
+            raise InvalidInput(f"An mtu of {wanted} is too big; the network carries {largest}.")
+        return wanted or largest
+
+    def _ports(self, write: Write, network: Document, *where: Any) -> list[Document]:
+        return write.find("port", tables.ports.c.network_id == network["id"], *where)
+
+
+class OnNetwork(Resource):
+    """A resource that belongs to a network, and is guarded by that network's lock."""
+
+    def __init__(self, plugin: Plugin) -> None:
+        super().__init__(plugin)
+        networks, own = tables.networks, self.table
+        parent = sa.select(own.c.network_id).where(own.c.id == sa.bindparam("id"))
+        self._lock_parent = (
+            sa.select(networks.c.document)
+            .where(networks.c.id == parent.scalar_subquery())
+            .with_for_update()
+        )
+
+    def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:
+        ids = [each for each in dict.fromkeys(ids) if each.isprintable()]
+        unguarded = [each for each in ids if not write.is_locked(self.name, each)]
+        # For many it takes two steps: with an IN subquery MariaDB would lock their rows too.
+        if len(unguarded) == 1:
+            found = write.connection.scalars(self._lock_parent, {"id": unguarded[0]})
+            write.remember("network", decode(found), locked=True)
+        else:
+            parents = sa.select(self.table.c.network_id).distinct()
+            for some in chunks(unguarded):
+                write.lock("network", write.connection.scalars(parents.where(self.table.c.id.in_(some))))
+        return write.lock(self.name, ids, by_parent=True)
+
+    def lock_networks(self, write: Write, requests: Sequence[Request]) -> dict[str, Document]:
+        ids = [request["network_id"] for request in requests]
+        return write.all_of("network", ids, write.lock("network", ids))
+
+    def surroundings(
+        self, write: Write, document: Document, original: Document | None
+    ) -> dict[str, Any]:
+        network_id = document["network_id"]
+        own = write.get_one("network", network_id)["_segments"]
+        return {"network": write.view("network", network_id), "segments": own}

@@ -1,0 +1,165 @@
+"""Ports."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, InUse, ServiceUnavailable, constants, parsers
+from ml2core.db import tables
+
+from . import addresses, port_attributes, tags
+from .binding import UNBOUND, Binder, is_bound
+from .networks import OnNetwork
+from .plugin import Plugin
+from .resource import STANDARD_ATTRIBUTES, Document, Request
+from .write import Write
+
+_BINDING_INPUTS = ("binding:host_id", "binding:vnic_type", "binding:profile")
+_MAC_TRIES = 16
+
+_MACS_IN_USE = sa.select(tables.ports.c.network_id, tables.ports.c.mac_address).where(
+    tables.ports.c.mac_address.in_(sa.bindparam("macs", expanding=True))
+)
+
+
+def _host(value: Any) -> str:
+    return "" if value is None else parsers.text()(value)
+
+
+class Ports(OnNetwork):
+    name = "port"
+    collection = "ports"
+    table = tables.ports
+    indexes = (addresses.INDEX,)
+    attributes = (
+        *(attribute for attribute in STANDARD_ATTRIBUTES if attribute.name != "tags"),
+        Attribute("tags", lambda v: tags.checked(tags.parse_tags(v)), default=[], allow_put=False),
+        Attribute("network_id", parsers.identifier, required=True, allow_put=False),
+        Attribute("admin_state_up", parsers.boolean, default=True),
+        Attribute("status", default=constants.PORT_STATUS_DOWN),
+        Attribute("mac_address", parsers.optional(parsers.mac_address)),
+        Attribute("fixed_ips", port_attributes.parse_fixed_ips),
+        Attribute("device_id", parsers.text(), default=""),
+        Attribute("device_owner", parsers.text(), default=""),
+        Attribute(
+            "allowed_address_pairs", parsers.list_of(port_attributes.parse_address_pair), default=[]
+        ),
+        Attribute("extra_dhcp_opts", parsers.list_of(port_attributes.parse_dhcp_option), default=[]),
+        Attribute("binding:host_id", _host, default=""),
+        Attribute(
+            "binding:vnic_type", parsers.one_of(*constants.VNIC_TYPES), default=constants.VNIC_NORMAL
+        ),
+        Attribute("binding:profile", parsers.json_object(constants.MAX_BINDING_JSON), default={}),
+        Attribute("binding:vif_type", default=constants.VIF_TYPE_UNBOUND),
+        Attribute("binding:vif_details", default={}),
+    )
+    aliases = {
+        "allowed-address-pairs": "Further addresses that a port may send from",
+        "binding": "Binding a port to a host",
+        "extra_dhcp_opt": "DHCP options of one port",
+        "ip-substring-filtering": "Finding ports by a part of their address",
+        "port-mac-address-regenerate": "Drawing a new MAC for a port",
+        "tag-ports-during-bulk-creation": "Tags in the request that creates a port",
+    }
+
+    def __init__(self, plugin: Plugin, binder: Binder) -> None:
+        super().__init__(plugin)
+        self._binder = binder
+        self.filters["fixed_ips"] = addresses.port_filter
+        base = bytes.fromhex(plugin.conf.base_mac.replace(":", ""))
+        self._mac_prefix = base[: 4 if base[3] else 3]
+        self._max_pairs: int = plugin.conf.max_allowed_address_pair
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        networks = self.lock_networks(write, requests)
+        ports = [
+            self.new_document(write, request, networks[request["network_id"]])
+            | UNBOUND
+            | {"_blocks": []}
+            for request in requests
+        ]
+        self._assign_macs(write, ports)
+        allocator = addresses.Allocator(write, networks.values())
+        allocator.assign(ports, [request.get("fixed_ips") for request in requests])
+        for port, request in zip(ports, requests, strict=True):
+            self._complete_lists(port, request, dhcp_options=[])
+        write.insert(self.name, ports, requests)
+        self._binder.bind_afterwards(write, ports, created=True)
+        return ports
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        new = document | self.stored_part(request)
+        if new["mac_address"] != document["mac_address"]:
+            self._refuse_if_bound(document, "mac_address")
+            self._assign_macs(write, [new])
+        if new["binding:vnic_type"] != document["binding:vnic_type"]:
+            self._refuse_if_bound(document, "binding:vnic_type")
+        if any(new[key] != document[key] for key in _BINDING_INPUTS):
+            blocks = [each for each in new["_blocks"] if each != constants.L2_AGENT_ENTITY]
+            new |= UNBOUND | {"_blocks": blocks}
+        if "fixed_ips" in request or new["mac_address"] != document["mac_address"]:
+            allocator = addresses.Allocator(write, [write.get_one("network", new["network_id"])])
+            new["fixed_ips"] = allocator.reassign(document, new, request.get("fixed_ips"))
+        self._complete_lists(new, request, document["extra_dhcp_opts"])
+        write.update(self.name, [new], [request])
+        self._binder.bind_afterwards(write, [new], created=False)
+
+    def delete(self, write: Write, document: Document) -> None:
+        write.delete(self.name, [document])
+        addresses.free(write, document)
+
+    def surroundings(
+        self, write: Write, document: Document, original: Document | None
+    ) -> dict[str, Any]:
+        return super().surroundings(write, document, original) | {
+            "levels": document["_levels"],
+            "original_levels": original["_levels"] if original else [],
+        }
+
+    def _complete_lists(self, port: Document, request: Request, dhcp_options: list[Document]) -> None:
+        if request.get("allowed_address_pairs"):
+            pairs = port_attributes.complete_address_pairs(port, self._max_pairs)
+            port["allowed_address_pairs"] = pairs
+        if "extra_dhcp_opts" in request:
+            options = port_attributes.merge_dhcp_options(dhcp_options, request["extra_dhcp_opts"])
+            port["extra_dhcp_opts"] = options
+
+    def _refuse_if_bound(self, port: Document, attribute: str) -> None:
+        if is_bound(port):
+            raise InUse(
+                f"The {attribute} of port {port['id']} cannot change while it is bound to host "
+                f"{port['binding:host_id']}. Clear its binding:host_id first.",
+                error_type="PortBound",
+            )
+
+    def _assign_macs(self, write: Write, ports: Sequence[Document]) -> None:
+        """Check the MACs that were asked for, and draw the others, with one query."""
+        drawing = [port for port in ports if not port.get("mac_address")]
+        named = [port for port in ports if port.get("mac_address")]
+        for _ in range(_MAC_TRIES):
+            # A few spares make up for those that turn out to be taken.
+            drawn = {self._draw_mac() for _ in range(len(drawing) * 9 // 8 + 2)} if drawing else set()
+            macs = [*drawn, *(port["mac_address"] for port in named)]
+            taken = set(write.connection.execute(_MACS_IN_USE, {"macs": macs}).tuples())
+            for port in named:
+                if (key := (port["network_id"], port["mac_address"])) in taken:
+                    raise InUse(
+                        f"The mac_address {key[1]} is in use on network {key[0]}.",
+                        error_type="MacAddressInUse",
+                    )
+                taken.add(key)
+            unused = drawn - {mac for _, mac in taken} - {p.get("mac_address") for p in ports}
+            while drawing and unused:
+                drawing.pop()["mac_address"] = unused.pop()
+            if not drawing:
+                return
+            named = []
+        raise ServiceUnavailable(
+            "No free MAC address was found; choose another [DEFAULT] base_mac.",
+            error_type="MacAddressGenerationFailure",
+        )
+
+    def _draw_mac(self) -> str:
+        return (self._mac_prefix + os.urandom(6 - len(self._mac_prefix))).hex(":")

@@ -1,0 +1,76 @@
+"""A port's status, and the provisioning blocks that hold it back from ACTIVE."""
+
+from collections.abc import Callable, Iterable
+
+from ml2core.api import InvalidInput, RequestContext, constants
+
+from .binding import is_bound
+from .plugin import Plugin
+from .resource import Document
+from .write import Write
+
+
+class Provisioning:
+    """Each call is one write for any number of ports, and returns the ids of those that it met.
+
+    With a `host`, a port that is bound elsewhere is left alone, like one that does not exist.
+    """
+
+    def __init__(self, plugin: Plugin) -> None:
+        self._plugin = plugin
+
+    def set_status(
+        self, context: RequestContext, ids: Iterable[str], status: str, host: str | None = None
+    ) -> list[str]:
+        if status not in constants.PORT_STATUSES:
+            raise InvalidInput(f"{status!r} is not one of {', '.join(constants.PORT_STATUSES)}.")
+        return self.edit(context, ids, lambda port: port | {"status": status}, host)
+
+    def block(self, context: RequestContext, ids: Iterable[str], entity: str) -> list[str]:
+        return self.edit(context, ids, lambda p: p | {"_blocks": sorted({*p["_blocks"], entity})})
+
+    def unblock(self, context: RequestContext, ids: Iterable[str], entity: str) -> list[str]:
+        return self.edit(context, ids, lambda port: _without_block(port, entity))
+
+    def complete(
+        self, context: RequestContext, ids: Iterable[str], entity: str, host: str | None = None
+    ) -> list[str]:
+        if self._plugin.database.in_transaction:
+            raise RuntimeError("provisioning_complete must be called outside any transaction")
+        return self.edit(context, ids, lambda port: completed(port, entity), host)
+
+    def edit(
+        self,
+        context: RequestContext,
+        ids: Iterable[str],
+        edit: Callable[[Document], Document],
+        host: str | None = None,
+    ) -> list[str]:
+        """Change ports' blocks and status. Drivers hear only of a new status."""
+        ids = list(ids)
+
+        def work(write: Write) -> list[str]:
+            found = self._plugin.resources["port"].lock_many(write, ids).values()
+            ports = [port for port in found if host in (None, port["binding:host_id"])]
+            changed = []
+            for port in ports:
+                new = edit(port)
+                if new["status"] == port["status"]:
+                    write.amend("port", new)
+                else:
+                    changed.append(new)
+            write.update("port", changed)
+            return [port["id"] for port in ports]
+
+        return self._plugin.write(context, work) if ids else []
+
+
+def completed(port: Document, entity: str) -> Document:
+    port = _without_block(port, entity)
+    if not port["_blocks"] and is_bound(port) and port["admin_state_up"]:
+        port["status"] = constants.PORT_STATUS_ACTIVE
+    return port
+
+
+def _without_block(port: Document, entity: str) -> Document:
+    return port | {"_blocks": [each for each in port["_blocks"] if each != entity]}

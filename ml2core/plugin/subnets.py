@@ -1,0 +1,169 @@
+"""Subnets."""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from ipaddress import ip_network
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, BadRequest, InUse, InvalidInput, constants, parsers
+from ml2core.db import tables
+
+from . import addresses, subnet_rules
+from .networks import OnNetwork, check_mtu
+from .plugin import Plugin
+from .resource import STANDARD_ATTRIBUTES, Document, Request
+from .validation import parse_value
+from .write import Write
+
+_POOL = parsers.record({"start": parsers.ip_address, "end": parsers.ip_address})
+_MODE = parsers.optional(parsers.one_of(*subnet_rules.IPV6_MODES))
+
+
+def _destination(value: Any) -> str:
+    parsers.cidr(value)
+    return str(ip_network(value))
+
+
+def _no_pool(value: Any) -> None:
+    if value is not None:
+        raise ValueError("this server has no subnet pools; give a cidr")
+
+
+def parse_ip_version(value: Any) -> int:
+    return parsers.one_of(4, 6)(parsers.integer()(value))
+
+
+parse_route = parsers.record({"destination": _destination, "nexthop": parsers.ip_address})
+
+
+class Subnets(OnNetwork):
+    name = "subnet"
+    collection = "subnets"
+    table = tables.subnets
+    first_revision = 0
+    attributes = (
+        *STANDARD_ATTRIBUTES,
+        Attribute("network_id", parsers.identifier, required=True, allow_put=False),
+        Attribute("ip_version", parse_ip_version, required=True, allow_put=False),
+        Attribute("cidr", parsers.optional(parsers.cidr), allow_put=False),
+        Attribute("subnetpool_id", _no_pool, default=None, allow_put=False),
+        Attribute("gateway_ip", parsers.optional(parsers.ip_address)),
+        Attribute("allocation_pools", parsers.list_of(_POOL)),
+        Attribute("dns_nameservers", parsers.list_of(parsers.ip_address, unique=True), default=[]),
+        Attribute("host_routes", parsers.list_of(parse_route, unique=True), default=[]),
+        Attribute("enable_dhcp", parsers.boolean, default=True),
+        Attribute("ipv6_ra_mode", _MODE, default=None, allow_put=False),
+        Attribute("ipv6_address_mode", _MODE, default=None, allow_put=False),
+        Attribute("service_types", parsers.list_of(parsers.text(), unique=True), default=[]),
+    )
+    aliases = {"subnet-service-types": "Subnets kept for ports of given device owners"}
+
+    def __init__(self, plugin: Plugin) -> None:
+        super().__init__(plugin)
+        for name, column in (("shared", "shared"), ("router:external", "external")):
+            self.filters[name] = functools.partial(_network_filter, name, tables.networks.c[column])
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        networks = self.lock_networks(write, requests)
+        present = write.get("subnet", (s for network in networks.values() for s in network["subnets"]))
+        prefixes: dict[str, list[subnet_rules.Prefix]] = defaultdict(list)
+        for subnet in present.values():
+            prefixes[subnet["network_id"]].append(ip_network(subnet["cidr"]))
+        documents = []
+        for request in requests:
+            network = networks[request["network_id"]]
+            subnet = self._new_subnet(write, request, network)
+            prefixes[network["id"]].append(ip_network(subnet["cidr"]))
+            networks[network["id"]] = network | {"subnets": [*network["subnets"], subnet["id"]]}
+            documents.append(subnet)
+        for each in prefixes.values():
+            _check_overlaps(each)
+        write.update("network", list(networks.values()), derived=True)
+        write.insert(self.name, documents, requests)
+        self._give_ports_automatic_addresses(write, documents)
+        return documents
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        new = document | self.stored_part(request)
+        subnet_rules.check_limits(self.plugin.conf, request)
+        subnet_rules.check(new)
+        if document["gateway_ip"] not in (None, new["gateway_ip"]):
+            for port in self._users(write, document, document["gateway_ip"]):
+                if port["device_owner"] in addresses.ROUTER_OWNERS:
+                    raise InUse(
+                        f"gateway_ip {document['gateway_ip']} is in use by port {port['id']}.",
+                        error_type="GatewayIpInUse",
+                    )
+        write.update(self.name, [new], [request])
+
+    def delete(self, write: Write, document: Document) -> None:
+        users, automatic = self._users(write, document), subnet_rules.is_automatic(document)
+        for port in users:
+            owner = port["device_owner"]
+            if owner != constants.DEVICE_OWNER_DHCP and (
+                not automatic or owner in addresses.ROUTER_OWNERS
+            ):
+                raise InUse(
+                    f"Subnet {document['id']} still gives an address to port {port['id']}. "
+                    "Delete the port, or change its fixed_ips, first.",
+                    error_type="SubnetInUse",
+                )
+        stripped = []
+        for port in users:
+            kept = [ip for ip in port["fixed_ips"] if ip["subnet_id"] != document["id"]]
+            addresses.free(write, port, kept)
+            stripped.append(port | {"fixed_ips": kept})
+        write.update("port", stripped)
+        write.delete(self.name, [document])
+        network = write.get_one("network", document["network_id"])
+        rest = [each for each in network["subnets"] if each != document["id"]]
+        write.update("network", [network | {"subnets": rest}], derived=True)
+
+    def _new_subnet(self, write: Write, request: Request, network: Document) -> Document:
+        if not request.get("cidr"):
+            raise BadRequest("A subnet needs a cidr.")
+        subnet, prefix = self.new_document(write, request, network), ip_network(request["cidr"])
+        subnet.setdefault("gateway_ip", subnet_rules.default_gateway(prefix))
+        if not subnet.get("allocation_pools"):
+            subnet["allocation_pools"] = subnet_rules.default_pools(prefix, subnet["gateway_ip"])
+        subnet_rules.check_limits(self.plugin.conf, request)
+        subnet_rules.check(subnet)
+        check_mtu(network, subnet["ip_version"])
+        return subnet
+
+    def _give_ports_automatic_addresses(self, write: Write, subnets: Sequence[Document]) -> None:
+        automatic: dict[str, list[Document]] = defaultdict(list)
+        for subnet in filter(subnet_rules.is_automatic, subnets):
+            automatic[subnet["network_id"]].append(subnet)
+        if automatic:
+            ports = write.find("port", tables.ports.c.network_id.in_(automatic))
+            write.update(
+                "port", [addresses.with_automatic(p, automatic[p["network_id"]]) for p in ports]
+            )
+
+    def _users(self, write: Write, subnet: Document, address: str | None = None) -> list[Document]:
+        held = tables.addresses.c
+        holders = sa.select(held.port_id).where(held.subnet_id == subnet["id"])
+        if address is not None:
+            holders = holders.where(held.ip_address == address)
+        return write.find("port", tables.ports.c.id.in_(holders))
+
+
+def _check_overlaps(prefixes: Sequence[subnet_rules.Prefix]) -> None:
+    ordered = sorted(prefixes, key=lambda p: (p.version, int(p.network_address), p.prefixlen))
+    for lower, upper in itertools.pairwise(ordered):
+        if lower.version == upper.version and int(upper.network_address) <= int(
+            lower.broadcast_address
+        ):
+            raise InvalidInput(f"cidr {upper} overlaps with {lower} on the same network.")
+
+
+def _network_filter(
+    name: str, column: sa.Column[bool], values: Sequence[str]
+) -> sa.ColumnElement[bool]:
+    wanted = [parse_value(name, parsers.boolean, value) for value in values]
+    return tables.subnets.c.network_id.in_(sa.select(tables.networks.c.id).where(column.in_(wanted)))
