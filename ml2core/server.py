@@ -1,1 +1,71 @@
-"""Build one server from its configuration."""
+"""Build one server from its configuration. Nothing is global, so a process can hold several."""
+
+from collections.abc import Mapping
+
+from oslo_config import cfg
+
+from ml2core import config
+from ml2core.api import Driver, PeriodicWorker, Worker
+from ml2core.config.options import SERVER_OPTIONS
+from ml2core.db.database import Database
+from ml2core.db.engine import database_url
+from ml2core.db.schema import Schema
+from ml2core.journal.sweep import Sweep
+from ml2core.managers.drivers import Drivers
+from ml2core.plugin.driver_core import DriverCore
+from ml2core.plugin.ml2 import Ml2Plugin
+from ml2core.rest import access
+from ml2core.rest.app import Application
+
+
+def load_drivers(conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> Drivers:
+    """Check the server's options and load its drivers. `provided` ones need no entry point."""
+    config.register(conf, SERVER_OPTIONS)
+    database_url(conf)
+    return Drivers(conf, provided)
+
+
+def check(conf: cfg.ConfigOpts) -> None:
+    """Raise `ConfigError` for all that would stop `ml2 serve` and needs no connection to see."""
+    drivers = load_drivers(conf)
+    access.check(conf)
+    Server(conf, drivers)
+
+
+class Server:
+    """Building one opens no connection."""
+
+    def __init__(self, conf: cfg.ConfigOpts, drivers: Drivers) -> None:
+        self.conf = conf
+        self.drivers = drivers
+        self.database = Database(conf)
+        self.schema = Schema(self.database, drivers.histories())
+        self.plugin = Ml2Plugin(conf, self.database, drivers)
+        self.core = DriverCore(self.plugin, self.plugin.provisioning)
+        self.app = Application(self.plugin)
+        self.sweep = Sweep(self.plugin.journal)
+        self._workers: list[Worker] = []
+
+    def initialize(self) -> None:
+        """Initialize the drivers. After this the server can take requests."""
+        for manager in self.drivers.managers:
+            manager.initialize(self.core)
+
+    def start(self, *, first: bool = True) -> None:
+        """Begin the background work. Of a server's workers, the `first` runs what runs once."""
+        self._workers = [self.sweep]
+        if first:
+            seconds = min(self.plugin.journal.lease_seconds, 2)
+            self._workers.append(PeriodicWorker(self.plugin.binder.bind_abandoned, seconds))
+            for manager in self.drivers.managers:
+                self._workers += manager.workers()
+        for worker in self._workers:
+            worker.start()
+
+    def stop(self) -> None:
+        """Returns once the deliveries in flight have ended."""
+        while self._workers:
+            worker = self._workers.pop()
+            worker.stop()
+            worker.wait()
+        self.database.close()

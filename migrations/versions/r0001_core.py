@@ -89,9 +89,7 @@ def upgrade() -> None:
         column("document", LongText),
         sa.UniqueConstraint("host", "agent_type"),
     )
-    sa.Table(
-        "pools", metadata, column("name", 255, primary_key=True), column("taken", LongText)
-    )
+    sa.Table("pools", metadata, column("name", 255, primary_key=True), column("taken", LongText))
     sa.Table("locks", metadata, column("name", 255, primary_key=True))
     sa.Table(
         "journal",

@@ -21,7 +21,7 @@ class MechanismDriver(Driver):
 
     @property
     def connectivity(self) -> str:
-        """One of l2, l3 and legacy. Only l2 drivers are offered a port that wants no address."""
+        """One of l2, l3 and legacy. Only l2 drivers are offered a port that has no address."""
         return "legacy"
 
     def bind_port(self, context: PortContext) -> None:

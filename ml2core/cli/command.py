@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 if TYPE_CHECKING:
     from oslo_config import cfg
 
+    from ml2core.server import Server
+
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
@@ -66,6 +68,14 @@ def load_config(args: argparse.Namespace, *, daemon: bool = False) -> cfg.Config
     conf = config.load([*args.leading_sources, *args.sources], cfg.CONF)
     logs.setup(conf, logging.INFO if daemon else logging.WARNING, to_file=daemon)
     return conf
+
+
+def build_server(args: argparse.Namespace) -> Server:
+    """A server for a one-off command: its drivers are loaded, but not initialized."""
+    from ml2core.server import Server, load_drivers
+
+    conf = load_config(args)
+    return Server(conf, load_drivers(conf))
 
 
 def print_json(value: Any) -> None:

@@ -117,19 +117,22 @@ def _run_all(connection: Any, statements: tuple[str, ...]) -> None:
 
 
 def _prepare_sqlite(engine: sa.Engine, *, durable: bool) -> None:
-    folder = os.path.dirname(os.path.abspath(engine.url.database or ""))
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(
-            f"cannot create {folder} for the database: {error.strerror}. "
-            "Set [DEFAULT] state_path or [database] connection to a place that you can write."
-        ) from None
     pragmas = (
         "PRAGMA journal_mode = WAL",
         "PRAGMA foreign_keys = ON",
         f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}",
     )
+
+    @sa.event.listens_for(engine, "do_connect")
+    def make_folder(*_: object) -> None:
+        folder = os.path.dirname(os.path.abspath(engine.url.database or ""))
+        try:
+            os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"cannot create {folder} for the database: {error.strerror}. "
+                "Set [DEFAULT] state_path or [database] connection to a place that you can write."
+            ) from None
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:

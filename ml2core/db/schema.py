@@ -113,7 +113,9 @@ class Schema:
                 versions.append(Version(history.owner, current, head, "current"))
             else:
                 known = current in (None, *(script.revision for script in scripts.walk_revisions()))
-                versions.append(Version(history.owner, current, head, "older" if known else "newer"))
+                versions.append(
+                    Version(history.owner, current, head, "older" if known else "newer")
+                )
         return versions
 
     def _refuse_newer(self, versions: Sequence[Version]) -> None:

@@ -108,7 +108,9 @@ class Transaction:
 def _locking_insert(table: sa.Table, dialect: str) -> sa.Executable:
     """Adds a row that is missing, and locks it whether it was or not."""
     names = table.columns.keys()
-    conflict = "ON DUPLICATE KEY UPDATE" if dialect == "mysql" else "ON CONFLICT (name) DO UPDATE SET"
+    conflict = (
+        "ON DUPLICATE KEY UPDATE" if dialect == "mysql" else "ON CONFLICT (name) DO UPDATE SET"
+    )
     return sa.text(
         f"INSERT INTO {table.name} ({', '.join(names)}) VALUES (:{', :'.join(names)}) "
         f"{conflict} name = {table.name}.name"

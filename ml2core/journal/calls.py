@@ -210,7 +210,9 @@ def wake(
 ) -> int:
     """Make due the calls that waited for these. Those that `request_id` made go to `token`."""
     values = {"request": request_id, "token": token, "seconds": seconds}
-    return sum(connection.execute(_WAKE, {"ids": some, **values}).rowcount for some in chunks(struck))
+    return sum(
+        connection.execute(_WAKE, {"ids": some, **values}).rowcount for some in chunks(struck)
+    )
 
 
 def vanished_blockers(connection: sa.Connection, among: Collection[int] | None = None) -> set[int]:

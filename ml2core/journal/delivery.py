@@ -244,7 +244,9 @@ class Delivery:
             lost += done
         for call in {(call.driver, call.resource_id): call for call in lost}.values():
             # Another worker took the call over, so this late one may have undone later calls.
-            LOG.warning("lost the lease of %s for %s; queueing it anew", call.hook, call.resource_id)
+            LOG.warning(
+                "lost the lease of %s for %s; queueing it anew", call.hook, call.resource_id
+            )
             journal.queue(tx, call.driver, [journal.source.latest(tx, call.change())])
         freeing = [c for c in done if c.operation != "create" and c.driver in journal.holding]
         scopes = {scope for c in freeing for scope in (c.resource_id, c.network_id) if scope}

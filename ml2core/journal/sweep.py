@@ -1,5 +1,6 @@
 """Background delivery: deferred calls, retries, and the calls of workers that died."""
 
+import functools
 import logging
 import threading
 import time
@@ -26,11 +27,14 @@ class Sweep:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._lanes = {name: _Lane(journal, name) for name in journal.recipients}
         self._workers = [
             PeriodicWorker(self._keep_up, min(0.2, journal.lease_seconds / 6)),
             PeriodicWorker(self.repair, 2 * _POLL_SECONDS),
         ]
+
+    @functools.cached_property
+    def _lanes(self) -> dict[str, "_Lane"]:
+        return {name: _Lane(self._journal, name) for name in self._journal.recipients}
 
     def start(self) -> None:
         self._journal.notify = lambda name, seconds: self._lanes[name].expect(seconds)
@@ -40,9 +44,11 @@ class Sweep:
             worker.start()
 
     def stop(self) -> None:
-        """Returns once the hooks that are running have ended, and their calls are struck."""
         for lane in self._lanes.values():
             lane.stop()
+
+    def wait(self) -> None:
+        """Returns once the hooks that are running have ended, and their calls are struck."""
         for lane in self._lanes.values():
             lane.wait()
         for worker in self._workers:

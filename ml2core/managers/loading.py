@@ -12,7 +12,7 @@ from oslo_config import cfg
 from stevedore import Extension, NamedExtensionManager
 
 from ml2core import config
-from ml2core.api import ApiError, ConfigError, Core, Driver, RequestContext
+from ml2core.api import ApiError, ConfigError, Core, Driver, RequestContext, Worker
 from ml2core.db.database import TRANSIENT_ERRORS
 from ml2core.db.schema import History
 
@@ -39,11 +39,11 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
     def __init__(self, conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> None:
         self.conf = conf
         self._provided = {
-            name: driver for name, driver in (provided or {}).items() if isinstance(driver, self.base)
+            name: driver
+            for name, driver in (provided or {}).items()
+            if isinstance(driver, self.base)
         }
-        values: Any = conf if self.section == "DEFAULT" else conf[self.section]
-        names = list(dict.fromkeys(map(first_name, values[self.option])))
-        super().__init__(self.group, names, name_order=True)
+        super().__init__(self.group, self.configured_names(conf), name_order=True)
         #: By name, in the configured order.
         self.drivers: dict[str, _D] = {e.name: e.obj for e in self.extensions if e.obj is not None}
         for name, driver in self.drivers.items():
@@ -51,14 +51,28 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
                 config.register(conf, driver.options)
                 driver.check_config(conf)
 
+    @classmethod
+    def configured_names(cls, conf: cfg.ConfigOpts) -> list[str]:
+        values: Any = conf if cls.section == "DEFAULT" else conf[cls.section]
+        return list(dict.fromkeys(map(first_name, values[cls.option])))
+
     def initialize(self, core: Core) -> None:
         for name, driver in self.drivers.items():
             with self._starting(name, "failed in initialize()"):
                 driver.core = core
                 driver.initialize()
 
+    def workers(self) -> list[Worker]:
+        workers: list[Worker] = []
+        for name, driver in self.drivers.items():
+            with self._starting(name, "failed in get_workers()"):
+                workers += driver.get_workers()
+        return workers
+
     def histories(self) -> list[History]:
-        return [History(name, str(d.migrations)) for name, d in self.drivers.items() if d.migrations]
+        return [
+            History(name, str(d.migrations)) for name, d in self.drivers.items() if d.migrations
+        ]
 
     def _load_plugins(self, *_: Any, **__: Any) -> list[Extension[_D]]:
         entry_points = {entry.name: entry for entry in self.list_entry_points()}
@@ -71,7 +85,9 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
                 continue
             if name not in entry_points:
                 close = difflib.get_close_matches(name.lower(), entry_points, n=1)
-                cure = f"Did you mean {close[0]}?" if close else "Install its package, or remove it."
+                cure = (
+                    f"Did you mean {close[0]}?" if close else "Install its package, or remove it."
+                )
                 raise self._refusal(name, f"is not installed. {cure}")
             entry = entry_points[name]
             with self._starting(name, f"cannot be loaded from {entry.value}"):
@@ -87,7 +103,9 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
         try:
             yield
         except ConfigError as error:
-            raise ConfigError(f"{config.locate(self.conf, str(error))} ({self.noun} {name})") from None
+            raise ConfigError(
+                f"{config.locate(self.conf, str(error))} ({self.noun} {name})"
+            ) from None
         except (Exception, SystemExit) as error:
             LOG.debug("%s %s %s", self.noun, name, failure, exc_info=True)
             raise self._refusal(name, f"{failure}: {type(error).__name__}: {error}.") from None
@@ -109,7 +127,9 @@ def as_api_error(
 
 
 @contextlib.contextmanager
-def calling(wrapper: type[ApiError], name: str, hook: str, context: RequestContext) -> Iterator[None]:
+def calling(
+    wrapper: type[ApiError], name: str, hook: str, context: RequestContext
+) -> Iterator[None]:
     """Around a driver's method: what it raises reaches the client with the driver's name."""
     try:
         yield

@@ -107,7 +107,9 @@ class _Subnet:
         self.version: int = document["ip_version"]
         self.automatic = is_automatic(document)
         self.hosts = host_range(ip_network(document["cidr"]))
-        self.pools = [(_number(p["start"]), _number(p["end"])) for p in document["allocation_pools"]]
+        self.pools = [
+            (_number(p["start"]), _number(p["end"])) for p in document["allocation_pools"]
+        ]
 
     def holds(self, address: str) -> bool:
         parsed = ip_address(address)
@@ -146,7 +148,10 @@ class Allocator:
         # An address formed from the old MAC stands for whatever the new MAC gives.
         asked = [
             {"subnet_id": ip["subnet_id"]} if ip in formed else ip
-            for ip in (self._with_subnet(new, ip) for ip in (old["fixed_ips"] if wanted is None else wanted))
+            for ip in (
+                self._with_subnet(new, ip)
+                for ip in (old["fixed_ips"] if wanted is None else wanted)
+            )
         ]
         ips = [self._take_named(new, ip, old["fixed_ips"]) for ip in asked]
         spare = [ip for ip in old["fixed_ips"] if ip not in ips and ip not in formed]
@@ -211,7 +216,9 @@ class Allocator:
 
     def _fill(self, port: Document, ips: Sequence[FixedIp]) -> list[FixedIp]:
         return [
-            ip if "ip_address" in ip else self._take_free(port, [self._subnet(port, ip["subnet_id"])])
+            ip
+            if "ip_address" in ip
+            else self._take_free(port, [self._subnet(port, ip["subnet_id"])])
             for ip in ips
         ]
 

@@ -86,7 +86,9 @@ class BindAttempt:
     def run(self) -> Document:
         """The keys of the port's document that the outcome sets."""
         failed = {"binding:vif_type": constants.VIF_TYPE_BINDING_FAILED}
-        return (self._bind_level([], self.change.segments) or failed) | {"_declined": self._declined}
+        return (self._bind_level([], self.change.segments) or failed) | {
+            "_declined": self._declined
+        }
 
     def stored_segment(self, segment_id: str | None) -> Segment:
         if segment_id not in self.known_segments:
@@ -100,7 +102,9 @@ class BindAttempt:
     def _bind_level(self, levels: list[Level], offered: list[Segment]) -> Document | None:
         for name, driver in self.plugin.drivers.mechanisms.binders.items():
             offer = _Offer(self, levels, offered)
-            if obstacle := self._obstacle(name, driver, levels, offered) or _ask(name, driver, offer):
+            if obstacle := self._obstacle(name, driver, levels, offered) or _ask(
+                name, driver, offer
+            ):
                 offer.reasons.append(obstacle)
             elif offer.segment is not None:
                 deeper = [*levels, {"bound_driver": name, "bound_segment": offer.segment}]

@@ -4,14 +4,13 @@ import functools
 import logging
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import sqlalchemy as sa
 
 from ml2core.api import ApiError, RequestContext, constants
 from ml2core.db.database import DatabaseUnavailable
 from ml2core.db.tables import ports as table
-from ml2core.db.transaction import Transaction, chunks
+from ml2core.db.transaction import chunks
 from ml2core.journal.change import Change
 
 from . import segments
@@ -108,10 +107,15 @@ class Binder:
                 break
             agents = HostAgents(self._plugin, {s.current["binding:host_id"] for s in snapshots})
             outcomes = {
-                snapshot.current["id"]: (snapshot, BindAttempt(self._plugin, context, snapshot, agents).run())
+                snapshot.current["id"]: (
+                    snapshot,
+                    BindAttempt(self._plugin, context, snapshot, agents).run(),
+                )
                 for snapshot in snapshots
             }
-            write, snapshots = self._plugin.write(context, functools.partial(self._commit, outcomes))
+            write, snapshots = self._plugin.write(
+                context, functools.partial(self._commit, outcomes)
+            )
             writes.append(write)
         return writes
 

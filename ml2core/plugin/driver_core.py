@@ -47,16 +47,24 @@ class DriverCore:
     def get_port(self, context: RequestContext, port_id: str) -> ResourceDict:
         return self._show(context, "port", port_id)
 
-    def get_networks(self, context: RequestContext, filters: Filters | None = None) -> list[ResourceDict]:
+    def get_networks(
+        self, context: RequestContext, filters: Filters | None = None
+    ) -> list[ResourceDict]:
         return self._search(context, "network", filters)
 
-    def get_subnets(self, context: RequestContext, filters: Filters | None = None) -> list[ResourceDict]:
+    def get_subnets(
+        self, context: RequestContext, filters: Filters | None = None
+    ) -> list[ResourceDict]:
         return self._search(context, "subnet", filters)
 
-    def get_ports(self, context: RequestContext, filters: Filters | None = None) -> list[ResourceDict]:
+    def get_ports(
+        self, context: RequestContext, filters: Filters | None = None
+    ) -> list[ResourceDict]:
         return self._search(context, "port", filters)
 
-    def get_agents(self, context: RequestContext, filters: Filters | None = None) -> list[ResourceDict]:
+    def get_agents(
+        self, context: RequestContext, filters: Filters | None = None
+    ) -> list[ResourceDict]:
         return self._search(context, "agent", filters)
 
     def get_network_segments(
@@ -116,7 +124,9 @@ class DriverCore:
     def _show(self, context: RequestContext, kind: str, resource_id: str) -> ResourceDict:
         return dict(clone(self._plugin.show(context, kind, resource_id)))
 
-    def _search(self, context: RequestContext, kind: str, filters: Filters | None) -> list[ResourceDict]:
+    def _search(
+        self, context: RequestContext, kind: str, filters: Filters | None
+    ) -> list[ResourceDict]:
         return list(clone(self._plugin.search(context, kind, filters)))
 
 

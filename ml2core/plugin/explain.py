@@ -62,7 +62,9 @@ def _find_port(plugin: Ml2Plugin, id_or_name: str) -> Document:
         raise plugin.ports.not_found(id_or_name)
     if id_or_name not in found and len(found) > 1:
         some = ", ".join(sorted(found)[:5])
-        raise BadRequest(f"{len(found)} ports are called {id_or_name!r}; give an id, such as {some}")
+        raise BadRequest(
+            f"{len(found)} ports are called {id_or_name!r}; give an id, such as {some}"
+        )
     return found.get(id_or_name) or next(iter(found.values()))
 
 

@@ -165,7 +165,9 @@ class OnNetwork(Resource):
         else:
             parents = sa.select(self.table.c.network_id).distinct()
             for some in chunks(unguarded):
-                write.lock("network", write.connection.scalars(parents.where(self.table.c.id.in_(some))))
+                write.lock(
+                    "network", write.connection.scalars(parents.where(self.table.c.id.in_(some)))
+                )
         return write.lock(self.name, ids, by_parent=True)
 
     def lock_networks(self, write: Write, requests: Sequence[Request]) -> dict[str, Document]:

@@ -82,7 +82,9 @@ class Plugin:
 
         return self.database.read(run)
 
-    def create(self, context: RequestContext, kind: str, bodies: Sequence[Any]) -> list[ResourceDict]:
+    def create(
+        self, context: RequestContext, kind: str, bodies: Sequence[Any]
+    ) -> list[ResourceDict]:
         """Create all or none. If a driver fails one of them, all are deleted again."""
         resource, nested = self.resources[kind], self.database.in_transaction
         requests = [validation.parse(resource, body, creating=True) for body in bodies]
@@ -133,7 +135,9 @@ class Plugin:
 
     def show(self, context: RequestContext, kind: str, resource_id: str) -> ResourceDict:
         def work(tx: Transaction) -> list[ResourceDict]:
-            return self.views(tx, context, kind, self.stores[kind].get(tx.connection, [resource_id]))
+            return self.views(
+                tx, context, kind, self.stores[kind].get(tx.connection, [resource_id])
+            )
 
         if views := self.read(work):
             return views[0]
@@ -148,7 +152,9 @@ class Plugin:
     ) -> list[ResourceDict]:
         listing = Listing(self.resources[kind], self.stores[kind], filters or {}, page or Page())
         return self.read(
-            lambda tx: listing.run(tx.connection, lambda found: self.views(tx, context, kind, found))
+            lambda tx: listing.run(
+                tx.connection, lambda found: self.views(tx, context, kind, found)
+            )
         )
 
     def documents(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:

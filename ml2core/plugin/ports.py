@@ -46,10 +46,14 @@ class Ports(OnNetwork):
         Attribute(
             "allowed_address_pairs", parsers.list_of(port_attributes.parse_address_pair), default=[]
         ),
-        Attribute("extra_dhcp_opts", parsers.list_of(port_attributes.parse_dhcp_option), default=[]),
+        Attribute(
+            "extra_dhcp_opts", parsers.list_of(port_attributes.parse_dhcp_option), default=[]
+        ),
         Attribute("binding:host_id", _host, default=""),
         Attribute(
-            "binding:vnic_type", parsers.one_of(*constants.VNIC_TYPES), default=constants.VNIC_NORMAL
+            "binding:vnic_type",
+            parsers.one_of(*constants.VNIC_TYPES),
+            default=constants.VNIC_NORMAL,
         ),
         Attribute("binding:profile", parsers.json_object(constants.MAX_BINDING_JSON), default={}),
         Attribute("binding:vif_type", default=constants.VIF_TYPE_UNBOUND),
@@ -118,7 +122,9 @@ class Ports(OnNetwork):
             "original_levels": original["_levels"] if original else [],
         }
 
-    def _complete_lists(self, port: Document, request: Request, dhcp_options: list[Document]) -> None:
+    def _complete_lists(
+        self, port: Document, request: Request, dhcp_options: list[Document]
+    ) -> None:
         if request.get("allowed_address_pairs"):
             pairs = port_attributes.complete_address_pairs(port, self._max_pairs)
             port["allowed_address_pairs"] = pairs
@@ -140,7 +146,9 @@ class Ports(OnNetwork):
         named = [port for port in ports if port.get("mac_address")]
         for _ in range(_MAC_TRIES):
             # A few spares make up for those that turn out to be taken.
-            drawn = {self._draw_mac() for _ in range(len(drawing) * 9 // 8 + 2)} if drawing else set()
+            drawn = (
+                {self._draw_mac() for _ in range(len(drawing) * 9 // 8 + 2)} if drawing else set()
+            )
             macs = [*drawn, *(port["mac_address"] for port in named)]
             taken = set(write.connection.execute(_MACS_IN_USE, {"macs": macs}).tuples())
             for port in named:

@@ -152,6 +152,9 @@ class Resource:
         }
         return document | self.stored_part(request) | identity
 
+    def check_scope(self, context: RequestContext, scope: Mapping[str, str]) -> None:
+        """Raise `NotFound` if a parent that the URL names does not exist."""
+
     def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:
         """Take the locks that guard these resources, and return those that exist, by id."""
         return write.lock(self.name, ids)

@@ -6,14 +6,12 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from ml2core.api import RequestContext, constants
+from ml2core.api import RequestContext
 from ml2core.db import tables
 from ml2core.db.transaction import chunks
-from ml2core.journal.change import Change
 
 from .binding import UNBOUND
 from .plugin import Plugin
-from .resource import Document
 from .write import Write
 
 

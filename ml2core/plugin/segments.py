@@ -104,7 +104,11 @@ def reserve(
 
 def change(write: Write, network: Document, request: Request, *, in_use: bool) -> Document:
     """Apply an update's provider attributes. Only the id of a lone VLAN segment may change."""
-    changed = [k for k in (*PROVIDER_PARSERS, "segments") if request.get(k, network.get(k)) != network.get(k)]
+    changed = [
+        k
+        for k in (*PROVIDER_PARSERS, "segments")
+        if request.get(k, network.get(k)) != network.get(k)
+    ]
     if not changed:
         return network
     if changed != ["provider:segmentation_id"] or network.get("provider:network_type") != "vlan":

@@ -69,7 +69,9 @@ class Subnets(OnNetwork):
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         networks = self.lock_networks(write, requests)
-        present = write.get("subnet", (s for network in networks.values() for s in network["subnets"]))
+        present = write.get(
+            "subnet", (s for network in networks.values() for s in network["subnets"])
+        )
         prefixes: dict[str, list[subnet_rules.Prefix]] = defaultdict(list)
         for subnet in present.values():
             prefixes[subnet["network_id"]].append(ip_network(subnet["cidr"]))
@@ -166,4 +168,6 @@ def _network_filter(
     name: str, column: sa.Column[bool], values: Sequence[str]
 ) -> sa.ColumnElement[bool]:
     wanted = [parse_value(name, parsers.boolean, value) for value in values]
-    return tables.subnets.c.network_id.in_(sa.select(tables.networks.c.id).where(column.in_(wanted)))
+    return tables.subnets.c.network_id.in_(
+        sa.select(tables.networks.c.id).where(column.in_(wanted))
+    )

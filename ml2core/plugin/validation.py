@@ -40,7 +40,9 @@ def parse(resource: Resource, body: Any, *, creating: bool) -> Request:
             close = difflib.get_close_matches(name[:100], resource.by_name, n=1, cutoff=0.8)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise HTTPBadRequest(f"Unrecognized attribute(s) {name[:100]!r}.{hint}")
-        if attribute.parse is None or not (attribute.allow_post if creating else attribute.allow_put):
+        if attribute.parse is None or not (
+            attribute.allow_post if creating else attribute.allow_put
+        ):
             raise HTTPBadRequest(
                 f"Attribute {name!r} not allowed in POST."
                 if creating

@@ -79,7 +79,9 @@ class Write:
         self.remember(kind, self.plugin.stores[kind].get(self.connection, missing))
         return {each: known[each] for each in ids if each in known}
 
-    def lock(self, kind: str, ids: Iterable[str], *, by_parent: bool = False) -> dict[str, Document]:
+    def lock(
+        self, kind: str, ids: Iterable[str], *, by_parent: bool = False
+    ) -> dict[str, Document]:
         """Like `get`, with their rows locked; `by_parent` says that another row guards them."""
         ids, known = list(ids), self._known[kind]
         missing = set(ids) - self._locked[kind]
@@ -167,7 +169,8 @@ class Write:
                 new.update(revision_number=old["revision_number"] + 1, updated_at=self.now)
             known[new["id"]] = new
         self.plugin.stores[kind].update(
-            self.connection, [(self._unsaved[kind].pop(new["id"], old), new) for old, new in changed]
+            self.connection,
+            [(self._unsaved[kind].pop(new["id"], old), new) for old, new in changed],
         )
         self._announce(kind, "update", edits, before, derived=derived)
 
@@ -240,14 +243,17 @@ class Write:
     ) -> None:
         resource = self.plugin.resources[kind]
         views = [
-            self._process(resource, operation, edit, old) for edit, old in zip(edits, before, strict=True)
+            self._process(resource, operation, edit, old)
+            for edit, old in zip(edits, before, strict=True)
         ]
         self.plugin.extend(self.tx, self.context, kind, views)
         self._views.update(((kind, view["id"]), view) for view in views)
         changes = []
         for edit, old, view in zip(edits, before, views, strict=True):
             around = resource.surroundings(self, self._known[kind][view["id"]], edit.original)
-            changes.append(self._change(kind, operation, view, original=old, derived=derived, **around))
+            changes.append(
+                self._change(kind, operation, view, original=old, derived=derived, **around)
+            )
         self._precommit(kind, changes)
 
     def _process(
@@ -262,7 +268,9 @@ class Write:
             hook, plain = f"process_{operation}_{resource.name}", resource.show(edit.document)
             self.plugin.drivers.extensions.process(self.context, hook, edit.request, view)
             if view != plain:
-                kept = {n: v for n, v in view.items() if n in resource.by_name and v != plain.get(n)}
+                kept = {
+                    n: v for n, v in view.items() if n in resource.by_name and v != plain.get(n)
+                }
                 latest = self._known[resource.name][view["id"]]
                 self.amend(resource.name, latest | clone(resource.stored_part(kept)))
         return view

@@ -1,0 +1,31 @@
+"""Bind ports on hosts that run a Linux bridge agent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ml2core.api import NetworkContext, ResourceDict, SimpleAgentMechanismDriverBase, constants
+
+
+class LinuxBridgeMechanismDriver(SimpleAgentMechanismDriverBase):
+    """Binds ports from what a host's Linux bridge agent reports."""
+
+    mapping_name = "interface mapping"
+
+    def __init__(self) -> None:
+        super().__init__(constants.AGENT_TYPE_LINUXBRIDGE, "bridge", {"connectivity": "l2"})
+
+    def initialize(self) -> None:
+        self.vif_details["port_filter"] = self.core.conf.securitygroup.enable_security_group
+
+    def get_allowed_network_types(self, agent: ResourceDict) -> list[str]:
+        return ["local", "flat", "vlan", *(agent["configurations"].get("tunnel_types") or ())]
+
+    def get_mappings(self, agent: ResourceDict) -> Mapping[str, Any]:
+        reported = agent["configurations"]
+        return {
+            **(reported.get("interface_mappings") or {}),
+            **(reported.get("bridge_mappings") or {}),
+        }
+
+    def check_vlan_transparency(self, context: NetworkContext) -> bool:
+        return True

@@ -1,0 +1,32 @@
+"""ml2 serve"""
+
+import argparse
+
+from .command import Subparsers, add_command, load_config
+
+
+def add_commands(commands: Subparsers) -> None:
+    add_command(commands, "serve", serve)
+
+
+def serve(args: argparse.Namespace) -> None:
+    """Run the API server."""
+    from ml2core import config
+    from ml2core.rest import access, daemon
+    from ml2core.server import Server, load_drivers
+
+    conf = load_config(args, daemon=True)
+    drivers = load_drivers(conf)
+    access.check(conf)
+    config.log_warnings(conf)
+    # Each worker inherits its own copy, so the master must leave no connection open.
+    server = Server(conf, drivers)
+    server.schema.prepare()
+    server.database.close()
+
+    def start(first: bool) -> Server:
+        server.initialize()
+        server.start(first=first)
+        return server
+
+    daemon.serve(conf, start)

@@ -1,0 +1,84 @@
+"""The WSGI application: routing, the request's id, and its line in the log."""
+
+import itertools
+import logging
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import falcon
+
+from ml2core import logs
+from ml2core.plugin.plugin import Plugin
+
+from . import access
+from .collection import Collection, Responder
+from .discovery import Discovery
+from .wire import send_error
+
+LOG = logging.getLogger(__name__)
+
+
+class _Route:
+    """One path. Its fields are numbered, since falcon wants one name for each position."""
+
+    def __init__(self) -> None:
+        self.template = ""
+        self.methods: dict[str, tuple[Responder, list[str]]] = {}
+
+    def __call__(self, request: falcon.Request, response: falcon.Response, **fields: str) -> None:
+        request.context.route = self.template
+        if request.method not in self.methods:
+            raise falcon.HTTPMethodNotAllowed(self.methods)
+        respond, names = self.methods[request.method]
+        context = access.identify(request, request.context.request_id)
+        respond(request, response, context, **{n: fields[f"f{i}"] for i, n in enumerate(names)})
+
+    on_get = on_post = on_put = on_delete = on_patch = on_head = __call__
+
+
+class Application:
+    def __init__(self, plugin: Plugin) -> None:
+        #: Told the method, the route's template, the status and the seconds of each request.
+        self.observers: list[Callable[[str, str, int, float], None]] = []
+        self._falcon = falcon.App(middleware=[self])
+        self._falcon.req_options.strip_url_path_trailing_slash = True
+        for kind in (Exception, falcon.HTTPError):
+            self._falcon.add_error_handler(kind, send_error)
+        self._routes: dict[str, _Route] = defaultdict(_Route)
+        self.add_routes(Discovery(plugin).routes())
+        for resource in plugin.resources.values():
+            self.add_routes(Collection(plugin, resource).routes())
+
+    def add_routes(self, routes: Iterable[tuple[str, str, Responder]]) -> None:
+        for method, template, respond in routes:
+            parts, numbers = template.split("/"), itertools.count()
+            names = [part[1:-1] for part in parts if part.startswith("{")]
+            path = "/".join(f"{{f{next(numbers)}}}" if p.startswith("{") else p for p in parts)
+            route = self._routes[path]
+            if not route.methods:
+                route.template = template
+                self._falcon.add_route(path, route)
+            route.methods[method] = respond, names
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        with logs.serving(f"req-{uuid.uuid4()}"):
+            return self._falcon(environ, start_response)
+
+    def process_request(self, request: falcon.Request, response: falcon.Response) -> None:
+        request.context.started = time.perf_counter()
+        request.context.route = "unknown"
+        request.context.request_id = logs.current_request_id()
+        response.set_header("X-Openstack-Request-Id", request.context.request_id)
+        if "/tags/" not in request.path:
+            request.path = request.path.removesuffix(".json")
+
+    def process_response(
+        self, request: falcon.Request, response: falcon.Response, resource: object, succeeded: bool
+    ) -> None:
+        seconds, status = time.perf_counter() - request.context.started, response.status_code
+        LOG.info("%s %r %d %.1f ms", request.method, request.path, status, seconds * 1000)
+        for observe in self.observers:
+            observe(request.method, request.context.route, status, seconds)

@@ -1,0 +1,155 @@
+"""The routes of one resource, made from its description."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import falcon
+
+from ml2core.api import BadRequest, RequestContext, parsers
+from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.resource import Action, Resource
+from ml2core.plugin.validation import HTTPBadRequest
+
+from .query import Query
+from .wire import read_json, send
+
+MAX_BULK = 1000
+
+#: Takes the request, the response, the context and the path's fields by name.
+Responder = Callable[..., None]
+
+
+class Collection:
+    """`scope` holds the attributes that the path gives, such as a rule's `policy_id`."""
+
+    def __init__(self, plugin: Plugin, resource: Resource) -> None:
+        self._plugin, self._resource = plugin, resource
+        self._kind, self._plural = resource.name, resource.collection
+
+    def routes(self) -> Iterator[tuple[str, str, Responder]]:
+        path = f"/v2.0/{self._resource.path or self._plural}"
+        yield "GET", path, self._list
+        yield "POST", path, self._create
+        yield "GET", path + "/{id}", self._show
+        yield "PUT", path + "/{id}", self._update
+        yield "DELETE", path + "/{id}", self._delete
+        for action in self._resource.actions:
+            yield action.method, f"{path}/{action.path}", functools.partial(_act, action)
+
+    def _list(
+        self,
+        request: falcon.Request,
+        response: falcon.Response,
+        context: RequestContext,
+        **scope: str,
+    ) -> None:
+        query = Query(request)
+        page, filters = query.page(), query.filters | {name: [each] for name, each in scope.items()}
+        self._resource.check_scope(context, scope)
+        views = self._plugin.search(context, self._kind, filters, page)
+        body: dict[str, Any] = {self._plural: query.select_fields(views)}
+        if page.limit:
+            body[f"{self._plural}_links"] = query.links(page, views)
+        send(response, body)
+
+    def _create(
+        self,
+        request: falcon.Request,
+        response: falcon.Response,
+        context: RequestContext,
+        **scope: str,
+    ) -> None:
+        body = read_json(request)
+        bulk = isinstance(body, dict) and self._plural in body
+        items = self._bulk_items(body[self._plural]) if bulk else [self._unwrap(body)]
+        self._resource.check_scope(context, scope)
+        scoped = [item | scope if scope and isinstance(item, dict) else item for item in items]
+        views = self._plugin.create(context, self._kind, scoped)
+        send(response, {self._plural: views} if bulk else {self._kind: views[0]}, 201)
+
+    def _show(
+        self,
+        request: falcon.Request,
+        response: falcon.Response,
+        context: RequestContext,
+        id: str,
+        **scope: str,
+    ) -> None:
+        view = self._in_scope(context, id, scope)
+        send(response, {self._kind: Query(request).select_fields([view])[0]})
+
+    def _update(
+        self,
+        request: falcon.Request,
+        response: falcon.Response,
+        context: RequestContext,
+        id: str,
+        **scope: str,
+    ) -> None:
+        body = self._unwrap(read_json(request))
+        if scope:
+            self._in_scope(context, id, scope)
+        view = self._plugin.update(context, self._kind, id, body, _wanted_revision(request))
+        send(response, {self._kind: view})
+
+    def _delete(
+        self,
+        request: falcon.Request,
+        response: falcon.Response,
+        context: RequestContext,
+        id: str,
+        **scope: str,
+    ) -> None:
+        if read_json(request) is not None:
+            raise HTTPBadRequest("A DELETE takes no body.")
+        if scope:
+            self._in_scope(context, id, scope)
+        self._plugin.delete(context, self._kind, id, _wanted_revision(request))
+        send(response, None)
+
+    def _in_scope(self, context: RequestContext, id: str, scope: dict[str, str]) -> dict[str, Any]:
+        self._resource.check_scope(context, scope)
+        view = self._plugin.show(context, self._kind, id)
+        if any(view.get(name) != value for name, value in scope.items()):
+            raise self._resource.not_found(id)
+        return view
+
+    def _unwrap(self, body: Any) -> Any:
+        if not isinstance(body, dict) or self._kind not in body:
+            raise HTTPBadRequest(f'The body must be {{"{self._kind}": {{...}}}}.')
+        return body[self._kind]
+
+    def _bulk_items(self, items: Any) -> list[Any]:
+        if not isinstance(items, list) or not items:
+            raise HTTPBadRequest(f"{self._plural} must be a list of at least one {self._kind}.")
+        if len(items) > MAX_BULK:
+            raise HTTPBadRequest(
+                f"{self._plural} has {len(items)} items, and the limit is {MAX_BULK}. "
+                "Split the request."
+            )
+        # Each item may come in a wrapper of its own.
+        return [i[self._kind] if isinstance(i, dict) and [*i] == [self._kind] else i for i in items]
+
+
+def _act(
+    action: Action,
+    request: falcon.Request,
+    response: falcon.Response,
+    context: RequestContext,
+    **fields: str,
+) -> None:
+    send(response, action.run(context, read_json(request), **fields), action.status)
+
+
+def _wanted_revision(request: falcon.Request) -> int | None:
+    """From If-Match. Other entity tags are ignored."""
+    tags = (tag.strip().strip('"') for tag in (request.get_header("If-Match") or "").split(","))
+    wanted = [tag.partition("=")[2] for tag in tags if tag.startswith("revision_number=")]
+    if not wanted:
+        return None
+    try:
+        (revision,) = wanted
+        return parsers.integer()(revision)
+    except ValueError:
+        raise BadRequest("If-Match must be one revision_number=<integer>.") from None

@@ -1,0 +1,126 @@
+"""Serve under gunicorn: a master that holds the socket, and workers that each build a server."""
+
+import contextlib
+import ctypes
+import errno
+import itertools
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
+from oslo_config import cfg
+
+from ml2core.api import ConfigError
+
+LOG = logging.getLogger(__name__)
+
+# Threads start on demand. A request in a slow hook holds one, but no database connection.
+_THREADS = 64
+_SHUTDOWN_SECONDS = 120
+_PR_SET_PDEATHSIG = 1
+
+
+class Served(Protocol):
+    @property
+    def app(self) -> Any: ...
+
+    def stop(self) -> None: ...
+
+
+def serve(conf: cfg.ConfigOpts, start: Callable[[bool], Served]) -> None:
+    """Never returns. `start` runs in each worker, and is told whether that is the first one.
+
+    Drivers are initialized there, after the fork, so the threads and connections that they open
+    are their own.
+    """
+    _Gunicorn(conf, start).run()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    # The workers of a server that was just killed may hold the port for another moment.
+    deadline = time.monotonic() + 2
+    while True:
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            return socket.create_server((host, port), family=family, backlog=2048)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+                raise ConfigError(
+                    f"cannot listen on {host} port {port}: {error.strerror or error}. Stop what "
+                    "uses it, or change [DEFAULT] bind_host or bind_port."
+                ) from None
+            time.sleep(0.1)
+
+
+class _Gunicorn(BaseApplication):  # type: ignore[misc]
+    def __init__(self, conf: cfg.ConfigOpts, start: Callable[[bool], Served]) -> None:
+        self._conf, self._start = conf, start
+        self._workers = max(1, conf.api_workers)
+        self._worker: Any = None
+        self._served: Served | None = None
+        self._where = "the socket that systemd passed"
+        super().__init__()
+
+    def load_config(self) -> None:
+        settings = {
+            "workers": self._workers,
+            "worker_class": "gthread",
+            "threads": _THREADS,
+            "keepalive": 600,
+            "timeout": 0,
+            "graceful_timeout": _SHUTDOWN_SECONDS,
+            "limit_request_line": 8190,
+            "loglevel": "warning",
+            "control_socket_disable": True,
+            "pre_fork": self._number_worker,
+            "post_fork": self._become_worker,
+            "worker_exit": self._stop_worker,
+        }
+        if os.environ.get("LISTEN_PID") != str(os.getpid()):
+            listener = _listen(self._conf.bind_host, self._conf.bind_port)
+            host, port = listener.getsockname()[:2]
+            self._where = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+            settings["bind"] = f"fd://{listener.detach()}"
+        for name, value in settings.items():
+            self.cfg.set(name, value)
+
+    def reload(self) -> None:
+        """SIGHUP replaces the workers. The configuration is read only at the start."""
+
+    def _number_worker(self, arbiter: Any, worker: Any) -> None:
+        # After SIGHUP the old workers are still there, but about to go.
+        staying = sorted(arbiter.WORKERS.values(), key=lambda each: each.age)
+        taken = {each.slot for each in staying[len(staying) // self._workers * self._workers :]}
+        worker.slot = next(slot for slot in itertools.count() if slot not in taken)
+
+    def _become_worker(self, arbiter: Any, worker: Any) -> None:
+        self._worker = worker
+        # A worker must not outlive a killed master, and keep its port and its leases.
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def load(self) -> Any:
+        first = self._worker.slot == 0
+        try:
+            self._served = self._start(first)
+        except ConfigError as error:
+            print(f"ml2: {error}", file=sys.stderr)
+            if self._worker.age <= self._workers:
+                sys.exit(Arbiter.WORKER_BOOT_ERROR)
+            # A replacement that meets an outage tries again; it does not end a running server.
+            time.sleep(1)
+            sys.exit(1)
+        if first:
+            LOG.info("serving on %s with %d worker(s)", self._where, self._workers)
+        return self._served.app
+
+    def _stop_worker(self, arbiter: Any, worker: Any) -> None:
+        if self._served is not None:
+            self._served.stop()

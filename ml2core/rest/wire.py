@@ -1,0 +1,98 @@
+"""JSON in and out, with Neutron's error format and this server's limits."""
+
+import http
+import json
+import logging
+from typing import Any, NoReturn
+
+import falcon
+import msgspec
+
+from ml2core.api import ApiError, ServiceUnavailable
+from ml2core.plugin.validation import HTTPBadRequest
+
+LOG = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 8 * 1024 * 1024
+MAX_DEPTH = 32
+
+
+class HTTPRequestEntityTooLarge(ApiError):
+    status = 413
+    default_message = f"The body is larger than the limit of {MAX_BODY_BYTES} bytes (8 MiB)."
+
+
+def read_json(request: falcon.Request) -> Any:
+    """The body; None if there is none."""
+    try:
+        if (request.content_length or 0) > MAX_BODY_BYTES:
+            raise HTTPRequestEntityTooLarge
+        # A chunked body states no length, so the read itself is bounded.
+        chunked = request.get_header("Transfer-Encoding") is not None
+        raw = (request.stream if chunked else request.bounded_stream).read(MAX_BODY_BYTES + 1)
+    except OSError as error:
+        raise HTTPBadRequest(f"The body could not be read: {error}.") from None
+    if len(raw) > MAX_BODY_BYTES:
+        raise HTTPRequestEntityTooLarge
+    if not raw.strip():
+        return None
+    try:
+        # Unlike msgspec, json lets a lone surrogate through, to be refused by its attribute's name.
+        body = json.loads(raw, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise HTTPBadRequest(f"Malformed JSON in the request's body: {error}.") from None
+    if raw.count(b"{") + raw.count(b"[") > MAX_DEPTH:
+        _check_depth(body)
+    return body
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def _too_deep() -> HTTPBadRequest:
+    return HTTPBadRequest(f"The JSON is nested deeper than the limit of {MAX_DEPTH}.")
+
+
+def _check_depth(body: Any) -> None:
+    level = [body] if isinstance(body, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def send(response: falcon.Response, body: Any, status: int = 200) -> None:
+    response.status = 204 if body is None else status
+    if body is not None:
+        response.data = msgspec.json.encode(body)
+
+
+def send_error(
+    request: falcon.Request, response: falcon.Response, error: Exception, params: object
+) -> None:
+    if isinstance(error, ApiError):
+        status, kind, message = error.status, error.error_type, error.message
+        if isinstance(error, ServiceUnavailable):
+            LOG.warning("%s", error)
+    elif isinstance(error, falcon.HTTPError):
+        status = error.status_code
+        known = http.HTTPStatus(status)
+        kind = "HTTP" + known.phrase.replace(" ", "")
+        message = error.description or f"{known.phrase}: {request.method} {request.path}"
+        response.set_headers(error.headers or {})
+    else:
+        LOG.error("%s %r failed", request.method, request.path, exc_info=error)
+        status, kind = 500, "HTTPInternalServerError"
+        message = "The request failed. The server's log has the cause, under this request's id."
+    response.status = status
+    fault = {"type": kind, "message": str(message)[:2000], "detail": ""}
+    response.data = json.dumps({"NeutronError": fault}).encode()
