@@ -17,7 +17,7 @@ def _log(hook: str, context: ResourceContext, remark: str = "") -> None:
     )
 
 
-def _logging(hook: str) -> Callable[[MechanismDriver, ResourceContext], None]:
+def _logging(hook: str) -> Callable[..., None]:
     def log_hook(driver: MechanismDriver, context: ResourceContext) -> None:
         before = context.original or context.current
         # Only the names: a binding profile may hold a secret.

@@ -23,7 +23,7 @@ class FlatTypeDriver(TypeDriver):
             cfg.ListOpt(
                 "flat_networks",
                 default=["*"],
-                help="The physical networks that may carry a flat network: * for any, empty for none.",
+                help="The physical networks for flat networks: * for any, empty for none.",
             )
         ]
     }

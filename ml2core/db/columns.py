@@ -1,4 +1,4 @@
-"""Column types that behave the same on every database. Migrations use them, so they never change."""
+"""Column types that behave the same on every database. Migrations rely on them as they are."""
 
 from typing import Any
 

@@ -92,7 +92,8 @@ def create_engine(conf: cfg.ConfigOpts) -> sa.Engine:
 # Under READ COMMITTED whoever gets a lock sees what its last holder wrote.
 _MYSQL_SESSION = (
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
-    f"SET sql_mode = 'TRADITIONAL', time_zone = '+00:00', innodb_lock_wait_timeout = {LOCK_SECONDS}",
+    "SET sql_mode = 'TRADITIONAL', time_zone = '+00:00'",
+    f"SET innodb_lock_wait_timeout = {LOCK_SECONDS}",
 )
 _POSTGRESQL_SESSION = (
     "SET default_transaction_isolation = 'read committed'",

@@ -70,7 +70,8 @@ class Transaction:
         for wanted in chunks(sorted(set(names) - self._pools.keys())):
             if self.writable:
                 self._lock_rows(_pools, [{"name": name, "taken": "[]"} for name in wanted])
-            taken = dict(self.connection.execute(_READ_POOLS, {"names": wanted}).tuples().all())
+            rows = self.connection.execute(_READ_POOLS, {"names": wanted})
+            taken = {row.name: row.taken for row in rows}
             for name in wanted:
                 self._pools[name] = RangeSet(msgspec.json.decode(taken.get(name, "[]")))
 

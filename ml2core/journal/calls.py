@@ -177,7 +177,7 @@ def insert(connection: sa.Connection, rows: Sequence[dict[str, Any]], lease_seco
 
 def leased(connection: sa.Connection, token: str) -> list[Call]:
     """A delivery's calls, in order."""
-    rows = sorted(connection.execute(_LEASED, {"token": token}).tuples(), key=lambda row: row[0])
+    rows = sorted(connection.execute(_LEASED, {"token": token}), key=lambda row: row[0])
     width = len(_COLUMNS)
     return [
         Call(*row[:width], blocker=max(filter(None, row[width:]), default=None))  # type: ignore[misc]

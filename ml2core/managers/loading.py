@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 from oslo_config import cfg
-from stevedore import Extension, NamedExtensionManager
+from stevedore import NamedExtensionManager
+from stevedore.extension import Extension
 
 from ml2core import config
 from ml2core.api import ApiError, ConfigError, Core, Driver, RequestContext, Worker

@@ -179,7 +179,7 @@ class Allocator:
             subnet = self._subnet(port, ip["subnet_id"])
             if address is not None and not subnet.holds(address):
                 raise BadRequest(
-                    f"fixed_ips has {address}, which is no host of subnet {subnet.document['cidr']}.",
+                    f"fixed_ips has {address}, which is no host of subnet {subnet.id}.",
                     error_type="InvalidIpForSubnet",
                 )
             return ip

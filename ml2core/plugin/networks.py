@@ -75,7 +75,9 @@ class Networks(Resource):
         self.filters.update((f"provider:{k}", segments.provider_filter(k)) for k in SEGMENT_KEYS)
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
-        bare = [self.new_document(write, request) | {"_dynamic": []} for request in requests]
+        bare: list[Document] = [
+            self.new_document(write, request) | {"_dynamic": []} for request in requests
+        ]
         documents = list(map(segments.with_segments, bare, segments.reserve(write, bare, requests)))
         for document in documents:
             document["mtu"] = self._mtu(write, document, document.get("mtu"))

@@ -78,7 +78,7 @@ class Ports(OnNetwork):
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         networks = self.lock_networks(write, requests)
-        ports = [
+        ports: list[Document] = [
             self.new_document(write, request, networks[request["network_id"]])
             | UNBOUND
             | {"_blocks": []}
@@ -150,7 +150,8 @@ class Ports(OnNetwork):
                 {self._draw_mac() for _ in range(len(drawing) * 9 // 8 + 2)} if drawing else set()
             )
             macs = [*drawn, *(port["mac_address"] for port in named)]
-            taken = set(write.connection.execute(_MACS_IN_USE, {"macs": macs}).tuples())
+            rows = write.connection.execute(_MACS_IN_USE, {"macs": macs})
+            taken = {(row.network_id, row.mac_address) for row in rows}
             for port in named:
                 if (key := (port["network_id"], port["mac_address"])) in taken:
                     raise InUse(

@@ -132,10 +132,9 @@ def allocate_dynamic(write: Write, network_id: str, wanted: Segment) -> Segment:
     """Under the network's lock, so that two ports that bind at once share one segment."""
     network, types = write.lock_one("network", network_id), write.plugin.drivers.types
     given = [key for key in SEGMENT_KEYS if wanted.get(key) is not None]
-    segment: Segment
-    for segment in network["_dynamic"]:
-        if given and all(segment[key] == wanted[key] for key in given):
-            return segment
+    for present in network["_dynamic"]:
+        if given and all(present[key] == wanted[key] for key in given):
+            return dict(present)
     types.validate(write.context, wanted)
     segment = types.reserve(write.context, wanted, network)
     write.amend("network", network | {"_dynamic": [*network["_dynamic"], segment]})

@@ -65,5 +65,5 @@ def _versions(request: falcon.Request, response: falcon.Response, _: RequestCont
 
 
 def _no_projects(*_: object, **__: str) -> None:
-    """Without Keystone, `openstack --project X` asks here. On 403 it takes X as the project's id."""
+    """Without Keystone, `openstack --project X` asks here. On 403 it takes X as an id."""
     raise NotAuthorized("This server keeps no list of projects; name one by its id.")

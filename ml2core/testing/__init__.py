@@ -1,9 +1,5 @@
-"""The contract kit: tests that a driver's author inherits."""
+"""Test drivers against a real server, with no cloud at hand."""
 
-import pytest
+from .cloud import ApiClient, Cloud, Reply, RequestFailed
 
-pytest.register_assert_rewrite("ml2core.testing.datapath", "ml2core.testing.filtering")
-
-from .datapath import DatapathContract  # noqa: E402
-
-__all__ = ["DatapathContract"]
+__all__ = ["ApiClient", "Cloud", "Reply", "RequestFailed"]

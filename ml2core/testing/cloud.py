@@ -1,0 +1,183 @@
+"""A real server inside the test's process, with a client and builders."""
+
+import json
+import os
+import tempfile
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import falcon.testing
+
+from ml2core import config
+from ml2core.api import Core, Driver, RequestContext, ResourceDict, constants
+from ml2core.server import Server, load_drivers
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    #: The JSON; None if there is no body.
+    body: Any
+    headers: Mapping[str, str]
+
+    @property
+    def error(self) -> tuple[int, str]:
+        """The status and the error's type, such as `(404, "PortNotFound")`."""
+        return self.status, self.body["NeutronError"]["type"] if self.status >= 400 else ""
+
+    @property
+    def message(self) -> str:
+        return str(self.body["NeutronError"]["message"])
+
+
+class RequestFailed(AssertionError):
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(f"{reply.status} {reply.body}")
+        self.reply = reply
+
+
+class ApiClient:
+    """Neutron's API. Paths are below /v2.0/; the helpers raise `RequestFailed` on an error."""
+
+    def request(
+        self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None
+    ) -> Reply:
+        """`body` is sent as JSON, unless it is bytes."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        target = path if path.startswith("/") else f"/v2.0/{path}"
+        status, raw, received = self._send(method, target, data, dict(headers or {}))
+        is_json = raw and "json" in received.get("content-type", "")
+        return Reply(status, json.loads(raw) if is_json else raw.decode() or None, received)
+
+    def _send(
+        self, method: str, target: str, data: bytes | None, headers: dict[str, str]
+    ) -> tuple[int, bytes, dict[str, str]]:
+        """Returns the status, the body and the headers, with their names in lower case."""
+        raise NotImplementedError
+
+    def call(self, method: str, path: str, body: Any = None) -> Any:
+        """The reply without its wrapper."""
+        reply = self.request(method, path, body)
+        if reply.status >= 400:
+            raise RequestFailed(reply)
+        return next(iter(reply.body.values())) if reply.body else None
+
+    def create(self, kind: str, attributes: Mapping[str, Any] = {}, /, **more: Any) -> ResourceDict:
+        return dict(self.call("POST", f"{kind}s", {kind: {**attributes, **more}}))
+
+    def update(
+        self, kind: str, resource: ResourceDict, attributes: Mapping[str, Any] = {}, /, **more: Any
+    ) -> ResourceDict:
+        return dict(self.call("PUT", f"{kind}s/{resource['id']}", {kind: {**attributes, **more}}))
+
+    def show(self, kind: str, resource: ResourceDict) -> ResourceDict:
+        return dict(self.call("GET", f"{kind}s/{resource['id']}"))
+
+    def search(self, kind: str, query: str = "") -> list[ResourceDict]:
+        return list(self.call("GET", f"{kind}s?{query}"))
+
+    def delete(self, kind: str, resource: ResourceDict) -> None:
+        self.call("DELETE", f"{kind}s/{resource['id']}")
+
+    def network(self, attributes: Mapping[str, Any] = {}, /, **more: Any) -> ResourceDict:
+        return self.create("network", attributes, **more)
+
+    def subnet(
+        self, network: ResourceDict, cidr: str = "192.0.2.0/24", **more: Any
+    ) -> ResourceDict:
+        version = 6 if ":" in cidr else 4
+        return self.create(
+            "subnet", network_id=network["id"], cidr=cidr, ip_version=version, **more
+        )
+
+    def port(
+        self,
+        network: ResourceDict | None = None,
+        attributes: Mapping[str, Any] = {},
+        /,
+        *,
+        host: str | None = None,
+        **more: Any,
+    ) -> ResourceDict:
+        """Without a network, it gets a new one with a subnet. With a host, it is a VM's port."""
+        if network is None:
+            self.subnet(network := self.network())
+        bound = {"binding:host_id": host, "device_owner": "compute:test"} if host else {}
+        return self.create("port", {"network_id": network["id"], **bound, **attributes}, **more)
+
+
+class Cloud(ApiClient):
+    """A server on SQLite in `directory`, configured by the ini text `config`.
+
+    `drivers` are instances by name, for drivers that have no entry point. With `background` off,
+    nothing happens between requests, and `drain` delivers what is deferred or due for a retry.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        config: str = "",
+        *,
+        drivers: Mapping[str, Driver] | None = None,
+        background: bool = False,
+    ) -> None:
+        self._server = _build(Path(directory), config, drivers)
+        try:
+            self._server.schema.prepare()
+            self._server.initialize()
+            if background:
+                self._server.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.stop()
+
+    @property
+    def core(self) -> Core:
+        """What drivers have as `self.core`."""
+        return self._server.core
+
+    def drain(self) -> int:
+        """Deliver the calls that are due. Returns how many succeeded."""
+        return self._server.sweep.drain()
+
+    def heartbeat(
+        self, host: str, agent_type: str = constants.AGENT_TYPE_OVS, **configurations: Any
+    ) -> str:
+        """Report as an agent that, unless told otherwise, carries VXLAN and maps physnet1."""
+        usual = {"tunnel_types": ["vxlan"], "bridge_mappings": {"physnet1": "br-physnet1"}}
+        state = {"agent_type": agent_type, "host": host, "binary": "fake-agent", "topic": "N/A"}
+        state_with_config = {**state, "configurations": usual | configurations}
+        return self._server.plugin.agents.report_state(RequestContext(), state_with_config)
+
+    def _send(
+        self, method: str, target: str, data: bytes | None, headers: dict[str, str]
+    ) -> tuple[int, bytes, dict[str, str]]:
+        path, _, query = target.partition("?")
+        result = falcon.testing.simulate_request(
+            self._server.app, method, path, query_string=query, body=data, headers=headers
+        )
+        return result.status_code, result.content, {k.lower(): v for k, v in result.headers.items()}
+
+
+def _build(directory: Path, text: str, drivers: Mapping[str, Driver] | None) -> Server:
+    directory.mkdir(parents=True, exist_ok=True)
+    # A folder for each start, since a second server may share the directory's database.
+    folder = Path(tempfile.mkdtemp(prefix="etc-", dir=directory))
+    state_path = str(directory).replace("$", "$$")
+    base = f"[DEFAULT]\nstate_path = {state_path}\n[database]\nsqlite_synchronous = false\n"
+    (folder / "base.ini").write_text(base, encoding="utf-8")
+    (folder / "test.ini").write_text(textwrap.dedent(text), encoding="utf-8")
+    conf = config.load([f"--config-file={folder / name}" for name in ("base.ini", "test.ini")])
+    return Server(conf, load_drivers(conf, drivers))
