@@ -13,7 +13,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from ml2core.api.datapath import Qos, RateLimit, Source
+from ml2core.api.datapath import PORT_PROTOCOLS, Qos, RateLimit, Rule, Source
 
 from . import frames
 from .filtering import FilteringTests
@@ -112,6 +112,27 @@ class DatapathContract(FilteringTests):
         assert failed.keys() == {strange.port_id, gone.port_id}
         assert all(failed.values())
         assert eventually(lambda: a.connects(b))
+
+    def test_the_extremes_that_the_api_allows_are_wired(self, site: Site) -> None:
+        a, b = site.pair()
+        everywhere = frozenset(map(ip_network, ("0.0.0.0/0", "::/0")))
+        rules = {Rule("ingress", 4, number) for number in (0, 2, 47, 58, 112, 255)}
+        rules |= {Rule("ingress", 6, number) for number in (1, 44, 50, 112)}
+        rules |= {Rule("ingress", 4, number, (0, 65535)) for number in PORT_PROTOCOLS}
+        rules |= {Rule("egress", 6, number, (65535, 65535)) for number in PORT_PROTOCOLS}
+        rules |= {Rule("egress", 4, 1, None, 0), Rule("egress", 6, 58, None, 255, 255)}
+        rules |= {Rule("egress", 4, remotes=frozenset({ip_network("0.0.0.0/0")}))}
+        slowest, fastest = RateLimit(1, 2**31 - 1), RateLimit(2**31 - 1, 1)
+        extremes = {
+            "sources": a.own_sources() | {Source(a.mac, prefix) for prefix in everywhere},
+            "rules": frozenset(rules),
+            "qos": Qos(fastest, RateLimit(2**31 - 1, 2**31 - 1), 0),
+        }
+        features = a.host.datapath.features
+        a.change(**{name: value for name, value in extremes.items() if name in features})
+        site.vm(0, 3, addresses=frozenset(), qos=Qos(slowest, RateLimit(1), 63))
+        site.apply()
+        assert eventually(lambda: a.connects(b) and b.connects(a))
 
     def test_it_removes_its_own_devices_and_no_others(self, site: Site) -> None:
         host = site.hosts[0]

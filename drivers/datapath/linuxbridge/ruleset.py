@@ -38,8 +38,10 @@ _MARK = 0x6D6C0000
 _MARKED = f"meta mark & 0xffff0000 == {_MARK:#x}"
 _IP = {4: "ip", 6: "ip6"}
 _ICMP = (1, 58)
+# The address that a neighbour advertisement claims.
+_TARGET = "@th,64,128"
 _NEIGHBOUR = "nd-neighbor-solicit, nd-neighbor-advert"
-_LISTENER = "mld-listener-report, mld-listener-done, mld2-listener-report"
+_FROM_HOSTS = "nd-router-solicit, mld-listener-report, mld-listener-done, mld2-listener-report"
 
 
 @dataclass(frozen=True)
@@ -97,33 +99,23 @@ def _plain(name: str) -> bool:
 
 
 def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
-    ports = layout.ports.values()
-    senders = {port.device: list(_sender_rules(port, marks.get(port.device))) for port in ports}
-    senders = {device: rules for device, rules in senders.items() if rules}
     yield _names("members", layout.members)
     yield _names("private", layout.private_members)
     yield _names("filtered", marks)
-    yield _collection(
-        "map ~marks", "type ifname : mark", (f'"{d}" : {m}' for d, m in marks.items())
-    )
+    pairs = (f'"{device}" : {mark}' for device, mark in marks.items())
+    yield _collection("map ~marks", "type ifname : mark", pairs)
     yield _chain("plain_frames", "ether type != { ip, ip6, arp } drop")
+    yield from _anti_spoofing([port for port in layout.ports.values() if port.sources is not None])
+    dscps = {port.qos.dscp for port in layout.ports.values()} - {None}
+    for dscp in dscps:
+        yield _names(f"dscp{dscp}", (p.device for p in layout.ports.values() if p.qos.dscp == dscp))
     yield _chain(
-        "hosts_only",
-        "jump ~plain_frames",
-        "meta protocol ip udp sport 67 udp dport 68 drop",
-        "meta protocol ip6 udp sport 547 udp dport 546 drop",
-        "icmpv6 type { nd-router-advert, nd-redirect } drop",
-        "ip saddr 0.0.0.0 ip daddr 255.255.255.255 udp sport 68 udp dport 67 accept",
-        "arp saddr ip 0.0.0.0 arp operation request accept",
-        f"ip6 saddr :: icmpv6 type {{ nd-router-solicit, nd-neighbor-solicit, {_LISTENER} }} "
-        "accept",
+        "sent",
+        *(f"iifname @~dscp{dscp} {ip} dscp set {dscp}" for dscp in dscps for ip in _IP.values()),
+        "iifname @~filtered jump ~plain_frames",
+        "ether type != arp meta mark set iifname map @~marks",
+        "iifname @~secured goto ~anti_spoofing",
     )
-    for device, rules in senders.items():
-        yield _chain(f"from-{device}", *rules)
-    yield _collection(
-        "map ~senders", "type ifname : verdict", (f'"{d}" : goto ~from-{d}' for d in senders)
-    )
-    yield _chain("sent", "iifname vmap @~senders")
     yield _chain(
         "received",
         # Nova puts a tap on its bridge before the agent has heard of the port.
@@ -138,31 +130,53 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     yield _chain("to_host", "iifname @~private drop", f"{_MARKED} drop")
 
 
-def _sender_rules(port: Port, mark: int | None) -> Iterator[str]:
-    if port.qos.dscp is not None:
-        yield from (f"{ip} dscp set {port.qos.dscp}" for ip in _IP.values())
-    if mark is not None:
-        if port.sources is None:
-            yield "jump ~plain_frames"
-        yield f"ether type != arp meta mark set {mark}"
-    if port.sources is None:
-        return
-    sources = sorted(port.sources, key=str)
-    macs = sorted({port.mac, *(source.mac for source in sources)})
-    yield f"ether saddr != {{ {', '.join(macs)} }} drop"
-    yield "jump ~hosts_only"
-    # An advertisement's target is the address that it claims.
-    foreign = [
-        f"@th,64,128 & {int(s.prefix.netmask):#x} != {int(s.prefix.network_address):#x}"
-        for s in sources
-        if s.prefix.version == 6
-    ]
-    yield f"icmpv6 type nd-neighbor-advert {' '.join(foreign)} drop"
-    for source in sources:
-        yield f"ether saddr {source.mac} {_IP[source.prefix.version]} saddr {source.prefix} accept"
-        if source.prefix.version == 4:
-            yield f"arp saddr ether {source.mac} arp saddr ip {source.prefix} accept"
-    yield "drop"
+def _anti_spoofing(ports: Sequence[Port]) -> Iterator[str]:
+    """Single addresses are looked up in sets. The rare pair that is a whole prefix gets rules."""
+    macs = {f'"{port.device}" . {port.mac}' for port in ports}
+    single: dict[int, set[str]] = {4: set(), 6: set()}
+    targets, prefix_rules, target_rules = set(), [], []
+    for port in ports:
+        for source in port.sources or ():
+            tap, mac, prefix = f'"{port.device}"', source.mac, source.prefix
+            first = prefix.network_address
+            macs.add(f"{tap} . {mac}")
+            if prefix.num_addresses == 1:
+                single[prefix.version].add(f"{tap} . {mac} . {first}")
+                if prefix.version == 6:
+                    targets.add(f"{tap} . {int(first):#x}")
+            elif prefix.version == 4:
+                prefix_rules.append(f"iifname {tap} ether saddr {mac} ip saddr {prefix}")
+                prefix_rules.append(f"iifname {tap} arp saddr ether {mac} arp saddr ip {prefix}")
+            else:
+                prefix_rules.append(f"iifname {tap} ether saddr {mac} ip6 saddr {prefix}")
+                within = f"& {int(prefix.netmask):#x} == {int(first):#x}"
+                target_rules.append(f"iifname {tap} {_TARGET} {within} return")
+    yield _names("secured", (port.device for port in ports))
+    yield _collection("set ~macs", "type ifname . ether_addr", macs)
+    yield _collection("set ~targets", f"typeof iifname . {_TARGET}", targets)
+    for version, elements in single.items():
+        yield _collection(
+            f"set ~ipv{version}", f"type ifname . ether_addr . ipv{version}_addr", elements
+        )
+    yield _chain("advertised", f"iifname . {_TARGET} @~targets return", *target_rules, "drop")
+    yield _chain(
+        "anti_spoofing",
+        "iifname . ether saddr != @~macs drop",
+        "jump ~plain_frames",
+        "meta protocol ip udp sport 67 udp dport 68 drop",
+        "meta protocol ip6 udp sport 547 udp dport 546 drop",
+        "icmpv6 type { nd-router-advert, nd-redirect } drop",
+        "icmpv6 type nd-neighbor-advert jump ~advertised",
+        "iifname . ether saddr . ip saddr @~ipv4 accept",
+        "iifname . ether saddr . ip6 saddr @~ipv6 accept",
+        "iifname . arp saddr ether . arp saddr ip @~ipv4 accept",
+        # What a machine sends before it has an address.
+        "ip saddr 0.0.0.0 ip daddr 255.255.255.255 udp sport 68 udp dport 67 accept",
+        "arp saddr ip 0.0.0.0 arp operation request accept",
+        f"ip6 saddr :: icmpv6 type {{ nd-neighbor-solicit, {_FROM_HOSTS} }} accept",
+        *(f"{rule} accept" for rule in prefix_rules),
+        "drop",
+    )
 
 
 def _inet_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
@@ -182,7 +196,7 @@ def _inet_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
         "ct state related accept",
         "meta nfproto ipv4 udp sport 68 udp dport 67 accept",
         "meta nfproto ipv6 udp sport 546 udp dport 547 accept",
-        f"icmpv6 type {{ nd-router-solicit, {_NEIGHBOUR}, {_LISTENER} }} accept",
+        f"icmpv6 type {{ {_NEIGHBOUR}, {_FROM_HOSTS} }} accept",
     )
     yield _chain(
         "always_received",
