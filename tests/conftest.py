@@ -6,7 +6,7 @@ import pytest
 from ml2core.api import MechanismDriver
 from ml2core.testing import Cloud
 
-pytest_plugins = ["tests.rabbitmq"]
+pytest_plugins = ["tests.databases", "tests.rabbitmq"]
 
 PHYSICAL_NETWORKS = """
 [ml2_type_vlan]
@@ -15,27 +15,24 @@ network_vlan_ranges = physnet1:100:199,physnet2:200:299
 
 
 @pytest.fixture
-def database_url(tmp_path):
-    """An empty database."""
-    return f"sqlite:///{tmp_path}/test.db"
-
-
-@pytest.fixture
-def start(tmp_path, database_url):
+def start(tmp_path, database):
     """Starts an in-process server; each call is one more server on the same database.
 
     Keyword arguments are drivers, which become the mechanism drivers unless `ini` names others.
     """
+    clouds = []
     with contextlib.ExitStack() as stack:
 
         def start(ini="", *, background=False, **drivers):
-            text = f"[database]\nconnection = {database_url}\n{PHYSICAL_NETWORKS}"
+            text = f"[database]\nconnection = {database.url}\n{PHYSICAL_NETWORKS}"
             if mechanisms := [n for n, d in drivers.items() if isinstance(d, MechanismDriver)]:
                 text += f"[ml2]\nmechanism_drivers = {','.join(mechanisms)}\n"
             text += textwrap.dedent(ini)
-            return stack.enter_context(
-                Cloud(tmp_path, text, drivers=drivers, background=background)
-            )
+            if not clouds and any(driver.migrations for driver in drivers.values()):
+                # A server creates a driver's tables only in a database that has none at all.
+                database.wipe()
+            clouds.append(Cloud(tmp_path, text, drivers=drivers, background=background))
+            return stack.enter_context(clouds[-1])
 
         yield start
 

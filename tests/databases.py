@@ -1,0 +1,227 @@
+"""Private MariaDB and PostgreSQL servers, and the fixtures that run a test on each database."""
+
+import contextlib
+import glob
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+
+from ml2core.db import tables
+from ml2core.db.schema import History
+from tests.processes import free_port
+
+
+def _program(name, package):
+    debian = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+    found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", *debian]))
+    if not found:
+        raise RuntimeError(f"{name} is missing: apt-get install {package}")
+    return found
+
+
+class Sqlite:
+    name = "sqlite"
+
+    def __init__(self, folder):
+        self.url = f"sqlite:///{folder}/test.db"
+
+    def wipe(self):
+        """Every test has a new file anyway."""
+
+
+class _Server:
+    """Listens on loopback. `url` stays the same across `stop` and `start`."""
+
+    def __init__(self, *, durable=False):
+        self.port = free_port()
+        self.url = self._url("ml2")
+        self._durable = durable
+        self._process = None
+        self._admin = self._engine(self._url(self.admin_database))
+        self._own = self._engine(self.url)
+        # Not under pytest's folder, which no other user may enter.
+        self._folder = Path(tempfile.mkdtemp(prefix=f"ml2-{self.name}-"))
+        self._data, self._log = self._folder / "data", self._folder / "log"
+        self._prefix = ["setpriv", "--pdeathsig", self.crash_signal.name.removeprefix("SIG")]
+        if os.geteuid() == 0:
+            user = pwd.getpwnam("nobody")
+            os.chown(self._folder, user.pw_uid, user.pw_gid)
+            self._prefix += [f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
+
+    def __enter__(self):
+        try:
+            assert self._launch(self._install_command()).wait() == 0, self._log.read_text()
+            self.start()
+            self.wipe()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        """Return once it takes connections. It may be running already."""
+        if self._process:
+            return
+        self._process = self._launch(self._serve_command())
+        deadline = time.monotonic() + 120
+        while self._process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(sa.exc.OperationalError), self._admin.connect():
+                return
+            time.sleep(0.05)
+        self.stop()
+        raise RuntimeError(f"{self.name} did not start:\n{self._log.read_text()[-3000:]}")
+
+    def stop(self):
+        """Crash the server. What was committed is kept."""
+        self._admin.dispose()
+        self._own.dispose()
+        if self._process:
+            self._process.send_signal(self.crash_signal)
+            self._process.wait()
+            self._process = None
+
+    def wipe(self):
+        """Leave not even a table."""
+        self._own.dispose()
+        with self._admin.connect() as connection:
+            self._end_sessions(connection)
+            connection.exec_driver_sql("DROP DATABASE IF EXISTS ml2")
+            connection.exec_driver_sql("CREATE DATABASE ml2")
+
+    def reset(self):
+        """Leave no row. The core's schema may stay, since making it takes longer than a test."""
+        self.start()
+        with self._own.connect() as connection:
+            self._end_sessions(connection)
+            names = set(sa.inspect(connection).get_table_names()) - {History().version_table}
+            if names <= tables.metadata.tables.keys():
+                connection.exec_driver_sql(self.ignore_foreign_keys)
+                for name in names:
+                    connection.exec_driver_sql(f"DELETE FROM {name}")
+                return
+        self.wipe()
+
+    def _engine(self, url):
+        return sa.create_engine(url, isolation_level="AUTOCOMMIT", pool_pre_ping=True)
+
+    def _launch(self, command):
+        with self._log.open("a") as log:
+            return subprocess.Popen(
+                [*self._prefix, *command],
+                env={"PATH": os.environ["PATH"], "HOME": str(self._folder)},
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+
+class MariaDB(_Server):
+    name = "mariadb"
+    admin_database = "mysql"
+    crash_signal = signal.SIGKILL
+    ignore_foreign_keys = "SET foreign_key_checks = 0"
+
+    def _url(self, database):
+        return f"mysql+pymysql://root@127.0.0.1:{self.port}/{database}"
+
+    def _options(self):
+        hasty = ["--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"]
+        return [
+            *("--no-defaults", f"--datadir={self._data}", f"--tmpdir={self._folder}"),
+            *("--innodb-log-file-size=32M", "--innodb-use-native-aio=0"),
+            *([] if self._durable else [*hasty, "--innodb-file-per-table=0"]),
+        ]
+
+    def _install_command(self):
+        program = _program("mariadb-install-db", "mariadb-server")
+        return [program, *self._options(), "--auth-root-authentication-method=normal"]
+
+    def _serve_command(self):
+        return [
+            *(_program("mariadbd", "mariadb-server"), *self._options()),
+            *("--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self._folder}/socket"),
+        ]
+
+    def _end_sessions(self, connection):
+        others = (
+            "SELECT id FROM information_schema.processlist "
+            "WHERE db = 'ml2' AND id != CONNECTION_ID()"
+        )
+        for session in connection.exec_driver_sql(others).scalars().all():
+            with contextlib.suppress(sa.exc.OperationalError):
+                connection.exec_driver_sql(f"KILL {session}")
+
+
+class PostgreSQL(_Server):
+    name = "postgresql"
+    admin_database = "postgres"
+    crash_signal = signal.SIGQUIT
+    ignore_foreign_keys = "SET session_replication_role = replica"
+
+    def _url(self, database):
+        return f"postgresql+psycopg://postgres@127.0.0.1:{self.port}/{database}"
+
+    def _install_command(self):
+        options = ["--username=postgres", "--auth=trust", "--locale=C.UTF-8", "--no-sync"]
+        return [_program("initdb", "postgresql"), *options, self._data]
+
+    def _serve_command(self):
+        return [
+            *(_program("postgres", "postgresql"), "-D", self._data, "-p", str(self.port)),
+            *("-h", "127.0.0.1", "-k", self._folder, *([] if self._durable else ["-F"])),
+        ]
+
+    def _end_sessions(self, connection):
+        connection.exec_driver_sql(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE datname = 'ml2' AND pid != pg_backend_pid() AND backend_type = 'client backend'"
+        )
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture(
+    params=[
+        "sqlite",
+        pytest.param("mariadb", marks=pytest.mark.databases),
+        pytest.param("postgresql", marks=pytest.mark.databases),
+    ]
+)
+def database(request, tmp_path):
+    """A database with no rows, though perhaps with the core's tables. It has `name` and `url`."""
+    if request.param == "sqlite":
+        return Sqlite(tmp_path)
+    server = request.getfixturevalue(request.param)
+    server.reset()
+    return server
+
+
+@pytest.fixture
+def database_url(database):
+    """A database with no tables, whose schema the test may alter. It costs about a second."""
+    database.wipe()
+    yield database.url
+    database.wipe()
