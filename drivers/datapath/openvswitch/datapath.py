@@ -26,6 +26,7 @@ class OpenVSwitchDatapath(Datapath):
     options = options.OPTIONS
     sections = ("ovs",)
     agent_type = constants.AGENT_TYPE_OVS
+    vif_types = ("ovs",)
     features = frozenset({"sources", "rules", "qos"})
 
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:

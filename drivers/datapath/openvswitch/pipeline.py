@@ -71,7 +71,11 @@ class Pipeline:
 
         arrival = f"in_port={uplink},tun_id={segment.segmentation_id}"
         yield flow(Table.CLASSIFY, 1, arrival, _join(segment), visit(Table.SWITCH))
-        yield flow(Table.FORWARD, 1, f"{on},{TARGET}={uplink}", name, send)
+        # Only these, since what was learned may name a host that has left the network.
+        for endpoint in forwarding.flood | {remote.endpoint for remote in forwarding.remotes}:
+            if endpoint.version == self.underlay_version:
+                chosen = f"{on},{TARGET}={uplink},{endpoint_field}={endpoint}"
+                yield flow(Table.FORWARD, 1, chosen, name, send)
         endpoints = sorted(e for e in forwarding.flood if e.version == self.underlay_version)
         if endpoints:
             copies = (f"{put(endpoint_field, endpoint)},{send}" for endpoint in endpoints)

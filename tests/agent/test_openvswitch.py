@@ -1,0 +1,166 @@
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from ml2core import config
+from ml2core.agent.l2.datapaths import choose_datapath, load_datapath
+from ml2core.api import ConfigError
+from ml2core.api.commands import Commands
+from ml2core.config.options import AGENT_OPTIONS
+from ml2core.testing import DatapathContract
+from ml2core.testing.machines import eventually
+from ml2core.testing.site import SiteFixtures
+
+
+def start_daemon(host, *words):
+    variables = [f"{name}={value}" for name, value in host.commands.environment.items()]
+    argv = ["ip", "netns", "exec", host.namespace, "env", *variables, *words]
+    daemon = host.cleanup.enter_context(subprocess.Popen([*argv, "--pidfile", "-voff"]))
+    host.cleanup.callback(daemon.kill)
+    return daemon
+
+
+class UserspaceSwitch(SiteFixtures):
+    datapath = "openvswitch"
+    network_types = ("vxlan", "gre", "geneve", "flat", "vlan", "local")
+
+    def prepare_host(self, host):
+        folders = dict.fromkeys(("OVS_RUNDIR", "OVS_DBDIR", "OVS_SYSCONFDIR"), str(host.directory))
+        host.commands = replace(host.commands, environment=folders)
+        host.commands.run("ovsdb-tool", "create")
+        start_daemon(host, "ovsdb-server", "--remote=punix:db.sock")
+        assert eventually((host.directory / "db.sock").exists)
+        host.commands.run("ovs-vsctl", "--retry", "--no-wait", "init")
+        host.vswitchd = start_daemon(host, "ovs-vswitchd", "--disable-system")
+        for bridge, device in (("br-underlay", host.uplink), ("br-ex", host.provider)):
+            steps = f"add-br {bridge} -- add-port {bridge} {device} -- set Bridge {bridge}"
+            host.commands.run("ovs-vsctl", *steps.split(), "datapath_type=netdev")
+            host.ip(f"link set dev {device} arp off addrgenmode none")
+        prefix = "64 nodad" if ":" in host.address else "24"
+        host.ip(
+            "link set dev br-underlay up", f"address add dev br-underlay {host.address}/{prefix}"
+        )
+        return (
+            "[agent]\ntunnel_types = vxlan,gre,geneve\n[ovs]\ndatapath_type = netdev\n"
+            f"local_ip = {host.address}\nbridge_mappings = physnet1:br-ex\n"
+        )
+
+
+@pytest.mark.packets
+class TestOpenVSwitch(UserspaceSwitch, DatapathContract):
+    def test_a_port_that_nova_added_is_used_and_left(self, site):
+        a, b = site.vm(0, 1), site.vm(0, 2)
+        run = a.host.commands.run
+        run("ovs-vsctl", "add-port", "br-int", a.port.device)
+        site.apply()
+        assert eventually(lambda: a.connects(b))
+        site.vms.clear()
+        site.apply()
+        ports = run("ovs-vsctl", "list-ports", "br-int").split()
+        assert a.port.device in ports and b.port.device not in ports
+        assert eventually(lambda: not a.connects(b))
+        run("ovs-vsctl", "del-port", a.port.device)
+
+    def test_the_host_ignores_what_a_port_sends(self, site):
+        vm = site.vm(0, 1)
+        site.apply()
+        vm.ip(f"route add {vm.host.address} dev eth0")
+        vm.commands.run("ping", "-c1", "-w1", vm.host.address, ok=[1])
+        assert "lladdr" not in vm.commands.run("ip", "neigh", "show", vm.host.address)
+
+    def test_a_physical_bridge_in_secure_mode_gets_a_flow(self, site):
+        flat = site.new_segment("flat")
+        a, b = site.vm(0, 1, flat), site.vm(1, 2, flat)
+        a.host.commands.run("ovs-vsctl", "set-fail-mode", "br-ex", "secure")
+        site.apply()
+        assert eventually(lambda: a.connects(b))
+
+    @pytest.mark.parametrize(
+        ("old", "new", "said"),
+        [
+            ("physnet1:br-ex", "physnet1:br-none", "ovs-vsctl add-br br-none"),
+            ("netdev", "system", "that of br-ex is netdev"),
+            ("local_ip = 192.0.2.", "local_ip = 10.9.9.", "no interface of this host has 10.9.9.1"),
+        ],
+    )
+    def test_what_the_host_lacks_is_named(self, hosts, load, old, new, said):
+        conf = load(hosts[0].ini.read_text().replace(old, new))
+        with pytest.raises(ConfigError, match=said):
+            load_datapath("openvswitch", conf, hosts[0].commands).initialize()
+
+    def test_all_comes_back_after_a_crash_of_the_switch(self, site):
+        a, b = site.vm(0, 1), site.vm(0, 2)
+        a.change(**self.fully_featured(a))
+        site.apply()
+        a.host.vswitchd.kill()
+        a.host.vswitchd.wait()
+        start_daemon(a.host, "ovs-vswitchd", "--disable-system")
+        assert eventually(lambda: a.host.commands.run("ovs-ofctl", "show", "br-int", ok=[0, 1]))
+        assert not a.connects(b)
+        site.apply()
+        assert eventually(lambda: a.connects(b))
+
+
+@pytest.mark.packets
+class TestIpv6Underlay(UserspaceSwitch):
+    def prepare_host(self, host):
+        host.address = f"2001:db8::{host.address.rpartition('.')[2]}"
+        return super().prepare_host(host)
+
+    @pytest.mark.parametrize("kind", ["vxlan", "geneve"])
+    def test_tunnels_carry_packets(self, site, kind):
+        segment = site.new_segment(kind)
+        a, b = site.vm(0, 1, segment), site.vm(1, 2, segment)
+        site.apply()
+        assert eventually(lambda: a.connects(b) and b.connects(a, version=6))
+
+
+def test_an_operators_file_becomes_the_heartbeat(load):
+    conf = load(
+        "[DEFAULT]\nhost = node1\n[AGENT]\ntunnel_types = vxlan, gre\nl2_population = True\n"
+        "[OVS]\nlocal_ip = 198.51.100.21\nbridge_mappings = physnet1:br-ex, physnet2 : br-data,\n"
+        "ovsdb_connection = tcp:127.0.0.1:6640\n"
+        "resource_provider_bandwidths = br-ex:1000:2000,br-data::3000,rp_tunnelled\n"
+        "resource_provider_hypervisors = br-ex:node1.example.com\n"
+        "resource_provider_inventory_defaults = allocation_ratio:1.5,reserved:10\n"
+    )
+    config.register(conf, AGENT_OPTIONS)
+    reported = load_datapath(choose_datapath(conf), conf, Commands()).configurations()
+    assert reported == reported | {
+        "tunnel_types": ["vxlan", "gre"],
+        "tunneling_ip": "198.51.100.21",
+        "bridge_mappings": {"physnet1": "br-ex", "physnet2": "br-data"},
+        "resource_provider_bandwidths": {
+            "br-ex": {"egress": 1000, "ingress": 2000},
+            "br-data": {"egress": None, "ingress": 3000},
+            "rp_tunnelled": {"egress": None, "ingress": None},
+        },
+        "resource_provider_hypervisors": {
+            "br-ex": "node1.example.com",
+            "br-data": "node1",
+            "rp_tunnelled": "node1",
+        },
+        "resource_provider_inventory_defaults": {"allocation_ratio": 1.5, "reserved": 10},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("[agent]\ntunnel_types = vxlan", "needs .ovs. local_ip"),
+        ("[agent]\ntunnel_types = stt", "tunnel_types"),
+        ("[ovs]\nintegration_bridge = --db=x", "integration_bridge"),
+        ("[ovs]\nbridge_mappings = physnet1", "not PHYSICAL_NETWORK:BRIDGE"),
+        ("[ovs]\nbridge_mappings = a:br-ex,b:br-ex", "repeats a name"),
+        ("[ovs]\nbridge_mappings = a:br-int", "not the integration bridge"),
+        ("[ovs]\nresource_provider_bandwidths = br-ex:1:1", "not in bridge_mappings"),
+        ("[ovs]\nresource_provider_bandwidths = rp_tunnelled:-1:1", "not BRIDGE:EGRESS:INGRESS"),
+        ("[ovs]\nresource_provider_bandwidths = rp_tunnelled,rp_tunnelled", "given twice"),
+        ("[ovs]\nresource_provider_inventory_defaults = total:5", "'total' is not one of"),
+        ("[ovs]\nresource_provider_inventory_defaults = reserved:1.5", "reserved must be"),
+    ],
+)
+def test_a_bad_option_is_named(load, text, said):
+    with pytest.raises(ConfigError, match=said):
+        load_datapath("openvswitch", load(text), Commands())
