@@ -75,6 +75,10 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
             History(name, str(d.migrations)) for name, d in self.drivers.items() if d.migrations
         ]
 
+    def list_entry_points(self) -> list[importlib.metadata.EntryPoint]:
+        # stevedore's own would write a cache into the user's home, even for `ml2 config check`.
+        return list(importlib.metadata.entry_points(group=self.group))
+
     def _load_plugins(self, *_: Any, **__: Any) -> list[Extension[_D]]:
         entry_points = {entry.name: entry for entry in self.list_entry_points()}
         loaded: list[Extension[Any]] = []
@@ -85,7 +89,7 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
                 loaded.append(Extension(name, entry, type(driver), driver))
                 continue
             if name not in entry_points:
-                close = difflib.get_close_matches(name.lower(), entry_points, n=1)
+                close = difflib.get_close_matches(name.lower(), entry_points, n=1, cutoff=0.7)
                 cure = (
                     f"Did you mean {close[0]}?" if close else "Install its package, or remove it."
                 )
