@@ -36,7 +36,7 @@ def check(
     try:
         start(conf)
     except ConfigError as error:
-        errors += str(error).splitlines()
+        errors += [line for line in str(error).splitlines() if not line.startswith(tuple(errors))]
     except (cfg.Error, ValueError):
         # It read a value that is already reported, in words that keep secrets.
         if not errors:

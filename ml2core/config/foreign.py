@@ -6,14 +6,14 @@ LIBRARY_SECTIONS = ("keystone_authtoken", "oslo_messaging_rabbit")
 #: Sections that are no misspelling, however like one of ours they look.
 SECTIONS = (
     *("agent", "designate", "dhcp", "fwaas", "ironic", "linux_bridge", "macvtap", "metadata"),
-    *("ml2_sriov", "nova", "ovn", "ovs", "ovs_driver", "placement", "quotas", "vxlan"),
+    *("ml2_sriov", "nova", "ovn", "ovs", "ovs_driver", "placement", "quotas", "sriov_driver"),
 )
 
-#: Likewise options, with their sections.
+#: Likewise options.
 OPTIONS = (
-    ("DEFAULT", "agent_boot_time"),
-    ("DEFAULT", "resync_interval"),
-    ("DEFAULT", "rpc_response_max_timeout"),
+    *("agent_boot_time", "connection_debug", "connection_trace", "dvr_base_mac", "rpc_workers"),
+    *("resync_interval", "rpc_response_max_timeout", "slave_connection"),
+    "resource_provider_packet_processing_inventory_defaults",
 )
 
 #: Options whose loss an operator would notice on the wire: the values that ask for nothing
@@ -33,6 +33,7 @@ CHANGE_TRAFFIC: dict[str, tuple[tuple[str, ...], str]] = {
     ),
     "force_metadata": (("false",), "no metadata service is offered"),
     "igmp_snooping_enable": (("false",), "multicast is flooded"),
+    "l2_population": (("true",), "tunnels always rely on the l2population driver"),
     "l3_ha": (("false",), "routers have no standby, and do not fail over"),
     "prevent_arp_spoofing": (("true",), "each port's port_security_enabled decides"),
     "router_distributed": (("false",), "routers are not distributed"),

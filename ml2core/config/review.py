@@ -170,11 +170,13 @@ class _Known:
         )
 
     def advice(self, setting: Setting) -> str | None:
-        if (setting.section, setting.name) in foreign.OPTIONS:
+        if setting.name in foreign.OPTIONS:
             return None
         if homes := self.homes(setting):
             return f" here. It belongs in {homes}."
-        if meant := _closest(setting.name, self._sections.get(setting.section, ()), 0.82):
+        # ML2's own sections seldom hold a stranger's option, so a fainter likeness will do.
+        cutoff = 0.6 if setting.section.startswith("ml2") else 0.76
+        if meant := _closest(setting.name, self._sections.get(setting.section, ()), cutoff):
             return f". Did you mean {meant}?"
         for section, names in sorted(self._sections.items()):
             if section.startswith("ml2") and (meant := _closest(setting.name, names, 0.9)):
