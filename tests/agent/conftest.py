@@ -2,9 +2,11 @@ import itertools
 import sys
 
 import pytest
+from stevedore import ExtensionManager
 
 from ml2core import config
 from ml2core.rpc import MessageBus
+from tests import processes
 
 
 @pytest.fixture
@@ -29,19 +31,16 @@ def bus():
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    """Publish classes as entry points, as a third party's package would."""
-    from stevedore import ExtensionManager
-
-    folder = tmp_path / "site" / "acme-1.0.dist-info"
-    folder.mkdir(parents=True)
-    (folder / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n")
-    monkeypatch.setattr(sys, "path", [*sys.path, str(folder.parent)])
+    """Publish classes as entry points, under their names in lower case, by group."""
+    site = tmp_path / "site"
+    monkeypatch.setattr(sys, "path", [*sys.path, str(site)])
     monkeypatch.setattr(ExtensionManager, "ENTRY_POINT_CACHE", {})
 
-    def install(group, **classes):
-        with open(folder / "entry_points.txt", "a") as file:
-            print(f"[{group}]", file=file)
-            for name, cls in classes.items():
-                print(f"{name} = {cls.__module__}:{cls.__qualname__}", file=file)
+    def install(groups):
+        lines = []
+        for group, classes in groups.items():
+            lines.append(f"[{group}]")
+            lines += [f"{c.__name__.lower()} = {c.__module__}:{c.__name__}" for c in classes]
+        processes.install(site, "acme", "", "\n".join(lines))
 
     return install

@@ -5,8 +5,7 @@ import pytest
 from ml2core.agent import Agent, Work
 from ml2core.api import ServiceUnavailable
 from ml2core.rpc import topics
-
-from .waiting import until
+from tests.processes import eventually
 
 
 class Recorder(Agent):
@@ -49,20 +48,20 @@ def start(load, bus):
 
 def test_the_first_pass_asks_for_everything_and_repairs(start):
     agent = start()
-    until(lambda: agent.applied)
+    eventually(lambda: agent.applied)
     assert (agent.learnt[0], agent.applied[0]) == (Work(resync=True), True)
 
 
 def test_marks_made_during_a_pass_form_one_batch(start):
     agent = start()
-    until(lambda: agent.applied)
+    eventually(lambda: agent.applied)
     agent.gate.clear()
     agent.mark("a")
-    until(lambda: agent.attempts == 2)
+    eventually(lambda: agent.attempts == 2)
     agent.mark("b")
     agent.mark("c", "b")
     agent.gate.set()
-    until(lambda: len(agent.applied) == 3)
+    eventually(lambda: len(agent.applied) == 3)
     assert [work.marked for work in agent.learnt[1:]] == [{"a"}, {"b", "c"}]
     assert agent.applied == [True, False, False]
 
@@ -75,19 +74,19 @@ def test_the_host_is_untouched_until_the_server_has_answered(start):
 
     agent = start(cls=Unlucky)
     agent.mark("a")
-    until(lambda: agent.attempts >= 2)
+    eventually(lambda: agent.attempts >= 2)
     assert agent.applied == []
     agent.reachable = True
-    until(lambda: agent.applied)
+    eventually(lambda: agent.applied)
     assert agent.learnt[0] == Work(resync=True, marked=frozenset("a"))
 
 
 def test_repair_goes_on_while_the_server_is_down(start):
     agent = start("repair_interval = 0.1\nresync_interval = 0.1")
-    until(lambda: len(agent.learnt) >= 2 and agent.learnt[-1].resync)
+    eventually(lambda: len(agent.learnt) >= 2 and agent.learnt[-1].resync)
     agent.reachable = False
     agent.applied.clear()
-    until(lambda: agent.applied.count(True) >= 2)
+    eventually(lambda: agent.applied.count(True) >= 2)
 
 
 def test_heartbeats_flag_the_start_once_and_resync_when_revived(start, bus):
@@ -99,11 +98,11 @@ def test_heartbeats_flag_the_start_once_and_resync_when_revived(start, bus):
 
     bus.serve(topics.REPORTS, [report_state])
     agent = start("report_interval = 0.1")
-    until(lambda: len(states) >= 3)
+    eventually(lambda: len(states) >= 3)
     assert [state.get("start_flag") for state in states[:3]] == [True, None, None]
     assert states[0]["configurations"] == {"colour": "red"}
     assert (states[0]["host"], states[0]["agent_type"]) == ("h1", "Test agent")
     assert "Port" in states[0]["resource_versions"]
     agent.learnt.clear()
     answers.append("revived")
-    until(lambda: Work(resync=True) in agent.learnt)
+    eventually(lambda: Work(resync=True) in agent.learnt)

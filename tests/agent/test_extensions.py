@@ -9,8 +9,7 @@ from ml2core.api import ConfigError
 from ml2core.config.options import AGENT_OPTIONS
 from ml2core.rpc import topics
 from ml2core.rpc.callbacks import ConsumerRegistry, Resource
-
-from .waiting import until
+from tests.processes import eventually
 
 GROUP = "ml2core.agent.test.extensions"
 
@@ -79,8 +78,7 @@ class Stranger(AgentExtension):
 
 @pytest.fixture
 def start(load, bus, install):
-    classes = (Good, Raising, Hanging, Stillborn, Misconfigured, Stranger)
-    install(GROUP, **{cls.__name__.lower(): cls for cls in classes})
+    install({GROUP: (Good, Raising, Hanging, Stillborn, Misconfigured, Stranger)})
     managers = []
 
     def start(*names):
@@ -97,24 +95,24 @@ def start(load, bus, install):
 
 def test_a_push_reaches_an_extension_whatever_the_others_do(start, bus):
     manager = start("raising", "hanging", "good")
-    until(lambda: len(manager.active_names()) == 3)
+    eventually(lambda: len(manager.active_names()) == 3)
     pushed = {"resource_list": [Widget(id="w").obj_to_primitive()], "event_type": "updated"}
     bus.cast(None, topics.resource_topic("Widget", "1.0"), "push", pushed, fanout=True)
     good = manager["good"].obj
-    until(lambda: good.heard == ["the api", ("acme", 3), ("Widget", "w", "updated")])
+    eventually(lambda: good.heard == ["the api", ("acme", 3), ("Widget", "w", "updated")])
     manager["hanging"].obj.release.set()
 
 
 def test_one_that_raises_or_hangs_harms_no_other(start):
     manager = start("raising", "stillborn", "hanging", "good")
-    until(lambda: manager.active_names() == ["raising", "hanging", "good"])
+    eventually(lambda: manager.active_names() == ["raising", "hanging", "good"])
     answers = manager.call("greet", {"hello": 1})
     assert answers["good"].result(10) == {"hello": 1}
     assert isinstance(answers["raising"].exception(10), SystemExit)
     assert not answers["hanging"].done()
-    until(lambda: manager.active_names() == ["raising", "good"])
+    eventually(lambda: manager.active_names() == ["raising", "good"])
     manager["hanging"].obj.release.set()
-    until(lambda: manager.active_names() == ["raising", "hanging", "good"])
+    eventually(lambda: manager.active_names() == ["raising", "hanging", "good"])
 
 
 @pytest.mark.parametrize(
