@@ -26,12 +26,15 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt(
             "host",
             default=socket.gethostname(),
-            sample_default="<this machine's name>",
-            help="The name by which the server and the agents know this machine.",
+            regex=r"^\S+$",
+            sample_default="node1.example.com",
+            help="The name by which the server and the agents know this machine. Unset, it is "
+            "the machine's host name.",
         ),
         cfg.StrOpt(
             "state_path",
             default=_default_state_path(),
+            regex=r"\S",
             sample_default="~/.local/state/ml2core",
             help="The folder for the SQLite database and other state.",
         ),
@@ -40,6 +43,7 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt("log_dir", help="The folder of a relative log_file."),
         cfg.StrOpt(
             "transport_url",
+            regex=r"^(rabbit|kombu|fake):/",
             secret=True,
             help="The broker, as rabbit://USER:PASSWORD@HOST:5672/. Unset, messages stay within "
             "the process, and no agent can reach the server.",

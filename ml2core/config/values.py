@@ -112,7 +112,7 @@ def _problem(conf: cfg.ConfigOpts, section: str, opt: cfg.Opt) -> str | None:
         # A type's own message may quote the value, and with it what a $name stood for.
         if secret or references or ("\n" in text and "=" in text):
             advice = opt.help or f"It takes a {getattr(opt.type, 'type_name', 'different value')}."
-            return f"the value is not valid, and is not shown as it may hold a secret. {advice}"
+            return f"the value is not valid, and is not shown as it may be confidential. {advice}"
         return f"{text!r} is not valid: {_reason(opt, error)}."
     if value is None and opt.required:
         return "this option needs a value. Set it."

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from oslo_config import cfg
 from oslo_db.sqlalchemy import exc_filters
 
+from ml2core import config
 from ml2core.api import ConfigError
 
 #: How long a request waits for a lock before it gets 503.
@@ -28,6 +29,7 @@ def database_url(conf: cfg.ConfigOpts) -> sa.URL:
     if not conf.database.connection:
         path = os.path.join(os.path.expanduser(conf.state_path), "ml2core.db")
         return sa.URL.create("sqlite", database=os.path.abspath(path))
+    where = config.location(conf, "database", "connection")
     try:
         url = sa.make_url(conf.database.connection)
         url = url.set(drivername=_DIALECTS[url.get_backend_name()])
@@ -36,12 +38,12 @@ def database_url(conf: cfg.ConfigOpts) -> sa.URL:
     except (sa.exc.ArgumentError, ValueError, KeyError):
         # The value is left out: it may hold a password.
         raise ConfigError(
-            "[database] connection is not a URL that starts with sqlite:///, mysql+pymysql:// or "
+            f"{where} is not a URL that starts with sqlite:///, mysql+pymysql:// or "
             "postgresql://. Write an @ in a password as %40."
         ) from None
     if url.drivername == "sqlite" and url.database in (None, "", ":memory:"):
         raise ConfigError(
-            "[database] connection names no file, and workers cannot share a database in memory. "
+            f"{where} names no file, and workers cannot share a database in memory. "
             "Write sqlite:////path/to/ml2core.db, or leave the option out."
         )
     return url

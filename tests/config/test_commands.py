@@ -33,6 +33,8 @@ def ml2(*arguments, **environment):
         ("ml2", "tenant_network_types", "vxlna"),
         ("ml2", "external_network_type", "flatt"),
         ("DEFAULT", "bind_host", "192.0.2.1"),
+        ("DEFAULT", "host", ""),
+        ("DEFAULT", "state_path", ""),
     ],
 )
 def test_a_bad_value_is_named_with_its_place(write, section, option, value):
@@ -40,6 +42,14 @@ def test_a_bad_value_is_named_with_its_place(write, section, option, value):
     (error, *_) = config.check(sources, cfg.ConfigOpts(), server.check).errors
     assert error.startswith(f"1.ini, line 2: [{section}] {option}")
     assert value in error
+
+
+@pytest.mark.parametrize("option", ["[database] connection", "[DEFAULT] transport_url"])
+def test_a_bad_url_is_named_but_not_shown(write, option):
+    sources = write("{}\n{} = typo://me:hunter2@host/\n".format(*option.split()))
+    (error,) = config.check(sources, cfg.ConfigOpts(), server.check).errors
+    assert error.startswith(f"1.ini, line 2: {option}")
+    assert "hunter2" not in error
 
 
 def test_the_server_refuses_a_bad_range(write, tmp_path):
