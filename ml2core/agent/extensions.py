@@ -79,6 +79,10 @@ class AgentExtensionManager(NamedExtensionManager[Any]):
                 raise ConfigError(f"the agent extension {extension.name!r} is no {base.__name__}")
             config.register(conf, extension.obj.options)
 
+    def list_entry_points(self) -> list[metadata.EntryPoint]:
+        # stevedore's own would write a cache into the user's home.
+        return list(metadata.entry_points(group=self.namespace))
+
     def initialize(
         self,
         connection: Bus,

@@ -2,7 +2,6 @@ import itertools
 import sys
 
 import pytest
-from stevedore import ExtensionManager
 
 from ml2core import config
 from ml2core.rpc import MessageBus
@@ -34,7 +33,6 @@ def install(tmp_path, monkeypatch):
     """Publish classes as entry points, under their names in lower case, by group."""
     site = tmp_path / "site"
     monkeypatch.setattr(sys, "path", [*sys.path, str(site)])
-    monkeypatch.setattr(ExtensionManager, "ENTRY_POINT_CACHE", {})
 
     def install(groups):
         lines = []

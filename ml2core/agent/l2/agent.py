@@ -17,7 +17,7 @@ from ml2core.api import (
     constants,
 )
 from ml2core.api.commands import Commands
-from ml2core.api.datapath import HostState, Port, Qos, tap_name
+from ml2core.api.datapath import Address, HostState, Port, Qos, tap_name
 from ml2core.rpc import checked, topics
 from ml2core.rpc.callbacks.resources import PORT
 
@@ -32,6 +32,7 @@ from .security import SecurityGroups
 LOG = logging.getLogger(__name__)
 
 EXTENSIONS = "ml2core.agent.l2.extensions"
+_ACTIVE = constants.PORT_STATUS_ACTIVE
 # A server that has just started may answer other calls before l2population's.
 _QUERIES_BEFORE_GOING_ON = 6
 
@@ -53,6 +54,8 @@ class L2Agent(Agent):
         self._filtering = conf.securitygroup.enable_security_group
         self._groups = SecurityGroups(self.resources)
         self._tunnels = TunnelTable(bus, self.host, self.mark)
+        self._endpoint: Address | None = None
+        self._tunnel_types: Collection[str] = ()
         self._listeners: list[Listener] = []
         self._failed_queries = 0
         self._has_learnt = False
@@ -71,9 +74,9 @@ class L2Agent(Agent):
     def initialize(self) -> None:
         self.datapath.initialize()
         reported = self.datapath.configurations()
-        endpoint = reported.get("tunneling_ip")
-        self._endpoint = ipaddress.ip_address(endpoint) if endpoint else None
-        self._tunnel_types = reported.get("tunnel_types", ()) if endpoint else ()
+        if endpoint := reported.get("tunneling_ip"):
+            self._endpoint = ipaddress.ip_address(endpoint)
+            self._tunnel_types = reported.get("tunnel_types", ())
         if self._filtering and "rules" not in self.datapath.features:
             LOG.warning("The %s datapath does not enforce security groups", self._datapath_name)
             self._filtering = False
@@ -141,11 +144,10 @@ class L2Agent(Agent):
         for device, one in (details if groups_changed else fresh).items():
             self._build(device, one)
         self._believed_up |= dict.fromkeys(vanished, True)
-        for device in asked:
-            if device not in fresh:
-                self._believed_up.pop(device, None)
-            elif device in self._believed_up:
-                self._believed_up[device] = fresh[device]["status"] == constants.PORT_STATUS_ACTIVE
+        for device in asked & self._believed_up.keys():
+            status = fresh.get(device, {}).get("status")
+            if status != (_ACTIVE if self._believed_up[device] else constants.PORT_STATUS_DOWN):
+                del self._believed_up[device]
         self._to_announce.update(
             device
             for device, one in fresh.items()
@@ -165,7 +167,7 @@ class L2Agent(Agent):
 
     def _vanished(self, present: Iterable[ResourceDict]) -> list[str]:
         """The ports whose devices went while no agent was there to report it."""
-        filters = {"binding:host_id": [self.host], "status": [constants.PORT_STATUS_ACTIVE]}
+        filters = {"binding:host_id": [self.host], "status": [_ACTIVE]}
         known = {details["port_id"] for details in present}
         return [
             tap_name(port.id)

@@ -1,9 +1,9 @@
 """Choose the host's datapath."""
 
+import contextlib
 from importlib import metadata
 
 from oslo_config import cfg
-from stevedore import DriverManager, ExtensionManager
 
 from ml2core import config
 from ml2core.api import ConfigError
@@ -18,12 +18,12 @@ def choose_datapath(conf: cfg.ConfigOpts) -> str:
     if conf.agent.datapath:
         return str(conf.agent.datapath)
     filled = {section for section, options in config.sections(conf).items() if options}
-    manager: ExtensionManager[type[Datapath]] = ExtensionManager(GROUP)
-    fitting = {
-        extension.plugin: extension.name
-        for extension in manager.extensions
-        if filled.intersection(getattr(extension.plugin, "sections", ()))
-    }
+    fitting = {}
+    for name in metadata.entry_points(group=GROUP).names:
+        # One that is broken matters only to those who ask for it by name.
+        with contextlib.suppress(ConfigError):
+            if filled.intersection((cls := _load_class(name)).sections):
+                fitting[cls] = name
     if len(fitting) == 1:
         return fitting.popitem()[1]
     found = " and ".join(sorted(fitting.values())) or "no datapath"
@@ -33,17 +33,22 @@ def choose_datapath(conf: cfg.ConfigOpts) -> str:
 
 
 def load_datapath(name: str, conf: cfg.ConfigOpts, commands: Commands) -> Datapath:
-    if name not in metadata.entry_points(group=GROUP).names:
-        raise ConfigError(f"[agent] datapath: {name!r} is not one of {_installed()}")
-    try:
-        manager: DriverManager[type[Datapath]] = DriverManager(GROUP, name)
-    except Exception as error:
-        raise ConfigError(f"[agent] datapath: cannot load {name}: {error!r}") from None
-    cls = manager.extensions[0].plugin
-    if not (isinstance(cls, type) and issubclass(cls, Datapath)):
-        raise ConfigError(f"[agent] datapath: {name} is not a subclass of Datapath")
+    cls = _load_class(name)
     config.register(conf, cls.options)
     return cls(conf, commands)
+
+
+def _load_class(name: str) -> type[Datapath]:
+    entry_points = metadata.entry_points(group=GROUP)
+    if name not in entry_points.names:
+        raise ConfigError(f"[agent] datapath: {name!r} is not one of {_installed()}")
+    try:
+        cls = entry_points[name].load()
+    except Exception as error:
+        raise ConfigError(f"[agent] datapath: cannot load {name}: {error!r}") from None
+    if not (isinstance(cls, type) and issubclass(cls, Datapath)):
+        raise ConfigError(f"[agent] datapath: {name} is not a subclass of Datapath")
+    return cls
 
 
 def _installed() -> str:
