@@ -1,9 +1,16 @@
 """ml2 drivers"""
 
+from __future__ import annotations
+
 import argparse
-import importlib.metadata
+from typing import TYPE_CHECKING
 
 from .command import Subparsers, add_command, add_group, load_config, print_table
+
+if TYPE_CHECKING:
+    from oslo_config import cfg
+
+    from ml2core.managers.loading import Installed
 
 
 def add_commands(commands: Subparsers) -> None:
@@ -23,23 +30,24 @@ def list_drivers(args: argparse.Namespace) -> None:
     rows = []
     for manager in MANAGER_CLASSES:
         enabled = manager.configured_names(conf)
-        installed = {e.name: e for e in importlib.metadata.entry_points(group=manager.group)}
+        installed = manager.installed()
         for name in sorted({*installed, *enabled}):
-            entry = installed.get(name)
+            found = installed.get(name)
             rows.append(
                 {
                     "kind": manager.noun.split()[0],
                     "name": name,
                     "enabled": first_name(name) in enabled,
-                    "package": entry.dist.name if entry and entry.dist else None,
-                    "summary": _summary(entry) if entry else "not installed",
+                    "package": found.entry.dist.name if found and found.entry.dist else None,
+                    "summary": _summary(found, conf) if found else "not installed",
                 }
             )
     print_table(args, rows, "No driver is installed.")
 
 
-def _summary(entry: importlib.metadata.EntryPoint) -> str:
+def _summary(found: Installed, conf: cfg.ConfigOpts) -> str:
     try:
-        return (entry.load().__doc__ or "").strip().partition("\n")[0]
+        described = found.build(conf) if found.adapter else found.entry.load()
+        return (described.__doc__ or "").strip().partition("\n")[0]
     except Exception as error:
         return f"cannot be loaded: {type(error).__name__}: {error}"

@@ -6,6 +6,7 @@ import dis
 import importlib.metadata
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from oslo_config import cfg
@@ -26,6 +27,17 @@ _FIRST_NAMES = {"ovs": "openvswitch", "l2pop": "l2population"}
 
 def first_name(name: str) -> str:
     return _FIRST_NAMES.get(name, name)
+
+
+@dataclass(frozen=True)
+class Installed:
+    """A driver's entry point, with its adapter if it was written for another program."""
+
+    entry: importlib.metadata.EntryPoint
+    adapter: importlib.metadata.EntryPoint | None = None
+
+    def build(self, conf: cfg.ConfigOpts) -> object:
+        return self.adapter.load()(self.entry, conf) if self.adapter else self.entry.load()()
 
 
 class DriverManager(NamedExtensionManager[_D], Generic[_D]):
@@ -57,6 +69,21 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
         values: Any = conf if cls.section == "DEFAULT" else conf[cls.section]
         return list(dict.fromkeys(map(first_name, values[cls.option])))
 
+    @classmethod
+    def installed(cls) -> dict[str, Installed]:
+        """The group's own drivers, which win a clash of names, and those that adapters offer.
+
+        An entry point in `<group>.adapters` is named after another program's group. It is called
+        with one of that group's entry points and the configuration, and returns a driver.
+        """
+        points = importlib.metadata.entry_points()
+        adapted = {
+            entry.name: Installed(entry, adapter)
+            for adapter in points.select(group=f"{cls.group}.adapters")
+            for entry in points.select(group=adapter.name)
+        }
+        return adapted | {entry.name: Installed(entry) for entry in points.select(group=cls.group)}
+
     def initialize(self, core: Core) -> None:
         for name, driver in self.drivers.items():
             with self._starting(name, "failed in initialize()"):
@@ -80,7 +107,7 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
         return list(importlib.metadata.entry_points(group=self.group))
 
     def _load_plugins(self, *_: Any, **__: Any) -> list[Extension[_D]]:
-        entry_points = {entry.name: entry for entry in self.list_entry_points()}
+        installed = self.installed()
         loaded: list[Extension[Any]] = []
         for name in self._names:
             if name in self._provided:
@@ -88,19 +115,18 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
                 driver = self._provided[name]
                 loaded.append(Extension(name, entry, type(driver), driver))
                 continue
-            if name not in entry_points:
-                close = difflib.get_close_matches(name.lower(), entry_points, n=1, cutoff=0.7)
+            if name not in installed:
+                close = difflib.get_close_matches(name.lower(), installed, n=1, cutoff=0.7)
                 cure = (
                     f"Did you mean {close[0]}?" if close else "Install its package, or remove it."
                 )
                 raise self._refusal(name, f"is not installed. {cure}")
-            entry = entry_points[name]
+            entry = installed[name].entry
             with self._starting(name, f"cannot be loaded from {entry.value}"):
-                factory = entry.load()
-                driver = factory()
-                if not isinstance(driver, self.base):
+                built = installed[name].build(self.conf)
+                if not isinstance(built, self.base):
                     raise TypeError(f"it does not subclass ml2core.api.{self.base.__name__}")
-            loaded.append(Extension(name, entry, factory, driver))
+            loaded.append(Extension(name, entry, type(built), built))
         return loaded
 
     @contextlib.contextmanager
@@ -116,7 +142,7 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
             raise self._refusal(name, f"{failure}: {type(error).__name__}: {error}.") from None
 
     def _refusal(self, name: str, cause: str) -> ConfigError:
-        installed = ", ".join(sorted({entry.name for entry in self.list_entry_points()})) or "none"
+        installed = ", ".join(sorted(self.installed())) or "none"
         where = config.location(self.conf, self.section, self.option)
         return ConfigError(f"{where}: the {self.noun} {name!r} {cause} Installed: {installed}.")
 
