@@ -17,8 +17,8 @@ class PortSecurityExtensionDriver(ExtensionDriver):
     def process_create_port(
         self, plugin_context: RequestContext, data: ResourceDict, result: ResourceDict
     ) -> None:
-        # The cloud's own ports forward for others, so they are trusted unless told otherwise.
-        if result["device_owner"].startswith("network:") and _ENABLED not in data:
+        # The cloud's own ports forward for others, so they are trusted.
+        if result["device_owner"].startswith("network:"):
             result[_ENABLED] = False
         self.process_update_port(plugin_context, data, result)
 

@@ -15,7 +15,8 @@ Range = tuple[int, int]
 
 def refuse(segment: Segment, *keys: str) -> None:
     for key in keys:
-        if segment.get(key) is not None:
+        # Clients send an id of 0 to mean none.
+        if segment.get(key):
             raise InvalidInput(f"A {segment.get('network_type')} network takes no provider:{key}.")
 
 

@@ -59,8 +59,8 @@ def with_segments(network: Document, own: Sequence[Segment]) -> Document:
 
 
 def _from_provider(attributes: Request) -> Segment:
-    # Neutron reads an empty name and an id of 0 as "not given".
-    return {key: attributes.get(f"provider:{key}") or None for key in SEGMENT_KEYS}
+    given = {key: attributes.get(f"provider:{key}") for key in SEGMENT_KEYS}
+    return {key: None if value == "" else value for key, value in given.items()}
 
 
 def _requested(request: Request) -> list[Segment]:

@@ -28,6 +28,15 @@ def _destination(value: Any) -> str:
     return str(ip_network(value))
 
 
+def _service_type(value: Any) -> str:
+    if not parsers.text()(value).startswith(("compute:", "network:", "neutron:", "baremetal:")):
+        raise BadRequest(
+            f"service_types has {value!r}, which is no device owner such as compute:nova.",
+            error_type="InvalidSubnetServiceType",
+        )
+    return str(value)
+
+
 def _no_pool(value: Any) -> None:
     if value is not None:
         raise ValueError("this server has no subnet pools; give a cidr")
@@ -58,7 +67,7 @@ class Subnets(OnNetwork):
         Attribute("enable_dhcp", parsers.boolean, default=True),
         Attribute("ipv6_ra_mode", _MODE, default=None, allow_put=False),
         Attribute("ipv6_address_mode", _MODE, default=None, allow_put=False),
-        Attribute("service_types", parsers.list_of(parsers.text(), unique=True), default=[]),
+        Attribute("service_types", parsers.list_of(_service_type, unique=True), default=[]),
     )
     aliases = {"subnet-service-types": "Subnets kept for ports of given device owners"}
 
