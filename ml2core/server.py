@@ -16,6 +16,8 @@ from ml2core.plugin.driver_core import DriverCore
 from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.rest import access
 from ml2core.rest.app import Application
+from ml2core.rpc import MessageBus
+from ml2core.rpc.server import connect
 
 
 def load_drivers(conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> Drivers:
@@ -41,7 +43,9 @@ class Server:
         self.database = Database(conf)
         self.schema = Schema(self.database, drivers.histories())
         self.plugin = Ml2Plugin(conf, self.database, drivers)
-        self.core = DriverCore(self.plugin, self.plugin.provisioning)
+        self.bus = MessageBus(conf, serving=False)
+        producer = connect(self.plugin, self.bus)
+        self.core = DriverCore(self.plugin, self.plugin.provisioning, self.bus, producer)
         self.app = Application(self.plugin)
         self.sweep = Sweep(self.plugin.journal)
         self._workers: list[Worker] = []
@@ -53,6 +57,7 @@ class Server:
 
     def start(self, *, first: bool = True) -> None:
         """Begin the background work. Of a server's workers, the `first` runs what runs once."""
+        self.bus.start_serving()
         self._workers = [self.sweep]
         if first:
             seconds = min(self.plugin.journal.lease_seconds, 2)
@@ -68,4 +73,5 @@ class Server:
             worker = self._workers.pop()
             worker.stop()
             worker.wait()
+        self.bus.close()
         self.database.close()

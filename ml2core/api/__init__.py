@@ -3,8 +3,9 @@
 from . import commands, constants, datapath, parsers
 from .agent_driver import AgentMechanismDriverBase, SimpleAgentMechanismDriverBase
 from .attributes import ATTR_NOT_SPECIFIED, Attribute
-from .bus import Bus, Listener, RpcMethod
+from .bus import Bus, Listener, Producer, RpcMethod
 from .contexts import (
+    HostContext,
     NetworkContext,
     PortContext,
     RequestContext,
@@ -13,7 +14,7 @@ from .contexts import (
     Segment,
     SubnetContext,
 )
-from .core import Core, Filters, IdPool
+from .core import ActivePort, Core, Filters, IdPool
 from .driver import Driver
 from .errors import (
     ApiError,
@@ -43,6 +44,7 @@ from .workers import PeriodicWorker, Worker
 
 __all__ = [
     "ATTR_NOT_SPECIFIED",
+    "ActivePort",
     "AgentMechanismDriverBase",
     "ApiError",
     "Attribute",
@@ -56,6 +58,7 @@ __all__ = [
     "ExtensionDriverError",
     "Filters",
     "FlatNetworkInUse",
+    "HostContext",
     "IdPool",
     "InUse",
     "InvalidInput",
@@ -70,6 +73,7 @@ __all__ = [
     "PermanentFailure",
     "PoolUsage",
     "PortContext",
+    "Producer",
     "RequestContext",
     "ResourceContext",
     "ResourceDict",

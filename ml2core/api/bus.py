@@ -1,9 +1,9 @@
 """The message bus, as a driver sees it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from .contexts import RequestContext
+from .contexts import RequestContext, ResourceDict
 
 #: Offered under its own name, and called with the sender's context and the arguments by name.
 RpcMethod = Callable[..., Any]
@@ -69,3 +69,47 @@ class Bus(Protocol):
 
     def is_heard(self, topic_prefix: str) -> bool:
         """False if nobody can be listening on such a topic, so that a message is wasted work."""
+
+
+class Producer(Protocol):
+    """Offers agents versioned objects, such as subclasses of `ml2core.rpc.callbacks.Resource`."""
+
+    def register_resource_class(self, cls: Any) -> None:
+        """Add a resource type, named after its class."""
+
+    def publish(
+        self,
+        resource_type: str,
+        kind: str,
+        convert: Callable[[ResourceDict], ResourceDict] = dict,
+        complete: Callable[[list[ResourceDict]], object] | None = None,
+    ) -> None:
+        """Push every change of a kind that the server stores, such as "port", and answer pulls.
+
+        `convert` turns what the API shows into the object's document. `complete` adds, in place
+        and for a whole reply at once, what only pulls carry.
+        """
+
+    def provide(
+        self,
+        callback: Callable[..., Any],
+        resource_type: str,
+        *,
+        bulk: Callable[..., Iterable[Any]] | None = None,
+    ) -> None:
+        """Answer pulls: `callback(resource_type, resource_id, context=...)` returns it or None.
+
+        `bulk(resource_type, filters, context=...)` returns all that match. Without it, a bulk
+        pull can only name ids.
+        """
+
+    def unprovide(self, callback: Callable[..., Any], resource_type: str) -> None: ...
+
+    def push(
+        self, resources: Sequence[Any], event_type: str, context: RequestContext | None = None
+    ) -> None:
+        """Tell agents, in their own versions, that these were "created", "updated" or "deleted".
+
+        The push is written to the journal, in the transaction if one is open, and sent in the
+        background after the commit.
+        """

@@ -76,6 +76,19 @@ class NetworkContext(ResourceContext):
         """The network's own segments, in order. Dynamic ones are left out."""
 
 
+class HostContext(NetworkContext):
+    """A network, and a host that has ports on it."""
+
+    @property
+    @abstractmethod
+    def host(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def original_agent(self) -> ResourceDict | None:
+        """The host's agent as it was, if it has changed or been deleted."""
+
+
 class SubnetContext(ResourceContext):
     @property
     @abstractmethod

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
+from .bus import Bus, Producer
 from .contexts import RequestContext, ResourceDict, Segment
 
 if TYPE_CHECKING:
@@ -14,6 +15,19 @@ if TYPE_CHECKING:
 
 #: Attribute names, each with the values of which any may match, as in the API's query string.
 Filters = Mapping[str, Sequence[Any]]
+
+
+class ActivePort(TypedDict):
+    """The little that forwarding needs of a port, so that thousands are quick to read."""
+
+    id: str
+    network_id: str
+    host: str
+    bottom_segment: Segment
+    mac_address: str
+    fixed_ips: list[dict[str, str]]
+    revision_number: int
+    updated_at: str
 
 
 class IdPool(Protocol):
@@ -41,6 +55,17 @@ class Core(Protocol):
     @property
     def conf(self) -> cfg.ConfigOpts:
         """The server's configuration, with the driver's own options."""
+
+    @property
+    def bus(self) -> Bus:
+        """For a driver's own messages. Send from postcommit hooks, never in a transaction."""
+
+    @property
+    def producer(self) -> Producer:
+        """For pushing versioned objects to agents, and answering their pulls."""
+
+    def get_mechanism_driver(self, name: str) -> Any | None:
+        """The loaded driver of this name, for one that offers others methods of its own."""
 
     def transaction(self) -> AbstractContextManager[Session]:
         """A session that commits at the end of the block, or rolls back if it raises."""
@@ -78,6 +103,11 @@ class Core(Protocol):
 
     def get_ports_on_segment(self, context: RequestContext, segment: Segment) -> list[ResourceDict]:
         """The ports that are bound to this stored segment, at any level."""
+
+    def get_active_ports(
+        self, context: RequestContext, network_ids: Iterable[str], host: str | None = None
+    ) -> list[ActivePort]:
+        """The bound and ACTIVE ports of these networks, everywhere or on one host."""
 
     def update_port(
         self, context: RequestContext, port_id: str, changes: Mapping[str, Any]

@@ -1,6 +1,6 @@
 """Mechanism drivers apply what the type drivers decided to a real backend."""
 
-from .contexts import NetworkContext, PortContext, SubnetContext
+from .contexts import HostContext, NetworkContext, PortContext, SubnetContext
 from .driver import Driver
 
 
@@ -48,6 +48,13 @@ class MechanismDriver(Driver):
         It is asked inside the transaction.
         """
         return True
+
+    def refresh_network_postcommit(self, context: HostContext) -> None:
+        """A host's agent may have lost what it was told of a network on which it has ports.
+
+        It has appeared, restarted, revived, changed its settings or been deleted, or it has wired
+        an ACTIVE port again. The call is always made in the background.
+        """
 
     def create_network_precommit(self, context: NetworkContext) -> None:
         pass

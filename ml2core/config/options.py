@@ -20,6 +20,9 @@ class _PhysicalNetworkMtu(types.String):
         return f"{match[1]}:{match[2]}"
 
 
+_BROKER = r"([^/,]*@)?(\[[0-9a-fA-F:.]+\]|[^/,:@]*)(:[0-9]{1,5})?"
+
+
 #: For the server and the agents alike.
 COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [
@@ -43,7 +46,7 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt("log_dir", help="The folder of a relative log_file."),
         cfg.StrOpt(
             "transport_url",
-            regex=r"^(rabbit|kombu|fake):/",
+            regex=rf"^(rabbit|kombu|fake)(\+\w+)?:/(/{_BROKER}(,{_BROKER})*)?(/.*)?$",
             secret=True,
             help="The broker, as rabbit://USER:PASSWORD@HOST:5672/. Unset, messages stay within "
             "the process, and no agent can reach the server.",
@@ -150,7 +153,7 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.ListOpt(
             "mechanism_drivers",
-            default=["openvswitch", "linuxbridge"],
+            default=["openvswitch", "linuxbridge", "l2population"],
             help="The mechanism drivers to load, in the order in which they are called.",
         ),
         cfg.ListOpt(

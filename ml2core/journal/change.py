@@ -8,7 +8,7 @@ import msgspec
 
 from ml2core.api import RequestContext, ResourceDict, Segment
 
-Operation = Literal["create", "update", "delete"]
+Operation = Literal["create", "update", "delete", "refresh"]
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -29,6 +29,9 @@ class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     original_levels: list[dict[str, Any]] = []
     #: It only reflects another change, as a network lists a new subnet. No driver's hook fires.
     derived: bool = False
+    #: Only for a network's refresh, which is owed to mechanism drivers alone. See `HostContext`.
+    host: str = ""
+    original_agent: ResourceDict | None = None
 
     @property
     def context(self) -> RequestContext:

@@ -86,7 +86,9 @@ class Journal:
 
     def queue(self, tx: Transaction, name: str, changes: Sequence[Change]) -> int:
         """Owe one recipient these changes, in the background. Returns how many it wanted."""
-        return len(self._insert(tx, changes, [self.recipients[name]], None))
+        if rows := self._insert(tx, changes, [self.recipients[name]], None):
+            tx.after_commit.append(lambda: self.notify(name, 0))
+        return len(rows)
 
     def cancel_creates(self, tx: Transaction, ids: Collection[str], token: str | None) -> None:
         """Forget the creates still owed for these resources, and the calls queued behind them."""

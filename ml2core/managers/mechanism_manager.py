@@ -24,6 +24,7 @@ from .loading import DriverManager, calling, first_name, implements
 ContextFactory = Callable[[Change, RequestContext], Any]
 
 _EVENTS = [(o, k) for o in ("create", "update", "delete") for k in ("network", "subnet", "port")]
+_EVENTS += [("refresh", "network")]
 
 
 def _hooks(driver: MechanismDriver, phase: str) -> dict[tuple[str, str], str]:
@@ -48,6 +49,9 @@ class MechanismManager(DriverManager[MechanismDriver]):
             )
         #: The drivers that bind ports, by name and in order.
         self.binders = {n: d for n, d in self.drivers.items() if implements(d, "bind_port")}
+        self.refreshers = [
+            n for n, d in self.drivers.items() if implements(d, "refresh_network_postcommit")
+        ]
         self._precommit = {name: _hooks(d, "precommit") for name, d in self.drivers.items()}
         self._observers: Sequence[Callable[[str, str, float, bool], None]] = ()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import msgspec
 import sqlalchemy as sa
 
 from ml2core.api import Attribute, BadRequest, RequestContext, ResourceDict, parsers
@@ -20,6 +21,7 @@ from .validation import HTTPBadRequest, parse_value
 from .write import Write, timestamp
 
 _MAX_REPORT_JSON = 1_000_000
+_TIME_FORM = "%Y-%m-%d %H:%M:%S"
 _NAME = parsers.text(min_length=1)
 _REQUIRED = {"agent_type": _NAME, "host": _NAME, "binary": parsers.text(), "topic": parsers.text()}
 
@@ -29,6 +31,13 @@ _LOCK_AGENT = (
     .where(tables.agents.c.agent_type == sa.bindparam("agent_type"))
     .with_for_update()
 )
+_HEARD = sa.select(tables.agents.c.document).where(
+    tables.agents.c.heartbeat_timestamp >= sa.bindparam("since")
+)
+
+
+class _Versions(msgspec.Struct):
+    resource_versions: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -95,6 +104,13 @@ class Agents(Resource):
     def is_alive(self, agent: Document) -> bool:
         return bool(time.time() - agent["_heard_at"] <= self.down_seconds)
 
+    def resource_versions(self) -> list[dict[str, str]]:
+        """Those that agents have reported within twice `agent_down_time`, even disabled ones."""
+        since = timestamp(time.time() - 2 * self.down_seconds, _TIME_FORM)
+        texts = self.plugin.read(lambda tx: tx.connection.scalars(_HEARD, {"since": since}).all())
+        agents = msgspec.json.decode(f"[{','.join(texts)}]", type=list[_Versions])
+        return [agent.resource_versions for agent in agents]
+
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         raise BadRequest("An agent cannot be created; it appears with its first heartbeat.")
 
@@ -110,7 +126,7 @@ class Agents(Resource):
 
     def _store(self, write: Write, report: Document, started: bool) -> Heartbeat:
         now = time.time()
-        shown = timestamp(now, "%Y-%m-%d %H:%M:%S")
+        shown = timestamp(now, _TIME_FORM)
         heard = {"_heard_at": now, "heartbeat_timestamp": shown}
         if started:
             heard["started_at"] = shown

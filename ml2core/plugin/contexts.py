@@ -58,6 +58,16 @@ class NetworkContext(_Copy, api.NetworkContext):
         return list(clone(self._change.segments))
 
 
+class HostContext(NetworkContext, api.HostContext):
+    @property
+    def host(self) -> str:
+        return self._change.host
+
+    @cached_property
+    def original_agent(self) -> ResourceDict | None:
+        return self._change.original_agent and dict(clone(self._change.original_agent))
+
+
 class _OnNetwork(_Copy):
     @cached_property
     def network(self) -> NetworkContext:
@@ -127,6 +137,8 @@ class PortContext(_OnNetwork, api.PortContext):
 def make_context(
     plugin: Plugin, change: Change, context: RequestContext, agents: HostAgents | None = None
 ) -> api.ResourceContext:
+    if change.operation == "refresh":
+        return HostContext(plugin, change, context)
     if change.kind == "port":
         return PortContext(plugin, change, context, agents or HostAgents(plugin))
     return (NetworkContext if change.kind == "network" else SubnetContext)(plugin, change, context)

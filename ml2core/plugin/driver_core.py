@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+import sqlalchemy as sa
 from oslo_config import cfg
 
-from ml2core.api import Filters, IdPool, RequestContext, ResourceDict, Segment
+from ml2core.api import (
+    ActivePort,
+    Bus,
+    Filters,
+    IdPool,
+    Producer,
+    RequestContext,
+    ResourceDict,
+    Segment,
+    constants,
+)
 from ml2core.db.tables import ports
-from ml2core.db.transaction import Transaction
+from ml2core.db.transaction import Transaction, chunks
+from ml2core.managers.loading import first_name
 
 from . import segments
 from .plugin import Plugin
@@ -21,14 +34,34 @@ if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
 
+class _Stored(msgspec.Struct, rename={"host": "binding:host_id", "levels": "_levels"}, gc=False):
+    """The part of a port's document that makes an `ActivePort`. The rest is not decoded."""
+
+    id: str
+    network_id: str
+    host: str
+    levels: list[dict[str, Any]]
+    mac_address: str
+    fixed_ips: list[dict[str, str]]
+    revision_number: int
+    updated_at: str
+
+
 class DriverCore:
-    def __init__(self, plugin: Plugin, provisioning: Provisioning) -> None:
+    def __init__(
+        self, plugin: Plugin, provisioning: Provisioning, bus: Bus, producer: Producer
+    ) -> None:
+        self.bus = bus
+        self.producer = producer
         self._plugin = plugin
         self._provisioning = provisioning
 
     @property
     def conf(self) -> cfg.ConfigOpts:
         return self._plugin.conf
+
+    def get_mechanism_driver(self, name: str) -> Any | None:
+        return self._plugin.drivers.mechanisms.drivers.get(first_name(name))
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Session]:
@@ -89,6 +122,33 @@ class DriverCore:
             return plugin.views(tx, context, "port", bound)
 
         return list(clone(plugin.read(work)))
+
+    def get_active_ports(
+        self, context: RequestContext, network_ids: Iterable[str], host: str | None = None
+    ) -> list[ActivePort]:
+        query = sa.select(ports.c.document).where(ports.c.status == constants.PORT_STATUS_ACTIVE)
+        if host is not None:
+            query = query.where(ports.c.host == host)
+
+        def work(tx: Transaction) -> list[str]:
+            queries = (query.where(ports.c.network_id.in_(ids)) for ids in chunks(set(network_ids)))
+            return [text for each in queries for text in tx.connection.scalars(each).all()]
+
+        found = msgspec.json.decode(f"[{','.join(self._plugin.read(work))}]", type=list[_Stored])
+        return [
+            ActivePort(
+                id=port.id,
+                network_id=port.network_id,
+                host=port.host,
+                bottom_segment=port.levels[-1]["bound_segment"],
+                mac_address=port.mac_address,
+                fixed_ips=port.fixed_ips,
+                revision_number=port.revision_number,
+                updated_at=port.updated_at,
+            )
+            for port in found
+            if port.levels
+        ]
 
     def update_port(
         self, context: RequestContext, port_id: str, changes: Mapping[str, Any]

@@ -9,7 +9,7 @@ from ml2core.api import ConfigError, ServicePlugin
 from ml2core.db.database import Database
 from ml2core.managers.drivers import Drivers
 
-from . import contexts
+from . import contexts, refresh
 from .agents import Agents
 from .binding import Binder
 from .networks import Networks
@@ -52,6 +52,7 @@ class Ml2Plugin(Plugin):
         # Last, so that drivers see what the service plugins have made of a change.
         for kind in _DRIVEN_KINDS:
             self.subscribers[kind].append(contexts.call_precommit_hooks)
+        self.subscribers["agent"].append(refresh.on_agent_changes)
         drivers.mechanisms.connect(self.journal, functools.partial(contexts.make_context, self))
 
     def _add_extensions(self) -> None:

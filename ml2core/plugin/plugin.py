@@ -189,7 +189,9 @@ class Plugin:
                 tx.pool(each["pool"]).give_back(number)
 
     def latest(self, tx: Transaction, change: Change) -> Change:
-        resource = self.resources[change.kind]
+        resource = self.resources.get(change.kind)
+        if resource is None or change.operation == "refresh":
+            return change
 
         def work(write: Write) -> Change:
             for document in resource.lock_many(write, [change.current["id"]]).values():

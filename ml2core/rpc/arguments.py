@@ -1,10 +1,11 @@
 """Check what arrives from the bus."""
 
-from typing import Any
+import dataclasses
+from typing import Annotated, Any
 
 import msgspec
 
-from ml2core.api import InvalidInput, RequestContext
+from ml2core.api import Filters, InvalidInput, RequestContext
 
 _CONTEXT_FIELDS = {
     "project_id": str | None,
@@ -12,6 +13,8 @@ _CONTEXT_FIELDS = {
     "roles": tuple[str, ...],
     "is_admin": bool,
 }
+# The databases limit how many values one statement may have.
+_FILTER_VALUES = Annotated[list[str | int | bool | None], msgspec.Meta(max_length=20_000)]
 
 
 def checked(name: str, value: object, shape: Any) -> Any:
@@ -20,6 +23,20 @@ def checked(name: str, value: object, shape: Any) -> Any:
         return msgspec.convert(value, shape)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidInput(f"Invalid argument {name}: {error}.") from None
+
+
+def as_filters(name: str, value: object) -> Filters:
+    """On the bus a filter may be one value, not only a list."""
+    given = checked(name, value, dict[str, Any] | None) or {}
+    return {
+        key: checked(f"{name}[{key!r}]", each if isinstance(each, list) else [each], _FILTER_VALUES)
+        for key, each in given.items()
+    }
+
+
+def as_service(context: RequestContext) -> RequestContext:
+    """Whoever can use the broker is trusted, and sees every project's resources."""
+    return dataclasses.replace(context, is_admin=True)
 
 
 def context_from(values: dict[str, Any]) -> RequestContext:

@@ -11,6 +11,7 @@ from .arguments import checked
 
 __all__ = [
     "FLOODING_ENTRY",
+    "NETWORKS_PER_QUERY",
     "FdbEntries",
     "FdbTable",
     "L2populationRpcCallBackMixin",
@@ -26,6 +27,8 @@ class PortInfo(NamedTuple):
 
 #: Send the network's broadcast, multicast and unknown unicast traffic to this endpoint.
 FLOODING_ENTRY: Final = PortInfo("00:00:00:00:00:00", "0.0.0.0")
+
+NETWORKS_PER_QUERY: Final = 1000
 
 #: By network id: `segment_id` (the VNI), `network_type`, and `ports`, lists of `PortInfo` by
 #: tunnel endpoint. An update is `{"chg_ip": {network id: {endpoint: {"before", "after"}}}}`.
@@ -104,12 +107,19 @@ class L2populationRpcQueryMixin:
         source: str | None = None,
     ) -> FdbEntries:
         """Each known network's table, less `host`'s own endpoint and the records of `source`."""
-        ids = network_ids if isinstance(network_ids, str) else list(network_ids)
-        arguments = {"network_ids": ids, "host": host, "source": source}
-        reply = self.bus.call(
-            context, topics.L2POP_QUERY, "get_fdb_entries", arguments, timeout=self.query_timeout
-        )
-        return _with_port_infos(reply)
+        ids = [network_ids] if isinstance(network_ids, str) else list(network_ids)
+        tables: FdbEntries = {}
+        for at in range(0, len(ids), NETWORKS_PER_QUERY):
+            some = ids[at : at + NETWORKS_PER_QUERY]
+            arguments = {"network_ids": some, "host": host, "source": source}
+            tables |= self.bus.call(
+                context,
+                topics.L2POP_QUERY,
+                "get_fdb_entries",
+                arguments,
+                timeout=self.query_timeout,
+            )
+        return _with_port_infos(tables)
 
 
 class FdbTable:

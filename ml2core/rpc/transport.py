@@ -15,6 +15,12 @@ from . import errors
 from .in_process import InProcessDriver
 
 _UNREACHABLE = (oslo_messaging.MessagingException, AMQPError, KombuError, OSError)
+# For the errors whose classes only the server has.
+_KINDS_BY_ENDING = (
+    ("NotFound", api.NotFound),
+    ("BadRequest", api.BadRequest),
+    ("Unavailable", ServiceUnavailable),
+)
 
 
 class Transport:
@@ -95,4 +101,5 @@ def _rebuilt(name: str, message: str) -> ApiError:
     kind = getattr(errors, name, None) or getattr(api, name, None)
     if isinstance(kind, type) and issubclass(kind, ApiError):
         return kind(message)
-    return (api.NotFound if name.endswith("NotFound") else ApiError)(message, error_type=name)
+    nearest = next((each for end, each in _KINDS_BY_ENDING if name.endswith(end)), ApiError)
+    return nearest(message, error_type=name)

@@ -1,10 +1,10 @@
 """Versioned types of the tests' own, and ways to wait for messages."""
 
-import time
-
 from oslo_versionedobjects import exception, fields
 
 from ml2core.rpc.callbacks import JsonField, Resource
+from ml2core.rpc.l2pop import FLOODING_ENTRY
+from tests.processes import eventually
 
 RULES = [{"type": "limit"}, {"type": "dscp"}, {"type": "minimum"}]
 
@@ -35,22 +35,6 @@ def policy(id="p", revision=1, name="gold"):
     return Policy(id=id, revision_number=revision, name=name, rules=list(RULES), colour="red")
 
 
-def eventually(condition, seconds=30):
-    """Return what `condition` returns, once that is true and no assertion in it fails."""
-    deadline = time.monotonic() + seconds
-    pause = 0.002
-    while time.monotonic() < deadline:
-        try:
-            if result := condition():
-                return result
-        except AssertionError:
-            pass
-        time.sleep(pause := min(2 * pause, 0.1))
-    result = condition()
-    assert result, "it never came true"
-    return result
-
-
 class Calls(list):
     """A callback that keeps its arguments."""
 
@@ -69,3 +53,26 @@ class Calls(list):
         """As (type, ids, event)."""
         calls = self.wait_for(count)
         return [(kind, [one.id for one in found], event) for _, kind, found, event in calls]
+
+
+def agent_state(host, **more):
+    """An L2 agent's heartbeat. Host hN has the tunnel endpoint 198.51.100.N."""
+    configurations = {"tunnel_types": ["vxlan"], "tunneling_ip": endpoint(host)}
+    state = {"agent_type": "Open vSwitch agent", "host": host, "binary": "agent", "topic": "N/A"}
+    return state | {"configurations": configurations} | more
+
+
+def endpoint(host):
+    return f"198.51.100.{host[1:]}"
+
+
+def table_from_api(api):
+    """The forwarding table, worked out from the ports and the agents that the API shows."""
+    addresses = {a["host"]: a["configurations"].get("tunneling_ip") for a in api.search("agent")}
+    tunnelled = {n["id"] for n in api.search("network", "provider:network_type=vxlan")}
+    table = {}
+    for port in api.search("port", "status=ACTIVE"):
+        if port["network_id"] in tunnelled and (at := addresses.get(port["binding:host_id"])):
+            entries = table.setdefault(port["network_id"], {}).setdefault(at, {FLOODING_ENTRY})
+            entries.update((port["mac_address"], ip["ip_address"]) for ip in port["fixed_ips"])
+    return table

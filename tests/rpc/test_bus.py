@@ -15,8 +15,9 @@ from ml2core.api import (
 )
 from ml2core.rpc import MessageBus, checked
 from ml2core.rpc.arguments import context_from
+from tests.processes import eventually
 
-from .support import Calls, eventually
+from .support import Calls
 
 
 def echo(context, value):
@@ -125,22 +126,22 @@ def test_a_foreign_context_keeps_what_fits():
 
 
 def test_nothing_waits_for_a_broker_that_is_down(tmp_path, closed_port):
-    bus = bus_for(tmp_path, f"rabbit://user:secret@127.0.0.1:{closed_port}/")
+    bus = bus_for(tmp_path, f"rabbit://user:hunter2@127.0.0.1:{closed_port}/")
     with pytest.raises(ServiceUnavailable, match="transport_url") as called:
         bus.call(None, "topic", "echo", {"value": 1})
     with pytest.raises(ServiceUnavailable, match="transport_url") as cast:
         bus.cast(None, "topic", "echo", {"value": 1}, fanout=True)
-    assert "secret" not in f"{called.value} {cast.value}"
+    assert "hunter2" not in f"{called.value} {cast.value}"
     bus.close()
 
 
 @pytest.mark.parametrize(
-    "url", ["pigeon://user:secret@127.0.0.1/", "secret", "rabbit://u:secret@h:x/"]
+    "url", ["pigeon://user:hunter2@127.0.0.1/", "hunter2", "rabbit://u:hunter2@h:x/"]
 )
 def test_a_bad_url_is_named_but_not_shown(tmp_path, url):
     with pytest.raises(ConfigError, match="transport_url") as raised:
         bus_for(tmp_path, url).cast(None, "topic", "echo", {})
-    assert "secret" not in str(raised.value)
+    assert "hunter2" not in str(raised.value)
 
 
 def test_the_agents_side_loads_no_database():

@@ -14,8 +14,9 @@ from ml2core.rpc.callbacks import (
     ResourceCache,
     Subnet,
 )
+from tests.processes import eventually
 
-from .support import RULES, Calls, Policy, eventually, old_policy_class, policy
+from .support import RULES, Calls, Policy, old_policy_class, policy
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from oslo_versionedobjects.exception import VersionedObjectsException
 from ml2core.api import Bus, InvalidInput, NotFound, RequestContext
 
 from .. import topics
-from ..arguments import checked
+from ..arguments import as_filters, checked
 from ..errors import (
     CallbackNotFound,
     CallbacksMaxLimitReached,
@@ -112,9 +112,7 @@ class ProducerRegistry(ResourceClasses):
     ) -> list[dict[str, Any]]:
         """The server's end of a consumer's `bulk_pull`."""
         _check_version(self.resource_class(resource_type), version)
-        given = checked("filter_kwargs", filter_kwargs, dict[str, Any] | None) or {}
-        filters = {key: v if isinstance(v, list) else [v] for key, v in given.items()}
-        checked("filter_kwargs", filters, dict[str, list[str | int | bool | None]])
+        filters = as_filters("filter_kwargs", filter_kwargs)
         self._provider(resource_type)
         if bulk := self._bulk_providers.get(resource_type):
             found = list(bulk(resource_type, filters, context=context))

@@ -1,0 +1,285 @@
+"""L2 agents' calls about the devices on their hosts."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import ApiError, RequestContext, ResourceDict, ServiceUnavailable, constants
+from ml2core.db import tables
+from ml2core.db.transaction import Transaction, chunks
+from ml2core.plugin import refresh
+from ml2core.plugin.ml2 import Ml2Plugin
+from ml2core.plugin.resource import Document
+
+from ..arguments import as_service, checked
+
+LOG = logging.getLogger(__name__)
+
+_ports = tables.ports.c
+_MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
+# A device's name holds the first 11 characters of its port's id.
+_ID = re.compile(r"(?:tap|qvo|qvb|qbr|vhu)?([0-9a-f]{8}-[0-9a-f-]{2,27})")
+_SHORTEST_ID = 11
+_PORT_KEYS = (
+    *("network_id", "mac_address", "admin_state_up", "fixed_ips", "device_owner"),
+    *("allowed_address_pairs", "revision_number", "status", "device_id", "project_id"),
+)
+
+
+class DeviceCalls:
+    """A device is a port's id, a device's name, a MAC address, or a pair of MAC and PCI slot."""
+
+    def __init__(self, plugin: Ml2Plugin) -> None:
+        self._plugin = plugin
+        self.methods = (
+            self.get_device_details,
+            self.get_devices_details_list,
+            self.get_devices_details_list_and_failed_devices,
+            self.get_network_details,
+            self.get_ports_by_vnic_type_and_host,
+            self.update_device_down,
+            self.update_device_list,
+            self.update_device_up,
+        )
+
+    def get_device_details(
+        self, context: RequestContext, device: Any, host: Any = None, **_: Any
+    ) -> ResourceDict:
+        return self.get_devices_details_list(context, [device], host)[0]
+
+    def get_devices_details_list(
+        self, context: RequestContext, devices: Any, host: Any = None, **_: Any
+    ) -> list[ResourceDict]:
+        plugin, context, names, host = (
+            self._plugin,
+            as_service(context),
+            _names(devices),
+            _host(host),
+        )
+        ports = self._find(names, host)
+        if unbound := [p["id"] for p in ports.values() if _is_on(p, host) and not p["_levels"]]:
+            for some in chunks(unbound):
+                plugin.binder.retry(context, _ports.id.in_(some))
+            ports = self._find(names, host)
+        ours = {p["id"]: p for p in ports.values() if _is_on(p, host) and p["_levels"]}
+        if starting := [key for key, port in ours.items() if _being_wired(port) != port]:
+            _try_each(
+                starting, lambda ids: plugin.provisioning.edit(context, ids, _being_wired, host)
+            )
+            fresh = plugin.documents("port", ours).values()
+            ours = {p["id"]: p for p in fresh if _is_on(p, host) and p["_levels"]}
+        details = plugin.read(lambda tx: self._details(tx, context, list(ours.values())))
+        replies = []
+        for name in names:
+            port = ports.get(name)
+            if port and port["_levels"] and not _is_on(port, host):
+                replies.append({"device": name, "no_active_binding": True})
+            else:
+                replies.append({"device": name, **(details.get(port["id"], {}) if port else {})})
+        return replies
+
+    def get_devices_details_list_and_failed_devices(
+        self, context: RequestContext, devices: Any, host: Any = None, **_: Any
+    ) -> dict[str, list[Any]]:
+        details = self.get_devices_details_list(context, devices, host)
+        return {"devices": details, "failed_devices": []}
+
+    def get_network_details(self, context: RequestContext, network: Any, **_: Any) -> ResourceDict:
+        return self._plugin.show(as_service(context), "network", checked("network", network, str))
+
+    def get_ports_by_vnic_type_and_host(
+        self, context: RequestContext, vnic_type: Any, host: Any, **_: Any
+    ) -> list[ResourceDict]:
+        filters = {
+            "binding:vnic_type": [checked("vnic_type", vnic_type, str)],
+            "binding:host_id": [checked("host", host, str)],
+        }
+        return self._plugin.search(as_service(context), "port", filters)
+
+    def update_device_up(
+        self, context: RequestContext, device: Any, host: Any = None, **options: Any
+    ) -> None:
+        if failed := self._set_up(context, _names([device]), _host(host), _wants_tunnels(options)):
+            raise failed.popitem()[1]
+
+    def update_device_down(
+        self, context: RequestContext, device: Any, host: Any = None, **_: Any
+    ) -> dict[str, Any]:
+        replies, failed = self._set_down(context, _names([device]), _host(host))
+        if failed:
+            raise failed.popitem()[1]
+        return replies[0]
+
+    def update_device_list(
+        self,
+        context: RequestContext,
+        devices_up: Any = None,
+        devices_down: Any = None,
+        host: Any = None,
+        **options: Any,
+    ) -> dict[str, list[Any]]:
+        devices_up, devices_down = ([] if d is None else d for d in (devices_up, devices_down))
+        up, down, host = _names(devices_up), _names(devices_down), _host(host)
+        not_up = self._set_up(context, up, host, _wants_tunnels(options))
+        replies, not_down = self._set_down(context, down, host)
+        return {
+            "devices_up": [d for d, n in zip(devices_up, up, strict=True) if n not in not_up],
+            "failed_devices_up": [d for d, n in zip(devices_up, up, strict=True) if n in not_up],
+            "devices_down": replies,
+            "failed_devices_down": [
+                d for d, n in zip(devices_down, down, strict=True) if n in not_down
+            ],
+        }
+
+    def _set_up(
+        self, context: RequestContext, names: list[str], host: str | None, wants_tunnels: bool
+    ) -> dict[str, ApiError]:
+        plugin, context = self._plugin, as_service(context)
+        ports = {
+            n: p for n, p in self._find(names, host).items() if _is_on(p, host) and p["_levels"]
+        }
+        failed = _try_each(
+            {port["id"] for port in ports.values()},
+            lambda ids: plugin.provisioning.complete(context, ids, constants.L2_AGENT_ENTITY, host),
+        )
+        # An agent that wires an ACTIVE port has lost what it knew, however long ago it started.
+        forgotten = defaultdict(set)
+        for port in ports.values():
+            if wants_tunnels or port["status"] == constants.PORT_STATUS_ACTIVE:
+                forgotten[port["binding:host_id"]].add(port["network_id"])
+        for port_host, network_ids in forgotten.items():
+            refresh.refresh_networks(plugin, context, port_host, network_ids)
+        return {name: failed[port["id"]] for name, port in ports.items() if port["id"] in failed}
+
+    def _set_down(
+        self, context: RequestContext, names: list[str], host: str | None
+    ) -> tuple[list[dict[str, Any]], dict[str, ApiError]]:
+        ports, context, down = (
+            self._find(names, host),
+            as_service(context),
+            constants.PORT_STATUS_DOWN,
+        )
+        refusals = _try_each(
+            {port["id"] for port in ports.values() if _is_on(port, host)},
+            lambda ids: self._plugin.provisioning.set_status(context, ids, down, host),
+        )
+        failed = {n: refusals[port["id"]] for n, port in ports.items() if port["id"] in refusals}
+        return [{"device": n, "exists": n in ports} for n in names if n not in failed], failed
+
+    def _find(self, names: Sequence[str], host: str | None) -> dict[str, Document]:
+        """The port that each name means. A name that fits several means the one on the host."""
+        keys = {name: key for name in names if (key := _search_key(name))}
+        candidates: dict[str, dict[str, Document]] = defaultdict(dict)
+        # SQLite limits how deep a statement's conditions may nest.
+        for some in chunks(set(keys.values()), 250):
+            where = sa.or_(*map(_matching, some))
+            for port in self._plugin.read(
+                lambda tx: self._plugin.stores["port"].find(tx.connection, where)  # noqa: B023
+            ):
+                for short in (port["mac_address"], port["id"][:_SHORTEST_ID]):
+                    candidates[short][port["id"]] = port
+        found = {}
+        for name, key in keys.items():
+            if _MAC.fullmatch(key):
+                fitting = list(candidates[key].values())
+            else:
+                fitting = [
+                    p for i, p in candidates[key[:_SHORTEST_ID]].items() if i.startswith(key)
+                ]
+            if len(fitting) > 1:
+                fitting = [port for port in fitting if _is_on(port, host)]
+            if len(fitting) == 1:
+                found[name] = fitting[0]
+        return found
+
+    def _details(
+        self, tx: Transaction, context: RequestContext, ports: Sequence[Document]
+    ) -> dict[str, ResourceDict]:
+        plugin = self._plugin
+        stored = plugin.documents("network", {port["network_id"] for port in ports})
+        networks = {n["id"]: n for n in plugin.views(tx, context, "network", list(stored.values()))}
+        return {
+            port["id"]: _describe(
+                view, networks[port["network_id"]], port["_levels"][-1]["bound_segment"]
+            )
+            for port, view in zip(ports, plugin.views(tx, context, "port", ports), strict=True)
+            if port["network_id"] in networks
+        }
+
+
+def _describe(port: ResourceDict, network: ResourceDict, segment: Document) -> ResourceDict:
+    return {
+        **{key: port[key] for key in _PORT_KEYS},
+        **{key: segment[key] for key in ("network_type", "segmentation_id", "physical_network")},
+        "port_id": port["id"],
+        "host": port["binding:host_id"],
+        "profile": port["binding:profile"],
+        "mtu": network["mtu"],
+        "port_security_enabled": port.get("port_security_enabled", True),
+        # None, unlike [], says that the server has no security groups.
+        "security_groups": port.get("security_groups"),
+        "qos_policy_id": port.get("qos_policy_id"),
+        "qos_network_policy_id": network.get("qos_policy_id"),
+        "propagate_uplink_status": port.get("propagate_uplink_status", False),
+    }
+
+
+def _being_wired(port: Document) -> Document:
+    """An ACTIVE port stays so: peers would drop its addresses whenever its agent asked again."""
+    if not port["admin_state_up"]:
+        return port | {"status": constants.PORT_STATUS_DOWN}
+    if port["status"] == constants.PORT_STATUS_ACTIVE or not port["_levels"]:
+        return port
+    return port | {"status": constants.PORT_STATUS_BUILD}
+
+
+def _try_each(
+    ids: Collection[str], change: Callable[[Collection[str]], object]
+) -> dict[str, ApiError]:
+    """Change all in one write. If a driver refuses that, return the ports that it refuses."""
+    try:
+        change(ids)
+    except ServiceUnavailable:
+        raise
+    except ApiError as refusal:
+        if len(ids) > 1:
+            return {key: error for one in ids for key, error in _try_each([one], change).items()}
+        LOG.warning("The status of port %s stays as it is: %s", *ids, refusal)
+        return dict.fromkeys(ids, refusal)
+    return {}
+
+
+def _names(devices: object) -> list[str]:
+    listed = checked("devices", devices, list[str | tuple[str, str | None]])
+    return [device if isinstance(device, str) else device[0] for device in listed]
+
+
+def _host(host: object) -> str | None:
+    return checked("host", host, str | None) or None
+
+
+def _wants_tunnels(options: dict[str, Any]) -> bool:
+    names = ("refresh_tunnels", "agent_restarted")
+    return any(checked(name, options.get(name), bool | None) for name in names)
+
+
+def _is_on(port: Document, host: str | None) -> bool:
+    return bool(port["binding:host_id"]) and host in (None, port["binding:host_id"])
+
+
+def _search_key(name: str) -> str | None:
+    """A MAC address, or the start of an id."""
+    name = name.lower()
+    if _MAC.fullmatch(name):
+        return name
+    match = _ID.fullmatch(name)
+    return match[1] if match else None
+
+
+def _matching(key: str) -> sa.ColumnElement[bool]:
+    # A range, since SQLite would not use the index for LIKE.
+    return _ports.mac_address == key if _MAC.fullmatch(key) else _ports.id.between(key, f"{key}~")

@@ -1,0 +1,187 @@
+"""Push committed changes as versioned objects, and answer pulls from the database."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ml2core.api import Bus, Filters, RequestContext, ResourceDict
+from ml2core.db.transaction import Transaction
+from ml2core.journal.change import Change, Operation, Recipient
+from ml2core.plugin.listing import Listing, Page
+from ml2core.plugin.ml2 import Ml2Plugin
+from ml2core.plugin.resource import Document
+from ml2core.plugin.write import Write
+
+from .. import topics
+from ..arguments import as_service
+
+if TYPE_CHECKING:
+    from ..callbacks import ProducerRegistry
+
+_EVENTS: dict[Operation, str] = {"create": "created", "update": "updated", "delete": "deleted"}
+_OPERATIONS = {event: operation for operation, event in _EVENTS.items()}
+# The kind of a change that holds an object given to `push`.
+_PUSHED = "object"
+
+
+@dataclass(frozen=True)
+class _Published:
+    resource_type: str
+    convert: Callable[[ResourceDict], ResourceDict]
+    complete: Callable[[list[ResourceDict]], object] | None
+
+
+class Publisher(Recipient):
+    """Implements `ml2core.api.Producer`."""
+
+    name = "agent-pushes"
+    batch_size = 100
+
+    def __init__(self, plugin: Ml2Plugin, bus: Bus) -> None:
+        self._plugin = plugin
+        self._bus = bus
+        self._kinds: dict[str, _Published] = {}
+        self._made: ProducerRegistry | None = None
+        self._making = threading.Lock()
+        for kind in ("network", "subnet", "port"):
+            self.publish(kind.title(), kind)
+
+    @property
+    def _registry(self) -> ProducerRegistry:
+        """Made on first use: a server with no agents never pays for the libraries' import."""
+        from ..callbacks import ProducerRegistry
+
+        with self._making:
+            if self._made is None:
+                self._made = ProducerRegistry(self._bus, self._plugin.agents.resource_versions)
+                for kind in self._kinds:
+                    self._provide_from_database(self._made, kind)
+            return self._made
+
+    def publish(
+        self,
+        resource_type: str,
+        kind: str,
+        convert: Callable[[ResourceDict], ResourceDict] = dict,
+        complete: Callable[[list[ResourceDict]], object] | None = None,
+    ) -> None:
+        self._kinds[kind] = _Published(resource_type, convert, complete)
+        if self._made:
+            self._provide_from_database(self._made, kind)
+
+    def register_resource_class(self, cls: Any) -> None:
+        self._registry.register_resource_class(cls)
+
+    def provide(
+        self,
+        callback: Callable[..., Any],
+        resource_type: str,
+        *,
+        bulk: Callable[..., Iterable[Any]] | None = None,
+    ) -> None:
+        self._registry.provide(callback, resource_type, bulk=bulk)
+
+    def unprovide(self, callback: Callable[..., Any], resource_type: str) -> None:
+        self._registry.unprovide(callback, resource_type)
+
+    def push(
+        self, resources: Sequence[Any], event_type: str, context: RequestContext | None = None
+    ) -> None:
+        groups = self._registry.group(resources, event_type)
+        documents = [
+            _as_document(resource)
+            for name, group in groups.items()
+            if self._bus.is_heard(topics.resource_topic(name))
+            for resource in group
+        ]
+
+        def work(write: Write) -> None:
+            operation, request = _OPERATIONS[event_type], write.context.to_dict()
+            changes = [
+                Change(kind=_PUSHED, operation=operation, current=each, request=request)
+                for each in documents
+            ]
+            self._plugin.journal.queue(write.tx, self.name, changes)
+
+        if documents:
+            self._plugin.write(context or RequestContext(), work)
+
+    def pull(
+        self, context: RequestContext, resource_type: Any, version: Any, resource_id: Any
+    ) -> dict[str, Any] | None:
+        return self._registry.pull(as_service(context), resource_type, version, resource_id)
+
+    def bulk_pull(
+        self, context: RequestContext, resource_type: Any, version: Any, filter_kwargs: Any = None
+    ) -> list[dict[str, Any]]:
+        return self._registry.bulk_pull(as_service(context), resource_type, version, filter_kwargs)
+
+    def wants(self, change: Change) -> bool:
+        if published := self._kinds.get(change.kind):
+            return self._bus.is_heard(topics.resource_topic(published.resource_type))
+        return change.kind == _PUSHED
+
+    def deliver(self, changes: Sequence[Change]) -> None:
+        registry, in_use = self._registry, self._plugin.agents.resource_versions()
+        # A message has one context and one event, and a resource's changes must stay in order.
+        for (_, operation), run in itertools.groupby(changes, lambda c: (c.request, c.operation)):
+            together, event = list(run), _EVENTS[operation]
+            groups = registry.group([self._object_of(change) for change in together], event)
+            registry.send(groups, event, together[0].context, in_use)
+
+    def _object_of(self, change: Change) -> Any:
+        if change.kind == _PUSHED:
+            cls = self._registry.resource_class(change.current["type"])
+            return cls.obj_from_primitive(change.current["primitive"])
+        document = _with_surroundings(change.kind, change.current, change.segments, change.levels)
+        return self._objects(change.kind, [document], pulled=False)[0]
+
+    def _objects(self, kind: str, views: Sequence[ResourceDict], pulled: bool) -> list[Any]:
+        published = self._kinds[kind]
+        documents = list(map(published.convert, views))
+        if pulled and published.complete and documents:
+            published.complete(documents)
+        cls: Any = self._registry.resource_class(published.resource_type)
+        return list(map(cls.from_document, documents))
+
+    def _provide_from_database(self, registry: ProducerRegistry, kind: str) -> None:
+        plugin = self._plugin
+
+        def matching(_: str, filters: Filters, context: RequestContext) -> list[Any]:
+            def views(tx: Transaction, found: Sequence[Document]) -> list[ResourceDict]:
+                return [
+                    _with_surroundings(kind, view, each.get("_segments"), each.get("_levels"))
+                    for each, view in zip(
+                        found, plugin.views(tx, context, kind, found), strict=True
+                    )
+                ]
+
+            listing = Listing(plugin.resources[kind], plugin.stores[kind], filters, Page())
+            shown = plugin.read(lambda tx: listing.run(tx.connection, functools.partial(views, tx)))
+            return self._objects(kind, shown, pulled=True)
+
+        def one(name: str, resource_id: str, context: RequestContext) -> Any:
+            return next(iter(matching(name, {"id": [resource_id]}, context)), None)
+
+        registry.provide(one, self._kinds[kind].resource_type, bulk=matching)
+
+
+def _with_surroundings(kind: str, view: ResourceDict, segments: Any, levels: Any) -> ResourceDict:
+    """Add what an agent needs and the API does not show."""
+    more = {"network": {"segments": segments}, "port": {"binding_levels": levels}}
+    return view | more.get(kind, {})
+
+
+def _as_document(resource: Any) -> ResourceDict:
+    """The journal keeps one resource's changes in order by an id of at most 36 characters."""
+    name, primitive = resource.obj_name(), resource.obj_to_primitive()
+    own_id = str(primitive["versioned_object.data"].get("id"))
+    if len(own_id) != 36 or not own_id.isprintable():
+        own_id = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((name, own_id))))
+    return {"id": own_id, "type": name, "primitive": primitive}
