@@ -26,6 +26,8 @@ class Loaded:
     files: list[IniFile] = field(default_factory=list)
     #: The options given to `register`, by section and name.
     options: dict[tuple[str, str], cfg.Opt] = field(default_factory=dict)
+    #: Those of them that nobody had registered before, each with its section.
+    added: list[tuple[str, cfg.Opt]] = field(default_factory=list)
 
     def settings(self) -> Iterator[Setting]:
         for file in self.files:

@@ -45,7 +45,8 @@ def declare(conf: cfg.ConfigOpts, options: Options) -> None:
         for opt in opts:
             loaded(conf).options.setdefault((section, opt.dest), opt)
             with contextlib.suppress(cfg.DuplicateOptError):
-                conf.register_opt(_Declared(opt), None if section == "DEFAULT" else section)
+                if conf.register_opt(_Declared(opt), None if section == "DEFAULT" else section):
+                    loaded(conf).added.append((section, opt))
 
 
 class _Declared(cfg.Opt[Any]):

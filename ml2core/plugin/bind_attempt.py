@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
@@ -34,7 +35,7 @@ class _Offer(PortContext):
         self.next_segments: list[Segment] = []
         self.binding: Document = {}
 
-    @property
+    @cached_property
     def segments_to_bind(self) -> list[Segment]:
         return list(clone(self._offered))
 

@@ -1,5 +1,6 @@
 """A real server inside the test's process, with a client and builders."""
 
+import contextlib
 import json
 import os
 import tempfile
@@ -10,10 +11,15 @@ from pathlib import Path
 from typing import Any, Self
 
 import falcon.testing
+from oslo_config import cfg
 
 from ml2core import config
-from ml2core.api import Core, Driver, RequestContext, ResourceDict, constants
+from ml2core.api import Core, Driver, ResourceDict, constants
+from ml2core.managers.loading import first_name
 from ml2core.server import Server, load_drivers
+
+from .fake_agent import FakeAgent
+from .global_conf import borrowed
 
 
 @dataclass(frozen=True)
@@ -114,6 +120,7 @@ class Cloud(ApiClient):
 
     `drivers` are instances by name, for drivers that have no entry point. With `background` off,
     nothing happens between requests, and `drain` delivers what is deferred or due for a retry.
+    With `global_conf` the options are also those of oslo.config's `cfg.CONF`, as in `ml2 serve`.
     """
 
     def __init__(
@@ -123,16 +130,17 @@ class Cloud(ApiClient):
         *,
         drivers: Mapping[str, Driver] | None = None,
         background: bool = False,
+        global_conf: bool = False,
     ) -> None:
-        self._server = _build(Path(directory), config, drivers)
-        try:
+        with contextlib.ExitStack() as cleanup:
+            conf = cleanup.enter_context(borrowed()) if global_conf else None
+            self._server = self._build(_load(Path(directory), config, conf), drivers or {})
+            cleanup.callback(lambda: self._server.stop())
             self._server.schema.prepare()
             self._server.initialize()
             if background:
                 self._server.start()
-        except BaseException:
-            self.close()
-            raise
+            self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -141,7 +149,7 @@ class Cloud(ApiClient):
         self.close()
 
     def close(self) -> None:
-        self._server.stop()
+        self._cleanup.close()
 
     @property
     def core(self) -> Core:
@@ -152,14 +160,29 @@ class Cloud(ApiClient):
         """Deliver the calls that are due. Returns how many succeeded."""
         return self._server.sweep.drain()
 
+    def driver(self, name: str) -> Any:
+        """The server's instance of a driver."""
+        for manager in self._server.drivers.managers:
+            if first_name(name) in manager.drivers:
+                return manager.drivers[first_name(name)]
+        raise LookupError(f"no driver called {name!r} is turned on; name it in the ini text")
+
+    def agent(
+        self, host: str, agent_type: str = constants.AGENT_TYPE_OVS, **configurations: Any
+    ) -> FakeAgent:
+        """An agent that has sent its first heartbeat."""
+        agent = FakeAgent(lambda: self._server.plugin, host, agent_type, configurations)
+        agent.heartbeat()
+        return agent
+
     def heartbeat(
         self, host: str, agent_type: str = constants.AGENT_TYPE_OVS, **configurations: Any
     ) -> str:
-        """Report as an agent that, unless told otherwise, carries VXLAN and maps physnet1."""
-        usual = {"tunnel_types": ["vxlan"], "bridge_mappings": {"physnet1": "br-physnet1"}}
-        state = {"agent_type": agent_type, "host": host, "binary": "fake-agent", "topic": "N/A"}
-        state_with_config = {**state, "configurations": usual | configurations}
-        return self._server.plugin.agents.report_state(RequestContext(), state_with_config)
+        """One report of such an agent. Returns "new", "alive" or "revived"."""
+        return FakeAgent(lambda: self._server.plugin, host, agent_type, configurations).heartbeat()
+
+    def _build(self, conf: cfg.ConfigOpts, drivers: Mapping[str, Driver]) -> Server:
+        return Server(conf, load_drivers(conf, drivers))
 
     def _send(
         self, method: str, target: str, data: bytes | None, headers: dict[str, str]
@@ -171,7 +194,7 @@ class Cloud(ApiClient):
         return result.status_code, result.content, {k.lower(): v for k, v in result.headers.items()}
 
 
-def _build(directory: Path, text: str, drivers: Mapping[str, Driver] | None) -> Server:
+def _load(directory: Path, text: str, conf: cfg.ConfigOpts | None) -> cfg.ConfigOpts:
     directory.mkdir(parents=True, exist_ok=True)
     # A folder for each start, since a second server may share the directory's database.
     folder = Path(tempfile.mkdtemp(prefix="etc-", dir=directory))
@@ -179,5 +202,4 @@ def _build(directory: Path, text: str, drivers: Mapping[str, Driver] | None) -> 
     base = f"[DEFAULT]\nstate_path = {state_path}\n[database]\nsqlite_synchronous = false\n"
     (folder / "base.ini").write_text(base, encoding="utf-8")
     (folder / "test.ini").write_text(textwrap.dedent(text), encoding="utf-8")
-    conf = config.load([f"--config-file={folder / name}" for name in ("base.ini", "test.ini")])
-    return Server(conf, load_drivers(conf, drivers))
+    return config.load([f"--config-file={folder / n}" for n in ("base.ini", "test.ini")], conf)

@@ -1,0 +1,71 @@
+"""The fixtures that ml2core's pytest plugin gives to drivers' authors."""
+
+import subprocess
+import sys
+
+import pytest
+from oslo_config import cfg
+
+from ml2core.api import MechanismDriver
+from ml2core.testing import Cloud
+
+
+def test_the_fake_agent_gets_a_port_bound_and_active(ml2_cloud, ml2_agent):
+    port = ml2_cloud.port(host=ml2_agent.host)
+    assert (port["binding:vif_type"], port["status"]) == ("ovs", "DOWN")
+    ml2_agent.port_up(port)
+    assert ml2_cloud.show("port", port)["status"] == "ACTIVE"
+    ml2_agent.port_down(port)
+    assert ml2_cloud.show("port", port)["status"] == "DOWN"
+
+
+def test_a_dead_agent_binds_nothing_until_its_next_heartbeat(ml2_cloud, ml2_agent):
+    ml2_agent.die()
+    port = ml2_cloud.port(host=ml2_agent.host)
+    assert port["binding:vif_type"] == "binding_failed"
+    assert ml2_agent.heartbeat() == "revived"
+    assert ml2_cloud.show("port", port)["binding:vif_type"] == "ovs"
+
+
+@pytest.mark.parametrize("ml2_config", ["[ml2]\nmechanism_drivers = ovs"])
+def test_ml2_config_chooses_the_drivers(ml2_cloud):
+    assert ml2_cloud.driver("ovs").core is ml2_cloud.core
+    with pytest.raises(LookupError, match="no driver called 'linuxbridge' is turned on"):
+        ml2_cloud.driver("linuxbridge")
+
+
+def test_the_global_configuration_is_lent_and_given_back(tmp_path, request):
+    def cloud(default, text=""):
+        class Declares(MechanismDriver):
+            options = {"lent": [cfg.IntOpt("declared", default=default)]}
+
+        text = f"[ml2]\nmechanism_drivers = a\n[lent]\n{text}"
+        return Cloud(tmp_path, text, drivers={"a": Declares()}, global_conf=True)
+
+    own = cfg.StrOpt("own", default="unset")
+    cfg.CONF.register_opt(own, "lent")
+    request.addfinalizer(lambda: cfg.CONF.unregister_opt(own, "lent"))
+    with cloud(1, "own = outer"):
+        with cloud(1, "own = inner"):
+            assert cfg.CONF.lent.own == "inner"
+        assert dict(cfg.CONF.lent) == {"own": "outer", "declared": 1}
+    assert dict(cfg.CONF.lent) == {"own": "unset"}
+    with cloud(2):
+        assert cfg.CONF.lent.declared == 2
+
+
+def test_an_unrelated_pytest_run_imports_no_server_and_keeps_its_names(tmp_path):
+    (tmp_path / "test_other.py").write_text(
+        """
+import sys
+
+def test_other(request):
+    assert not {"ml2core.api", "oslo_config", "sqlalchemy"} & set(sys.modules)
+    plugin = vars(sys.modules["ml2core.testing.plugin"])
+    fixtures = [name for name, value in plugin.items() if "fixture" in repr(value)[:20]]
+    assert fixtures and all(name.startswith("ml2_") for name in fixtures)
+"""
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-W", "error"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "1 passed" in run.stdout, run.stdout + run.stderr
