@@ -1,0 +1,128 @@
+"""ml2 lab: a small cloud on this machine."""
+
+import argparse
+import functools
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from .command import CommandError, Subparsers, add_command, add_group, print_json, printable
+
+_Run = Callable[[argparse.Namespace], None]
+
+
+def add_commands(subparsers: Subparsers) -> None:
+    group = add_group(subparsers, "lab", "Run a small cloud in network namespaces.")
+
+    def add(name: str, run: _Run, *, table: bool = False) -> argparse.ArgumentParser:
+        parser = add_command(group, name, _without_traceback(run), table=table)
+        parser.add_argument(
+            "--dir",
+            type=lambda text: Path(os.path.realpath(text)),
+            default="/var/lib/ml2-lab",
+            help="the lab's folder, which tells it from other labs (default: %(default)s)",
+        )
+        return parser
+
+    parser = add("up", _up)
+    parser.add_argument("--port", type=int, default=9696, help="of the API (default: %(default)s)")
+    parser.add_argument(
+        "--host",
+        action="append",
+        metavar="NAME=linuxbridge|openvswitch",
+        help="a host and its datapath; repeat it (default: h1=linuxbridge and h2=openvswitch)",
+    )
+    parser = add("plug", _plug)
+    parser.add_argument("port", metavar="PORT", help="a port's id or name")
+    parser.add_argument("--host", required=True, metavar="NAME", help="where the VM runs")
+    parser = add("exec", _exec)
+    parser.add_argument("port", metavar="PORT", help="a port's id or name, or a host's name")
+    # Unlike "+", this keeps any "--" of the command's own.
+    parser.add_argument("command", nargs=argparse.PARSER, metavar="-- COMMAND")
+    add("status", _status, table=True)
+    add("down", _down)
+
+
+def _without_traceback(run: _Run) -> _Run:
+    @functools.wraps(run)
+    def guarded(args: argparse.Namespace) -> None:
+        from ml2core.api.commands import CommandFailed
+        from ml2core.lab.layout import LabError
+
+        # What is half built is removed on the way out.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            run(args)
+        except BrokenPipeError:
+            raise
+        except (CommandFailed, LabError, OSError) as error:
+            raise CommandError("\n".join(map(printable, str(error).split("\n")))) from None
+
+    return guarded
+
+
+def _up(args: argparse.Namespace) -> None:
+    """Start RabbitMQ, the server, the hosts and their agents."""
+    from ml2core.lab import lifecycle
+    from ml2core.lab.layout import Lab
+
+    datapaths = {}
+    for host in args.host or ["h1=linuxbridge", "h2=openvswitch"]:
+        name, _, datapath = host.partition("=")
+        if name in datapaths:
+            raise CommandError(f"--host {printable(name)} is given twice")
+        datapaths[name] = datapath
+    lab = Lab.plan(args.dir, args.port, datapaths)
+    lifecycle.up(lab, lambda step: print(step, file=sys.stderr))
+    print(f"The lab is up, with {', '.join(datapaths)}. For the openstack command:")
+    print(f"  export OS_AUTH_TYPE=none OS_ENDPOINT={lab.url}")
+
+
+def _plug(args: argparse.Namespace) -> None:
+    """Make a stand-in VM for a port, and wait until it is ACTIVE and has its addresses."""
+    from ml2core.lab import lifecycle, vms
+    from ml2core.lab.layout import Lab
+
+    lifecycle.require_root()
+    port = vms.plug(Lab.load(args.dir), args.port, args.host)
+    addresses = ", ".join(fixed["ip_address"] for fixed in port["fixed_ips"]) or "no address"
+    print(f"{printable(args.port)} is ACTIVE on {args.host}, with {addresses}")
+
+
+def _exec(args: argparse.Namespace) -> None:
+    """Run a command in a port's VM, or on a host."""
+    from ml2core.lab import lifecycle, machines, vms
+    from ml2core.lab.layout import Lab
+
+    lifecycle.require_root()
+    lab = Lab.load(args.dir)
+    command = args.command[1:] if args.command[0] == "--" else args.command
+    words = [*machines.enter(lab, vms.find_machine(lab, args.port)), *command]
+    # Python ignores this signal, and the command would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execvp(words[0], words)
+
+
+def _status(args: argparse.Namespace) -> None:
+    """Draw the hosts, their networks and their ports."""
+    from rich.console import Console
+
+    from ml2core.lab import status
+    from ml2core.lab.layout import Lab
+
+    found = status.gather(Lab.load(args.dir))
+    if args.json:
+        print_json(found)
+    else:
+        Console(width=None if sys.stdout.isatty() else 10_000).print(status.draw(found, printable))
+
+
+def _down(args: argparse.Namespace) -> None:
+    """Remove the lab's processes, namespaces, devices and files."""
+    from ml2core.lab import lifecycle
+    from ml2core.lab.layout import Site
+
+    found = lifecycle.down(Site(args.dir))
+    print("The lab is gone." if found else f"There is no lab in {printable(args.dir)}.")

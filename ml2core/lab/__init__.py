@@ -1,0 +1,1 @@
+"""A small cloud on one machine, made of network namespaces."""

@@ -1,0 +1,170 @@
+"""Bring a lab up, and take it down."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ml2core.api.commands import Commands
+
+from . import machines, processes, services
+from .client import Client, Unreachable
+from .layout import Lab, LabError, Site
+from .processes import Daemon, wait_for
+
+#: Debian's packages, each with the programs that the lab or its agents run.
+_PACKAGES = {
+    "iproute2": ("ip", "bridge", "tc", "ss"),
+    "nftables": ("nft",),
+    "conntrack": ("conntrack",),
+    "ethtool": ("ethtool",),
+    "dnsmasq-base": ("dnsmasq",),
+    "udhcpc": ("udhcpc",),
+    "iputils-ping": ("ping",),
+    "openvswitch-switch": ("ovs-vswitchd", "ovsdb-server", "ovs-vsctl", "ovs-ofctl"),
+    "rabbitmq-server": ("rabbitmq-server",),
+}
+_NAMESPACES = Path("/run/netns")
+_NEEDS_ROOT = "the lab needs root, to make network namespaces; run it with sudo"
+
+
+def require_root() -> None:
+    if os.geteuid() != 0:
+        raise LabError(_NEEDS_ROOT)
+
+
+def up(lab: Lab, report: Callable[[str], None]) -> None:
+    """Return once every agent has reported. A lab that fails to start leaves only its logs."""
+    _check_machine(lab)
+    lab.directory.mkdir(parents=True, exist_ok=True)
+    with _locked(lab):
+        if processes.marked(lab):
+            raise LabError(f"a lab is up in {lab.directory}; run `ml2 lab down`, or give --dir")
+        if lab.machines.exists() and not lab.description.exists():
+            raise LabError(f"{lab.machines} is in the way; choose another --dir")
+        with services.listen(lab) as listener:
+            _remove_namespaces(lab)
+            _remove_files(lab)
+            lab.save()
+            try:
+                _start(lab, listener, report)
+            except BaseException:
+                _halt(lab)
+                raise
+
+
+def down(site: Site) -> bool:
+    """Return whether there was anything to remove. It needs none of the lab's files."""
+    require_root()
+    found = bool(processes.marked(site) or _namespaces(site) or site.description.exists())
+    with _locked(site) if site.directory.is_dir() else contextlib.nullcontext():
+        _halt(site)
+        if found:
+            _remove_files(site)
+            with contextlib.suppress(OSError):
+                site.directory.rmdir()
+    return found
+
+
+def remove_machine(site: Site, machine: str) -> None:
+    namespace = site.namespace(machine)
+    if namespace in _namespaces(site):
+        _kill(lambda: _residents([namespace]))
+        Commands().run("ip", "netns", "delete", namespace)
+    shutil.rmtree(site.folder(machine), ignore_errors=True)
+
+
+def _check_machine(lab: Lab) -> None:
+    packages = dict(_PACKAGES)
+    if all(host.datapath != "openvswitch" for host in lab.hosts):
+        del packages["openvswitch-switch"]
+    problems = [] if os.geteuid() == 0 else [_NEEDS_ROOT]
+    if missing := [name for name, tools in packages.items() if not all(map(shutil.which, tools))]:
+        problems.append(
+            "programs are missing from PATH, which must hold /usr/sbin; install them with "
+            f"`apt-get install {' '.join(missing)}`"
+        )
+    if problems:
+        raise LabError("; and ".join(problems))
+
+
+def _start(lab: Lab, listener: socket.socket, report: Callable[[str], None]) -> None:
+    report("Starting RabbitMQ and the hosts")
+    machines.build_controller(lab)
+    broker = services.start_broker(lab)
+    machines.build_outside(lab)
+    for host in lab.hosts:
+        machines.build_host(lab, host)
+    for host in lab.hosts:
+        machines.introduce(lab, host)
+    broker.wait_for(lambda: services.broker_listens(lab))
+
+    report("Starting the server and the agents")
+    server = services.start_server(lab, listener)
+    started = [(agent, services.start_agent(lab, agent)) for agent in services.agents(lab)]
+    for agent, daemon in started:
+        _wait_for_heartbeat(lab, server, agent, daemon)
+
+
+def _wait_for_heartbeat(lab: Lab, server: Daemon, agent: services.Agent, daemon: Daemon) -> None:
+    def reported() -> bool:
+        server.check()
+        with contextlib.suppress(Unreachable):
+            client = Client(lab, timeout=2)
+            return bool(client.find("agents", host=agent.host.name, agent_type=agent.agent_type))
+        return False
+
+    daemon.wait_for(reported)
+
+
+@contextlib.contextmanager
+def _locked(site: Site) -> Iterator[None]:
+    descriptor = os.open(site.directory, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _halt(site: Site) -> None:
+    """Every device is in a namespace, and goes with it."""
+    _kill(lambda: processes.marked(site) | _residents(_namespaces(site)))
+    _remove_namespaces(site)
+
+
+def _kill(find: Callable[[], set[int]]) -> None:
+    """Nothing in a lab is worth a graceful end. Look again, as a process may have just forked."""
+    killed: set[int] = set()
+
+    def gone() -> bool:
+        pids = find() - {os.getpid()}
+        processes.send(pids, signal.SIGKILL)
+        killed.update(pids)
+        return not pids and not any(map(processes.birth, killed))
+
+    wait_for(gone, "some of the lab's processes have not ended")
+
+
+def _namespaces(site: Site) -> list[str]:
+    return [path.name for path in _NAMESPACES.glob(site.namespace("*"))]
+
+
+def _residents(namespaces: list[str]) -> set[int]:
+    listings = (Commands().run("ip", "netns", "pids", name) for name in namespaces)
+    return {int(pid) for listing in listings for pid in listing.split()}
+
+
+def _remove_namespaces(site: Site) -> None:
+    for name in _namespaces(site):
+        Commands().run("ip", "netns", "delete", name)
+
+
+def _remove_files(site: Site) -> None:
+    if site.description.exists():
+        shutil.rmtree(site.machines, ignore_errors=True)
+        site.description.unlink()

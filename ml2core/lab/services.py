@@ -1,0 +1,147 @@
+"""RabbitMQ, the server and the agents: their configuration, and how each is started."""
+
+import os
+import shutil
+import socket
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ml2core.api import constants
+
+from . import machines
+from .layout import CONTROLLER, CONTROLLER_ADDRESS, PHYSICAL_NETWORKS, Host, Lab, LabError
+from .processes import Daemon
+
+_Ini = Mapping[str, Mapping[str, object]]
+
+_AMQP_PORT = 5672
+# The rabbitmq-server on Debian's PATH is a wrapper that switches to the system's broker.
+_DEBIAN_RABBITMQ = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
+_SERVER: _Ini = {
+    "ml2_type_flat": {"flat_networks": ",".join(PHYSICAL_NETWORKS)},
+    "ml2_type_vlan": {"network_vlan_ranges": "physnet1:100:199"},
+    "ml2_type_vxlan": {"vni_ranges": "1:10000"},
+    "ml2_type_gre": {"tunnel_id_ranges": "1:10000"},
+    "ml2_type_geneve": {"vni_ranges": "1:10000"},
+}
+
+
+@dataclass(frozen=True)
+class Agent:
+    host: Host
+    #: The last word of `ml2 agent l2`.
+    name: str
+    #: As its heartbeats give it.
+    agent_type: str
+    ini: _Ini
+
+
+def agents(lab: Lab) -> Iterator[Agent]:
+    for host in lab.hosts:
+        yield _l2_agent(host)
+
+
+def _l2_agent(host: Host) -> Agent:
+    agent = {"datapath": host.datapath, "extensions": "qos"}
+    if host.datapath == "linuxbridge":
+        mappings = ",".join(f"{name}:{name}" for name in PHYSICAL_NETWORKS)
+        ini = {
+            "agent": agent,
+            "linux_bridge": {"physical_interface_mappings": mappings},
+            "vxlan": {"local_ip": host.tunnel_address},
+        }
+        return Agent(host, "l2", constants.AGENT_TYPE_LINUXBRIDGE, ini)
+    ini = {
+        "agent": {**agent, "tunnel_types": "vxlan,gre,geneve"},
+        "ovs": {
+            "datapath_type": "netdev",
+            "local_ip": host.tunnel_address,
+            "bridge_mappings": ",".join(f"{name}:br-{name}" for name in PHYSICAL_NETWORKS),
+        },
+    }
+    return Agent(host, "l2", constants.AGENT_TYPE_OVS, ini)
+
+
+def start_broker(lab: Lab) -> Daemon:
+    """In the controller's namespace its ports, and Erlang's, clash with no other broker's."""
+    folder = lab.folder(CONTROLLER) / "rabbitmq"
+    folder.mkdir(exist_ok=True)
+    (folder / "rabbitmq.conf").write_text("loopback_users = none\n")
+    (folder / "plugins").write_text("[].\n")
+    environment = {
+        "HOME": str(folder),
+        "RABBITMQ_NODENAME": "rabbit@localhost",
+        "RABBITMQ_CONF_ENV_FILE": os.devnull,
+        "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
+        "RABBITMQ_ADVANCED_CONFIG_FILE": str(folder / "advanced.config"),
+        "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
+        "RABBITMQ_MNESIA_BASE": str(folder),
+        "RABBITMQ_LOG_BASE": str(folder),
+        "RABBITMQ_LOGS": "-",
+        # Idle schedulers would spin, on a machine that all the hosts share.
+        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 2 +sbwt none +sbwtdcpu none +sbwtdio none",
+    }
+    program = _DEBIAN_RABBITMQ if _DEBIAN_RABBITMQ.exists() else "rabbitmq-server"
+    broker = Daemon(lab, CONTROLLER, "rabbitmq")
+    broker.start([*machines.enter(lab, CONTROLLER), program], environment)
+    return broker
+
+
+def broker_listens(lab: Lab) -> bool:
+    sockets = machines.inside(lab, CONTROLLER).run("ss", "-Hltn", f"sport = :{_AMQP_PORT}")
+    return bool(sockets)
+
+
+def listen(lab: Lab) -> socket.socket:
+    """The API's socket: made on this machine's loopback, and served from the controller."""
+    try:
+        return socket.create_server(("127.0.0.1", lab.port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise LabError(
+            f"cannot listen on 127.0.0.1:{lab.port}: {reason}; choose another with --port"
+        ) from None
+
+
+def start_server(lab: Lab, listener: socket.socket) -> Daemon:
+    server = Daemon(lab, CONTROLLER, "server")
+    ini = _write_ini(server, _SERVER, {"DEFAULT": {"bind_port": lab.port}})
+    server.start([*machines.enter(lab, CONTROLLER), ml2(), "serve", ini], listener=listener)
+    return server
+
+
+def start_agent(lab: Lab, agent: Agent) -> Daemon:
+    daemon = Daemon(lab, agent.host.name, agent.name)
+    ini = _write_ini(daemon, {"agent": {"report_interval": 5, "repair_interval": 5}}, agent.ini)
+    daemon.start([*machines.enter(lab, agent.host.name), ml2(), "agent", agent.name, ini])
+    return daemon
+
+
+def ml2() -> str:
+    """The ml2 command of this installation."""
+    folders = (sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), *os.get_exec_path())
+    if not (path := shutil.which("ml2", path=os.pathsep.join(filter(None, folders)))):
+        raise LabError("the ml2 command is not on PATH; install ml2core with pip")
+    return os.path.abspath(path)
+
+
+def _write_ini(daemon: Daemon, *parts: _Ini) -> str:
+    """Return the argument that names the file."""
+    common = {
+        "host": daemon.machine,
+        "state_path": daemon.site.folder(daemon.machine),
+        "transport_url": f"rabbit://guest:guest@{CONTROLLER_ADDRESS}:{_AMQP_PORT}/",
+    }
+    sections: dict[str, dict[str, object]] = {"DEFAULT": common}
+    for part in parts:
+        for section, options in part.items():
+            sections.setdefault(section, {}).update(options)
+    lines = []
+    for section, options in sections.items():
+        lines += [f"[{section}]", *(f"{name} = {value}" for name, value in options.items()), ""]
+    path = daemon.log.with_suffix(".ini")
+    path.write_text("\n".join(lines))
+    return f"--config-file={path}"

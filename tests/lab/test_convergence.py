@@ -1,0 +1,88 @@
+"""Crashes interrupt no traffic, and a host is put right whatever has happened to it."""
+
+import contextlib
+
+import pytest
+
+from ml2core.api.datapath import tap_name
+from ml2core.lab.layout import CONTROLLER
+from tests.processes import eventually
+
+pytestmark = pytest.mark.packets
+
+
+def test_killed_agents_lose_no_ping_and_catch_up(cloud):
+    network, group = cloud.network(), cloud.create("security-groups", name="pingable")
+    rule = cloud.create("security-group-rules", security_group_id=group["id"], direction="ingress")
+    hosts = ("lb1", "ovs2")
+    left, right = (cloud.vm(network, host) for host in hosts)
+    guarded = [cloud.vm(network, host, security_groups=[group["id"]]) for host in hosts]
+    doomed = [cloud.vm(network, host) for host in hosts]
+    for vm in (right, *guarded, *doomed):
+        eventually(lambda vm=vm: left.pings(vm.address))
+    lost = left.keep_pinging(right.address)
+
+    with contextlib.ExitStack() as outage:
+        for host in hosts:
+            outage.enter_context(cloud.killed(host, "l2"))
+        cloud.delete("security-group-rules", rule["id"])
+        for vm in doomed:
+            cloud.delete("ports", vm.port["id"])
+        newcomer = cloud.vm(network, "lb2")
+        assert all(left.pings(vm.address) for vm in guarded)
+
+    for vm in (left, right):
+        eventually(lambda vm=vm: newcomer.pings(vm.address))
+    for vm in (*guarded, *doomed):
+        eventually(lambda vm=vm: not left.pings(vm.address))
+    assert lost() == []
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"lb1": "ip link delete {vxlan}", "ovs2": "ovs-vsctl del-port ml2-vxlan"},
+        {"lb1": "ip link set {tap} nomaster down", "ovs2": "ovs-vsctl del-port {tap}"},
+        {"lb1": "ip link delete {bridge}", "ovs2": "ovs-vsctl del-br br-int"},
+        {"lb1": "nft flush ruleset", "ovs2": "ovs-ofctl del-flows br-int"},
+        {
+            "lb1": "bridge fdb delete 00:00:00:00:00:00 dev {vxlan}",
+            "ovs2": "ovs-ofctl add-flow br-int priority=999,actions=drop",
+        },
+    ],
+    ids=["tunnel", "port", "bridge", "rules", "forwarding"],
+)
+def test_damage_done_by_hand_is_repaired(cloud, damage):
+    network, closed = cloud.network(), cloud.create("security-groups", name="closed")
+    vms = {host: cloud.vm(network, host, security_groups=[closed["id"]]) for host in damage}
+    peer = cloud.vm(network, "lb2", port_security_enabled=False)
+    # l2pop does not know this address, so only a flood finds it.
+    peer.run("ip", "address", "add", "10.0.0.99/24", "dev", "eth0")
+    for host, vm in vms.items():
+        eventually(lambda vm=vm: vm.pings(peer.address))
+        names = {
+            "tap": tap_name(vm.port["id"]),
+            "vxlan": f"vxlan-{network['provider:segmentation_id']}",
+            "bridge": f"brq{network['id'][:11]}",
+        }
+        cloud.machine(host).run(*damage[host].format(**names).split())
+    for vm in vms.values():
+        eventually(lambda vm=vm: vm.pings("10.0.0.99") and not peer.pings(vm.address))
+
+
+def test_traffic_goes_on_without_the_server_and_the_broker(cloud):
+    network = cloud.network()
+    left, right = cloud.vm(network, "lb1"), cloud.vm(network, "ovs2")
+    eventually(lambda: left.pings(right.address))
+    lost = left.keep_pinging(right.address)
+
+    with cloud.killed(CONTROLLER, "server"), cloud.killed(CONTROLLER, "rabbitmq"):
+        # An agent that starts now knows nothing, and must not take that for an empty host.
+        for host in ("lb1", "ovs2"):
+            with cloud.killed(host, "l2"):
+                assert right.pings(left.address)
+
+    for host in ("lb1", "ovs2", "lb2", "ovs1"):
+        newcomer = cloud.vm(network, host)
+        eventually(lambda vm=newcomer: vm.pings(left.address) and vm.pings(right.address))
+    assert lost() == []
