@@ -1,0 +1,152 @@
+"""Drivers that know only neutron-lib, installed as packages of their own."""
+
+import contextlib
+import importlib.util
+import logging
+import sys
+
+import pytest
+
+from ml2core.api import ConfigError
+from ml2core.testing import Cloud
+from tests.processes import install
+
+from .support import database_text
+
+ACME = """
+import logging
+
+from neutron.db import provisioning_blocks
+from neutron.objects.network import NetworkSegment
+from neutron_lib import context as lib_context, exceptions
+from neutron_lib.plugins import directory
+from neutron_lib.plugins.ml2 import api
+from oslo_config import cfg
+
+cfg.CONF.register_opts([cfg.StrOpt("password"), cfg.StrOpt("vif", default="tap")], "acme")
+LOG = logging.getLogger(__name__)
+seen = []
+ERRORS = {
+    "400": exceptions.InvalidInput(error_message="no"),
+    "403": exceptions.NotAuthorized(),
+    "404": exceptions.NetworkNotFound(net_id="x"),
+    "409": exceptions.NetworkInUse(net_id="x", reason="busy"),
+    "503": exceptions.ServiceUnavailable(),
+    "500": exceptions.NeutronException(),
+}
+
+
+class Driver(api.MechanismDriver):
+    def initialize(self):
+        pass
+
+    def create_network_precommit(self, context):
+        if context.current["name"] in ERRORS:
+            raise ERRORS[context.current["name"]]
+
+    def create_network_postcommit(self, context):
+        if context.current["name"] == "late":
+            raise ERRORS["409"]
+
+    def update_network_postcommit(self, context):
+        LOG.error("cannot log in with %s", {"key": cfg.CONF.acme.password})
+        raise OSError(f"https://admin:{cfg.CONF.acme.password}@switch is down")
+
+    def bind_port(self, context):
+        context.set_binding(context.segments_to_bind[0][api.ID], cfg.CONF.acme.vif, {})
+        provisioning_blocks.add_provisioning_component(
+            context._plugin_context, context.current["id"], "port", "ACME"
+        )
+
+    def update_port_postcommit(self, context):
+        provisioning_blocks.provisioning_complete(
+            lib_context.get_admin_context(), context.current["id"], "port", "ACME"
+        )
+
+    def delete_port_postcommit(self, context):
+        admin = context.plugin_context.elevated()
+        try:
+            directory.get_plugin().get_port(admin, context.current["id"])
+        except exceptions.PortNotFound:
+            seen.append(context._plugin.get_networks(admin, fields=["name"]))
+        segments = NetworkSegment.get_objects(admin, physical_network=["physnet2"])
+        seen.append([each.segmentation_id for each in segments])
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    def run(source, ini=""):
+        points = "[neutron.ml2.mechanism_drivers]\nacme = acme_neutron:Driver"
+        install(tmp_path / "site", "acme_neutron", source, points)
+        monkeypatch.syspath_prepend(tmp_path / "site")
+        return stack.enter_context(Cloud(tmp_path, f"[ml2]\nmechanism_drivers = acme\n{ini}"))
+
+    with contextlib.ExitStack() as stack:
+        yield run
+    sys.modules.pop("acme_neutron", None)
+
+
+@pytest.mark.external
+def test_it_reads_its_options_binds_and_calls_back(run):
+    cloud = run(
+        ACME, "[acme]\nvif = acme-vif\n[ml2_type_vlan]\nnetwork_vlan_ranges = physnet2:200:299"
+    )
+    port = cloud.show("port", cloud.port(host="h1"))
+    assert (port["status"], port["binding:vif_type"]) == ("ACTIVE", "acme-vif")
+    cloud.network({"provider:network_type": "vlan", "provider:physical_network": "physnet2"})
+    cloud.delete("port", port)
+    assert sys.modules["acme_neutron"].seen == [[{"name": ""}, {"name": ""}], [200]]
+
+
+@pytest.mark.external
+def test_neutron_lib_s_exceptions_keep_their_status_and_type(run):
+    cloud = run(ACME)
+    for name, expected in {
+        "400": (400, "InvalidInput"),
+        "403": (403, "NotAuthorized"),
+        "404": (404, "NetworkNotFound"),
+        "409": (409, "NetworkInUse"),
+        "503": (503, "ServiceUnavailable"),
+        "500": (500, "MechanismDriverError"),
+        "late": (409, "NetworkInUse"),
+    }.items():
+        assert cloud.request("POST", "networks", {"network": {"name": name}}).error == expected
+    assert cloud.search("network") == []
+
+
+@pytest.mark.external
+def test_a_password_that_a_driver_lets_slip_is_hidden(run, caplog, tmp_path):
+    caplog.set_level(logging.DEBUG)
+    cloud = run(ACME, "[acme]\npassword = hunter2$$hunter2")
+    cloud.update("network", cloud.network(), name="other")
+    assert "cannot log in with {'key': '****'}" in caplog.text
+    assert "OSError: https://admin:****@switch is down" in caplog.text
+    assert "hunter2" not in caplog.text
+    stored = database_text(tmp_path)
+    assert "admin:****@switch" in stored and "hunter2" not in stored
+
+
+@pytest.mark.external
+@pytest.mark.parametrize(
+    ("source", "missing"),
+    [
+        ("from neutron.db import models_v2", "neutron.db.models_v2"),
+        ("from neutron.db.models.l3 import Router", "neutron.db.models.l3"),
+        ("from neutron.objects.ports import PortBinding", "neutron.objects.ports.PortBinding"),
+        (ACME.replace("pass\n", "import neutron.plugins.ml2.db\n"), "neutron.plugins.ml2.db"),
+    ],
+    ids=["module", "package", "class", "in initialize"],
+)
+def test_a_driver_that_needs_neutron_s_tables_is_refused(run, source, missing):
+    with pytest.raises(ConfigError, match=rf"mechanism_drivers: .*'acme'.* it imports {missing},"):
+        run(source)
+
+
+def test_without_the_extra_the_refusal_names_it(run, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name, *a: None if name == "neutron_lib" else find(name)
+    )
+    with pytest.raises(ConfigError, match=r"pip install 'ml2core\[neutron-compat\]'"):
+        run(ACME)
