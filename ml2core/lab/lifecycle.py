@@ -63,10 +63,7 @@ def down(site: Site) -> bool:
     found = bool(processes.marked(site) or _namespaces(site) or site.description.exists())
     with _locked(site) if site.directory.is_dir() else contextlib.nullcontext():
         _halt(site)
-        if found:
-            _remove_files(site)
-            with contextlib.suppress(OSError):
-                site.directory.rmdir()
+        _remove_files(site)
     return found
 
 

@@ -122,8 +122,9 @@ class Switch:
         self._ofctl("--bundle", "replace-flows", self.bridge, "-", stdin=f"{flows}\n{learned}")
 
     def switch_normally(self, bridge: str) -> None:
-        """Give a physical bridge in secure mode the flow that other bridges have by themselves."""
-        self.commands.run("ovs-ofctl", "add-flow", bridge, "priority=0,actions=NORMAL")
+        """Neutron leaves physical bridges in secure mode, in which they start with no flow."""
+        if "flow_count=0" in self.commands.run("ovs-ofctl", "dump-aggregate", bridge):
+            self.commands.run("ovs-ofctl", "add-flow", bridge, "priority=0,actions=NORMAL")
 
     def meters(self) -> dict[int, Meter]:
         found = re.findall(
