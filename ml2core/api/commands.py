@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -87,16 +88,20 @@ class Commands:
         argv = self._argv(words)
         LOG.debug("Running %s", argv)
         try:
-            return subprocess.run(
-                argv,
-                input=stdin,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=self.timeout,
-                # Ctrl-C stops the agent between two changes, not a tool in the middle of one.
-                process_group=0,
-            )
+            # Not a pipe: if this process were killed, the tool would apply the half that it got.
+            with tempfile.TemporaryFile() as script:
+                script.write(stdin.encode(errors="replace"))
+                script.seek(0)
+                return subprocess.run(
+                    argv,
+                    stdin=script,
+                    capture_output=True,
+                    encoding="utf-8",
+                    errors="replace",
+                    timeout=self.timeout,
+                    # Ctrl-C stops the agent between two changes, not a tool in the middle of one.
+                    process_group=0,
+                )
         except subprocess.TimeoutExpired:
             raise CommandFailed(f"{words[0]} did not end within {self.timeout:g} s") from None
         except OSError as error:
