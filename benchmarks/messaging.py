@@ -1,0 +1,128 @@
+"""Time the FDB query and the heartbeats against `ml2 serve` and a private RabbitMQ.
+
+Run it from the repository's root, as `python -m benchmarks.messaging`.
+"""
+
+import contextlib
+import os
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ml2core import config
+from ml2core.api import RequestContext, ServiceUnavailable
+from ml2core.rpc import MessageBus, PluginClient
+from ml2core.rpc.callbacks import ConsumerRegistry
+from ml2core.rpc.l2pop import L2populationRpcQueryMixin
+from ml2core.testing import Cloud
+from tests.processes import ServerProcess, eventually
+from tests.rabbitmq import Broker
+from tests.statements import counting
+
+PORTS, HOSTS = 10_000, 500
+AGENTS, REPORT_INTERVAL = 1000, 30
+
+
+def heartbeat(bus, number):
+    configurations = {
+        "tunnel_types": ["vxlan"],
+        "tunneling_ip": f"198.18.{number // 250}.{number % 250 + 1}",
+        "bridge_mappings": {"physnet1": "br-physnet1"},
+        "devices": PORTS // HOSTS,
+    }
+    state = {"agent_type": "Open vSwitch agent", "binary": "bench", "topic": "N/A"}
+    state |= {"host": f"h{number}", "configurations": configurations}
+    state["resource_versions"] = ConsumerRegistry(bus).resource_versions
+    return PluginClient(bus, state["host"]).report_state(state)
+
+
+def fill(folder):
+    """Returns the id of a network whose ports are all ACTIVE."""
+    with Cloud(folder, "[DEFAULT]\nagent_down_time = 3600") as cloud:
+        cloud.subnet(network := cloud.network(), "10.0.0.0/16")
+        for number in range(AGENTS):
+            heartbeat(cloud.core.bus, number)
+        for number in range(HOSTS):
+            port = {"network_id": network["id"], "binding:host_id": f"h{number}"}
+            ports = cloud.call("POST", "ports", {"ports": [port] * (PORTS // HOSTS)})
+            PluginClient(cloud.core.bus, f"h{number}").update_device_list(p["id"] for p in ports)
+        driver, clock = cloud.core.get_mechanism_driver("l2population"), time.process_time()
+        with counting(cloud) as statements:
+            driver.get_fdb_entries(RequestContext(), [network["id"]])
+        print(
+            f"FDB query: {len(statements)} statements, {time.process_time() - clock:.3f} s of CPU"
+        )
+        return network["id"]
+
+
+def processes(server):
+    pid = server.process.pid
+    return [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def cpu_seconds(server):
+    stats = (
+        Path(f"/proc/{pid}/stat").read_text().split(")")[-1].split() for pid in processes(server)
+    )
+    return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
+
+
+def worker_megabytes(server):
+    pages = Path(f"/proc/{processes(server)[-1]}/statm").read_text().split()[1]
+    return int(pages) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def time_heartbeats(server, bus):
+    cpu, started = cpu_seconds(server), time.monotonic()
+    with ThreadPoolExecutor(8) as pool:
+        replies = []
+        for number in range(AGENTS):
+            time.sleep(max(0, started + number * REPORT_INTERVAL / AGENTS - time.monotonic()))
+            replies.append(pool.submit(heartbeat, bus, number))
+    assert {reply.result() for reply in replies} == {"alive"}
+    share = (cpu_seconds(server) - cpu) / (time.monotonic() - started)
+    print(
+        f"{AGENTS} agents reporting every {REPORT_INTERVAL} s: {share:.1%} of a core in the server"
+    )
+    print(f"worker's memory: {worker_megabytes(server):.0f} MB")
+
+
+def time_query(server, bus, network_id):
+    asker, seconds = L2populationRpcQueryMixin(), []
+    asker.bus = bus
+    for _ in range(9):
+        started = time.monotonic()
+        table = asker.get_fdb_entries(None, [network_id])[network_id]["ports"]
+        seconds.append(time.monotonic() - started)
+        assert (len(table), sum(map(len, table.values()))) == (HOSTS, PORTS + HOSTS)
+    median = statistics.median(seconds)
+    print(f"FDB query over RabbitMQ, {PORTS} ports on {HOSTS} hosts: {median:.3f} s (median)")
+    print(f"worker's memory: {worker_megabytes(server):.0f} MB")
+
+
+def answers(bus):
+    with contextlib.suppress(ServiceUnavailable):
+        return heartbeat(bus, 0)
+
+
+def main():
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        network_id = fill(folder)
+        broker = stack.enter_context(contextlib.closing(Broker(folder)))
+        ini = f"transport_url = {broker.url}\nagent_down_time = 3600"
+        started = time.monotonic()
+        server = stack.enter_context(ServerProcess(folder, ini))
+        print(f"first answer with the broker down: {time.monotonic() - started:.2f} s")
+        broker.start()
+        conf = config.load([f"--config-file={server.ini}"])
+        bus = stack.enter_context(contextlib.closing(MessageBus(conf)))
+        eventually(lambda: answers(bus))
+        time_heartbeats(server, bus)
+        time_query(server, bus, network_id)
+
+
+if __name__ == "__main__":
+    main()
