@@ -151,6 +151,7 @@ class Plugin:
         page: Page | None = None,
     ) -> list[ResourceDict]:
         listing = Listing(self.resources[kind], self.stores[kind], filters or {}, page or Page())
+        self.resources[kind].before_search(context, filters or {})
         return self.read(
             lambda tx: listing.run(
                 tx.connection, lambda found: self.views(tx, context, kind, found)

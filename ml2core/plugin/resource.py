@@ -13,6 +13,7 @@ from ml2core.api import (
     ATTR_NOT_SPECIFIED,
     Attribute,
     ConfigError,
+    Filters,
     NotFound,
     RequestContext,
     ResourceDict,
@@ -60,7 +61,8 @@ class Action:
     """A route beyond create, show, list, update and delete, such as `{id}/add_router_interface`."""
 
     method: str
-    #: Below the resource's path. Each `{name}` reaches `run` as a keyword argument.
+    #: Below the resource's path or, if it starts with a slash, below /v2.0. Each `{name}` reaches
+    #: `run` as a keyword argument.
     path: str
     #: Takes the context and the request's JSON (None without one). Returning None gives 204.
     run: Callable[..., Mapping[str, Any] | None]
@@ -154,6 +156,9 @@ class Resource:
 
     def check_scope(self, context: RequestContext, scope: Mapping[str, str]) -> None:
         """Raise `NotFound` if a parent that the URL names does not exist."""
+
+    def before_search(self, context: RequestContext, filters: Filters) -> None:
+        """Make what a list must find, though nobody has created it."""
 
     def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:
         """Take the locks that guard these resources, and return those that exist, by id."""

@@ -35,7 +35,8 @@ class Collection:
         yield "PUT", path + "/{id}", self._update
         yield "DELETE", path + "/{id}", self._delete
         for action in self._resource.actions:
-            yield action.method, f"{path}/{action.path}", functools.partial(_act, action)
+            base = "/v2.0" if action.path.startswith("/") else f"{path}/"
+            yield action.method, base + action.path, functools.partial(_act, action)
 
     def _list(
         self,
