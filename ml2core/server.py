@@ -18,6 +18,7 @@ from ml2core.rest import access
 from ml2core.rest.app import Application
 from ml2core.rpc import MessageBus
 from ml2core.rpc.server import connect
+from ml2core.services.security_groups import service as security_groups
 
 
 def load_drivers(conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> Drivers:
@@ -45,6 +46,7 @@ class Server:
         self.plugin = Ml2Plugin(conf, self.database, drivers)
         self.bus = MessageBus(conf, serving=False)
         producer = connect(self.plugin, self.bus)
+        security_groups.attach(self.plugin, self.bus, producer)
         self.core = DriverCore(self.plugin, self.plugin.provisioning, self.bus, producer)
         self.app = Application(self.plugin)
         self.sweep = Sweep(self.plugin.journal)

@@ -1,0 +1,1 @@
+"""What the server offers beyond networks, subnets and ports."""

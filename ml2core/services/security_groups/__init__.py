@@ -1,0 +1,1 @@
+"""Security groups, their rules, and the ports that are their members."""

@@ -1,0 +1,152 @@
+"""Security groups, and each project's default group."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, Filters, InUse, RequestContext, parsers
+from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
+from ml2core.plugin.store import decode
+from ml2core.plugin.write import Write
+
+from . import tables
+from .rules import Rules
+
+_DEFAULT = "default"
+
+_FIND = sa.select(tables.groups.c.document).where(
+    tables.groups.c.default_for.in_(sa.bindparam("projects", expanding=True))
+    | tables.groups.c.id.in_(sa.bindparam("ids", expanding=True))
+)
+
+
+def _stateful(value: Any) -> bool:
+    if not parsers.boolean(value):
+        raise ValueError("every security group on this server is stateful")
+    return True
+
+
+class Groups(Resource):
+    name = "security_group"
+    collection = "security_groups"
+    path = "security-groups"
+    table = tables.groups
+    attributes = (
+        *STANDARD_ATTRIBUTES,
+        Attribute("stateful", _stateful, default=True),
+        Attribute("shared", default=False),
+        Attribute("security_group_rules", default=[]),
+    )
+    aliases = {"security-group": "Security groups and their rules"}
+
+    def __init__(self, plugin: Plugin, rules: Rules) -> None:
+        super().__init__(plugin)
+        self._rules = rules
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        groups = [self.new_document(write, request) for request in requests]
+        for group in groups:
+            _refuse_default_name(group)
+        self.defaults(write, {group["project_id"] for group in groups})
+        return self._insert(write, groups, requests)
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        if request.get("name", document["name"]) != document["name"]:
+            if "_default_for" in document:
+                raise InUse(
+                    "A project's default security group cannot be renamed.",
+                    error_type="SecurityGroupCannotUpdateDefault",
+                )
+            _refuse_default_name(request)
+        super().update(write, document, request)
+
+    def delete(self, write: Write, document: Document) -> None:
+        group_id, members, rules = document["id"], tables.members.c, tables.rules.c
+        users = sa.select(members.port_id).where(members.security_group_id == group_id)
+        if write.connection.scalar(users.limit(1)):
+            raise InUse(
+                f"Security Group {group_id} is in use. Take it off its ports first; "
+                f"/v2.0/ports?security_groups={group_id} lists them.",
+                error_type="SecurityGroupInUse",
+            )
+        if "_default_for" in document and not write.context.is_admin:
+            raise InUse(
+                "Only an admin can delete a project's default security group.",
+                error_type="SecurityGroupCannotRemoveDefault",
+            )
+        own = rules.security_group_id == group_id
+        naming = write.find(self._rules.name, rules.remote_group_id == group_id, ~own)
+        still_there = self._rules.lock_many(write, [rule["id"] for rule in naming])
+        self._rules.delete_many(write, list(still_there.values()))
+        write.delete(self._rules.name, write.find(self._rules.name, own))
+        write.delete(self.name, [document])
+
+    def before_search(self, context: RequestContext, filters: Filters) -> None:
+        """A project that lists its groups always finds the default one."""
+        asked = filters.get("project_id") or filters.get("tenant_id")
+        project = asked[0] if asked and context.is_admin else context.project_id
+        if not isinstance(project, str) or not 0 < len(project) <= 255:
+            return
+        if not self.plugin.read(lambda tx: _find(tx.connection, [project])):
+            self.plugin.write(context, lambda write: self.defaults(write, [project]))
+
+    def defaults(
+        self, write: Write, projects: Collection[str], also: Collection[str] = ()
+    ) -> dict[str, str]:
+        """The id of each project's default group, which is made if it is missing.
+
+        The same statement reads the groups with the ids in `also`, for `write.get_one`.
+        """
+
+        def look() -> dict[str, str]:
+            read = write.remember(self.name, _find(write.connection, projects, also))
+            return {each["_default_for"]: each["id"] for each in read if "_default_for" in each}
+
+        found = look()
+        if found.keys() >= set(projects):
+            return found
+        # There is no row to lock yet, and another server may be serving the same project.
+        write.tx.lock_names(["new default security group"])
+        found = look()
+        names = {"name": _DEFAULT, "description": "Default security group"}
+        missing = [
+            self.new_document(write, names | {"project_id": project}) | {"_default_for": project}
+            for project in sorted(set(projects) - found.keys())
+        ]
+        return found | {each["_default_for"]: each["id"] for each in self._insert(write, missing)}
+
+    def _insert(
+        self, write: Write, bare: Sequence[Document], requests: Sequence[Request] | None = None
+    ) -> list[Document]:
+        rules = [self._first_rules(write, group) for group in bare]
+        groups = list(map(self._rules.with_rules, bare, rules))
+        write.insert(self.name, groups, requests)
+        write.insert(self._rules.name, [rule for own in rules for rule in own])
+        return groups
+
+    def _first_rules(self, write: Write, group: Document) -> list[Document]:
+        """Members may send anything. Those of a default group also accept each other."""
+        wanted = [{"direction": "egress"}]
+        if "_default_for" in group:
+            wanted.append({"direction": "ingress", "remote_group_id": group["id"]})
+        return [
+            self._rules.new_rule(write, group, each | {"ethertype": ethertype})
+            for each in wanted
+            for ethertype in ("IPv4", "IPv6")
+        ]
+
+
+def _find(
+    connection: sa.Connection, projects: Collection[str], ids: Collection[str] = ()
+) -> list[Document]:
+    return decode(connection.scalars(_FIND, {"projects": [*projects], "ids": [*ids]}))
+
+
+def _refuse_default_name(group: Document) -> None:
+    if group["name"].lower() == _DEFAULT:
+        raise InUse(
+            "The name 'default' is kept for the project's default security group; choose another.",
+            error_type="SecurityGroupDefaultAlreadyExists",
+        )

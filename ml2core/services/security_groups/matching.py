@@ -1,0 +1,183 @@
+"""What a rule matches: protocols, ports and prefixes, with their checks."""
+
+import contextlib
+import re
+import reprlib
+from collections.abc import Hashable
+from ipaddress import ip_interface, ip_network
+from typing import Any
+
+from ml2core.api import BadRequest, parsers
+from ml2core.plugin.resource import Document
+
+_NUMBERS = {
+    "ah": 51,
+    "dccp": 33,
+    "egp": 8,
+    "esp": 50,
+    "gre": 47,
+    "hopopt": 0,
+    "icmp": 1,
+    "icmpv6": 58,
+    "igmp": 2,
+    "ip": 0,
+    "ipip": 4,
+    "ipv6-encap": 41,
+    "ipv6-frag": 44,
+    "ipv6-icmp": 58,
+    "ipv6-nonxt": 59,
+    "ipv6-opts": 60,
+    "ipv6-route": 43,
+    "ospf": 89,
+    "pgm": 113,
+    "rsvp": 46,
+    "sctp": 132,
+    "tcp": 6,
+    "udp": 17,
+    "udplite": 136,
+    "vrrp": 112,
+}
+_WITH_PORTS = ("dccp", "sctp", "tcp", "udp", "udplite")
+_ICMP = (1, 58)
+_ONLY_IPV6 = (41, 43, 44, 58, 59, 60)
+_ICMP_IN_IPV6 = {"icmp": "ipv6-icmp", "icmpv6": "ipv6-icmp", "1": "58"}
+
+
+def parse_protocol(value: Any) -> str | None:
+    text = str(value).lower()
+    if value is None or text == "any":
+        return None
+    if text in _NUMBERS:
+        return text
+    if re.fullmatch("[0-9]{1,3}", text) and int(text) <= 255:
+        return str(int(text))
+    raise BadRequest(
+        f"The protocol {reprlib.repr(value)} is unknown. Use null, a number from 0 to 255, or one "
+        f"of {', '.join(_NUMBERS)}.",
+        error_type="SecurityGroupRuleInvalidProtocol",
+    )
+
+
+def parse_ethertype(value: Any) -> str:
+    for ethertype in ("IPv4", "IPv6"):
+        if str(value).lower() == ethertype.lower():
+            return ethertype
+    raise BadRequest(
+        f"The ethertype {reprlib.repr(value)} is unknown. Use IPv4 or IPv6.",
+        error_type="SecurityGroupRuleInvalidEtherType",
+    )
+
+
+def parse_port(value: Any) -> int | None:
+    try:
+        return parsers.optional(parsers.integer(0, 65535))(value)
+    except ValueError:
+        raise _bad_port(value) from None
+
+
+def parse_prefix(value: Any) -> str | None:
+    """Host bits are kept, since clients compare the reply with what they sent."""
+    if value in (None, ""):
+        return None
+    if isinstance(value, str) and "%" not in value:
+        with contextlib.suppress(ValueError):
+            return str(ip_interface(value))
+    raise BadRequest(
+        f"The remote_ip_prefix {reprlib.repr(value)} is not a CIDR, such as 192.0.2.0/24.",
+        error_type="InvalidCIDR",
+    )
+
+
+def protocol_number(rule: Document) -> int | None:
+    """None for any protocol, which is also what 0 stands for."""
+    protocol = rule["protocol"]
+    return int(_NUMBERS.get(protocol, protocol or 0)) or None
+
+
+def completed(rule: Document) -> Document:
+    """Check a new rule's attributes against each other, and add those that follow from them."""
+    rule = dict(rule)
+    if rule["ethertype"] == "IPv6":
+        rule["protocol"] = _ICMP_IN_IPV6.get(rule["protocol"], rule["protocol"])
+    elif protocol_number(rule) in _ONLY_IPV6:
+        raise BadRequest(
+            f"The protocol {rule['protocol']} needs the ethertype IPv6.",
+            error_type="SecurityGroupEthertypeConflictWithProtocol",
+        )
+    _check_ports(rule)
+    if rule["remote_ip_prefix"]:
+        if rule["remote_group_id"]:
+            raise BadRequest(
+                "A rule takes a remote_ip_prefix or a remote_group_id, but not both.",
+                error_type="SecurityGroupMultipleRemoteEntites",
+            )
+        prefix = ip_network(rule["remote_ip_prefix"], strict=False)
+        if rule["ethertype"] != f"IPv{prefix.version}":
+            raise BadRequest(
+                f"Conflicting value ethertype {rule['ethertype']} for CIDR {prefix}; use "
+                f"IPv{prefix.version}.",
+                error_type="SecurityGroupRuleParameterConflict",
+            )
+        rule["normalized_cidr"] = str(prefix)
+    return rule
+
+
+def meaning(rule: Document) -> Hashable:
+    """Equal for duplicates. As in Neutron, host bits and the protocol 0 make a difference."""
+    ports = rule["port_range_min"], rule["port_range_max"]
+    prefix = rule["remote_ip_prefix"]
+    return (
+        rule["direction"],
+        rule["ethertype"],
+        None if rule["protocol"] is None else protocol_number(rule) or 0,
+        (None, None) if ports == (1, 65535) else ports,
+        None if prefix in ("0.0.0.0/0", "::/0") else prefix,
+        rule["remote_group_id"],
+    )
+
+
+# Clients such as Tempest match on the opening words of these messages.
+def _bad_port(value: Any) -> BadRequest:
+    return BadRequest(
+        f"Invalid value for port {reprlib.repr(value)}; a port is from 1 to 65535.",
+        error_type="SecurityGroupInvalidPortValue",
+    )
+
+
+def _check_ports(rule: Document) -> None:
+    low, high, number = rule["port_range_min"], rule["port_range_max"], protocol_number(rule)
+    if low is None and high is None:
+        return
+    if rule["protocol"] is None:
+        raise BadRequest(
+            "A rule with a port range needs a protocol.",
+            error_type="SecurityGroupProtocolRequiredWithPorts",
+        )
+    if number in _ICMP:
+        _check_icmp(low, high)
+    elif number not in [_NUMBERS[name] for name in _WITH_PORTS]:
+        raise BadRequest(
+            f"The protocol {rule['protocol']} has no ports; {', '.join(_WITH_PORTS)} have.",
+            error_type="SecurityGroupInvalidProtocolForPort",
+        )
+    elif 0 in (low, high):
+        raise _bad_port(0)
+    elif low is None or high is None or low > high:
+        raise BadRequest(
+            "port_range_min must be <= port_range_max, and a range needs both.",
+            error_type="SecurityGroupInvalidPortRange",
+        )
+
+
+def _check_icmp(icmp_type: int | None, code: int | None) -> None:
+    for name, value in (("type (port_range_min)", icmp_type), ("code (port_range_max)", code)):
+        if value is not None and value > 255:
+            raise BadRequest(
+                f"Invalid value for ICMP {name}: {value} is not between 0 and 255.",
+                error_type="SecurityGroupInvalidIcmpValue",
+            )
+    if icmp_type is None:
+        raise BadRequest(
+            f"The ICMP type (port-range-min) is missing, which the code {code} needs.",
+            error_type="SecurityGroupMissingIcmpType",
+        )
