@@ -138,6 +138,7 @@ def test_an_old_version_is_pushed_for_as_long_as_its_agent_may_be_there(start, m
 
 
 def test_a_write_costs_nothing_unheard_and_one_statement_heard(cloud):
+    cloud.network(name="the first brings the default security group")
     with counting(cloud) as unheard:
         cloud.network()
     listen(cloud, "Network")
@@ -160,6 +161,7 @@ def test_with_the_broker_down_writes_succeed_and_their_pushes_are_kept(start, cl
     cloud = start(f"[DEFAULT]\ntransport_url = rabbit://127.0.0.1:{closed_port}/")
     network = cloud.network()
     assert cloud.drain() == 0
-    [call] = Backlog(cloud._server.database).calls(Selection())
+    calls = Backlog(cloud._server.database).calls(Selection())
+    [call] = [each for each in calls if each.resource_type == "network"]
     assert (call.resource_id, call.state) == (network["id"], "retrying")
     assert "transport_url" in call.last_error
