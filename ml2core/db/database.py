@@ -59,6 +59,7 @@ class Database:
         self._thread = _ThreadState()
         # SQLite's writers poll for their turn; this process's threads queue here instead.
         self._sqlite_turn = threading.Lock() if self.engine.dialect.name == "sqlite" else None
+        self._sqlite_synchronous: bool = conf.database.sqlite_synchronous
 
     @property
     def in_transaction(self) -> bool:
@@ -79,15 +80,18 @@ class Database:
                 with self._open(writable=False) as tx:
                     return work(tx)
 
-    def write(self, work: Callable[[Transaction], _T]) -> _T:
-        """Run `work` in a transaction, again after a deadlock; then what it left for afterwards."""
+    def write(self, work: Callable[[Transaction], _T], *, durable: bool = True) -> _T:
+        """Run `work` in a transaction, again after a deadlock; then what it left for afterwards.
+
+        Unless it is `durable`, the commit need not reach the disk before the next one that is.
+        """
         if (outer := self._thread.transaction) and outer.writable:
             return work(outer)
         deadline = time.monotonic() + LOCK_SECONDS
         tries = 0
         while True:
             try:
-                with self._committing() as tx:
+                with self._committing(durable=durable) as tx:
                     result = work(tx)
                 break
             except RETRIED_ERRORS as error:
@@ -122,15 +126,14 @@ class Database:
             tx.close()
 
     @contextlib.contextmanager
-    def _committing(self) -> Iterator[Transaction]:
+    def _committing(self, *, durable: bool = True) -> Iterator[Transaction]:
         with _named_errors(), self._turn(), self._open(writable=True) as tx:
             connection = tx.connection
-            begin = "BEGIN IMMEDIATE" if self._sqlite_turn else "BEGIN"
             try:
-                connection.exec_driver_sql(begin)
+                self._begin(connection, durable)
             except db_errors.DBConnectionError:
                 connection.rollback()
-                connection.exec_driver_sql(begin)
+                self._begin(connection, durable)
             try:
                 yield tx
                 tx.flush()
@@ -138,6 +141,16 @@ class Database:
             except BaseException:
                 _roll_back(connection)
                 raise
+
+    def _begin(self, connection: sa.Connection, durable: bool) -> None:
+        if self._sqlite_turn:
+            level = "FULL" if durable and self._sqlite_synchronous else "NORMAL"
+            connection.connection.cursor().execute(f"PRAGMA synchronous = {level}")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        elif not durable and connection.dialect.name == "postgresql":
+            connection.exec_driver_sql("BEGIN; SET LOCAL synchronous_commit = off")
+        else:
+            connection.exec_driver_sql("BEGIN")
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:

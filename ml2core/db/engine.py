@@ -1,6 +1,7 @@
 """Open a database so that SQLite, MariaDB and PostgreSQL behave alike."""
 
 import os
+import socket
 import sqlite3
 import time
 from typing import Any
@@ -14,6 +15,10 @@ from ml2core.api import ConfigError
 
 #: How long a request waits for a lock before it gets 503.
 LOCK_SECONDS = 30
+# After this long the database ends the transaction of a server that froze or lost its power.
+_IDLE_SECONDS = 60
+# After this long a server gives up a connection whose other end has vanished without a word.
+_SILENCE_SECONDS = 10
 
 _DIALECTS = {
     "sqlite": "sqlite",
@@ -83,10 +88,12 @@ def create_engine(conf: cfg.ConfigOpts) -> sa.Engine:
             f"install ml2core with its '{backend}' extra."
         ) from None
     if backend == "sqlite":
-        _prepare_sqlite(engine, durable=conf.database.sqlite_synchronous)
+        _prepare_sqlite(engine)
     else:
         setup = _MYSQL_SESSION if backend == "mysql" else _POSTGRESQL_SESSION
         sa.event.listen(engine, "connect", lambda connection, _: _run_all(connection, setup))
+    if backend == "mysql":
+        sa.event.listen(engine, "connect", lambda connection, _: _probe(connection._sock))
     exc_filters.register_engine(engine)
     return engine
 
@@ -95,11 +102,13 @@ def create_engine(conf: cfg.ConfigOpts) -> sa.Engine:
 _MYSQL_SESSION = (
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
     "SET sql_mode = 'TRADITIONAL', time_zone = '+00:00'",
-    f"SET innodb_lock_wait_timeout = {LOCK_SECONDS}",
+    f"SET innodb_lock_wait_timeout = {LOCK_SECONDS}"
+    f" /*M! , idle_transaction_timeout = {_IDLE_SECONDS} */",
 )
 _POSTGRESQL_SESSION = (
-    "SET default_transaction_isolation = 'read committed'",
-    f"SET lock_timeout = '{LOCK_SECONDS}s'",
+    "SET default_transaction_isolation = 'read committed';"
+    f"SET lock_timeout = '{LOCK_SECONDS}s';"
+    f"SET idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'",
 )
 
 
@@ -108,8 +117,23 @@ def _connect_args(backend: str) -> dict[str, Any]:
         return {"timeout": LOCK_SECONDS}
     if backend == "mysql":
         return {"connect_timeout": 5}
-    # A prepared plan made while the journal was empty would scan it once it is not.
-    return {"connect_timeout": 5, "client_encoding": "utf8", "prepare_threshold": None}
+    return {
+        "connect_timeout": 5,
+        "client_encoding": "utf8",
+        "keepalives_idle": _SILENCE_SECONDS // 2,
+        "keepalives_interval": 1,
+        "tcp_user_timeout": _SILENCE_SECONDS * 1000,
+        # A prepared plan made while the journal was empty would scan it once it is not.
+        "prepare_threshold": None,
+    }
+
+
+def _probe(link: socket.socket) -> None:
+    """PyMySQL has no options for this, and its limit on reading would end a long migration too."""
+    if link.family != socket.AF_UNIX and hasattr(socket, "TCP_USER_TIMEOUT"):
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _SILENCE_SECONDS // 2)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENCE_SECONDS * 1000)
 
 
 def _run_all(connection: Any, statements: tuple[str, ...]) -> None:
@@ -119,12 +143,8 @@ def _run_all(connection: Any, statements: tuple[str, ...]) -> None:
     cursor.close()
 
 
-def _prepare_sqlite(engine: sa.Engine, *, durable: bool) -> None:
-    pragmas = (
-        "PRAGMA journal_mode = WAL",
-        "PRAGMA foreign_keys = ON",
-        f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}",
-    )
+def _prepare_sqlite(engine: sa.Engine) -> None:
+    pragmas = ("PRAGMA journal_mode = WAL", "PRAGMA foreign_keys = ON")
 
     @sa.event.listens_for(engine, "do_connect")
     def make_folder(*_: object) -> None:

@@ -1,6 +1,5 @@
 """Deliver the calls of one lease. Requests and the background sweep both use this."""
 
-import contextlib
 import logging
 import threading
 import time
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ml2core import logs
-from ml2core.api import PermanentFailure
+from ml2core.api import ApiError, PermanentFailure
 from ml2core.db.database import DatabaseUnavailable
 from ml2core.db.transaction import Transaction
 
@@ -51,32 +50,37 @@ def deliver(journal: Journal, recorded: Recorded, request_id: str, undo: Undo | 
     for name in recorded.deferred:
         journal.notify(name, 0)
     if recorded.token is not None:
-        Delivery(journal, recorded.token, request_id, undo).run()
+        Delivery(journal, recorded.token, request_id, undo, recorded.held).run()
     elif recorded.held:
-        # If the database has gone, the sweep releases them later.
-        with contextlib.suppress(DatabaseUnavailable):
-            journal.database.write(lambda tx: journal.release_holds(tx, recorded.held))
+        journal.try_to_release(recorded.held)
 
 
 class Delivery:
     """With a `request_id`, it also delivers the later calls that its own hooks cause."""
 
     def __init__(
-        self, journal: Journal, token: str, request_id: str | None = None, undo: Undo | None = None
+        self,
+        journal: Journal,
+        token: str,
+        request_id: str | None = None,
+        undo: Undo | None = None,
+        held: Collection[str] = (),
     ) -> None:
         self._journal = journal
         self._token = token
         self._request_id = request_id
         self._undo = undo
+        self._held = held
         self.succeeded = self.failed = 0
         self._started_at = self._renewed_at = self._hook_started_at = time.monotonic()
         # The sweep's thread calls `upkeep` while a hook runs; the lock guards what follows.
         self._lock = threading.RLock()
         self._unstarted: dict[int, Call] = {}
         self._done: list[Call] = []
+        self._unstruck: set[tuple[str, str]] = set()
         self._not_done: list[_Outcome] = []
         self._held_up: dict[tuple[object, ...], int] = {}
-        self._adopted = False
+        self._reload = False
 
     @property
     def stalled(self) -> bool:
@@ -93,11 +97,11 @@ class Delivery:
                         lambda tx: calls.leased(tx.connection, self._token)
                     )
                     self._unstarted = {call.id: call for call in leased}
-                    self._adopted, self._held_up = False, {}
+                    self._reload, self._held_up = False, {}
                 while batch := self._next_batch():
                     self._call(batch)
                 self._settle()
-                if not self._adopted:
+                if not self._reload:
                     return
         except DatabaseUnavailable as error:
             LOG.warning("calls stay in the journal until their lease ends, since %s", error)
@@ -132,7 +136,7 @@ class Delivery:
             )
             if now - self._renewed_at > journal.lease_seconds:
                 # The lease had run out, so some of the calls may be another worker's by now.
-                self._unstarted, self._adopted = {}, True
+                self._unstarted, self._reload = {}, True
             self._renewed_at = now
 
     def _next_batch(self) -> list[Call]:
@@ -146,6 +150,12 @@ class Delivery:
                     or len(batch) == self._journal.recipients[call.driver].batch_size
                 ):
                     break
+                if (call.driver, call.resource_id) in self._unstruck:
+                    if batch:
+                        break
+                    # Or a crash would repeat the older revision after the driver saw this one.
+                    self._settle()
+                    continue
                 del self._unstarted[call.id]
                 ours = (self._held_up.get(mark, 0) for mark in call.awaited_marks())
                 if blocker := max(call.blocker or 0, *ours):
@@ -173,6 +183,7 @@ class Delivery:
                 self.succeeded += len(batch)
                 with self._lock:
                     self._done += batch
+                    self._unstruck.update((call.driver, call.resource_id) for call in batch)
             else:
                 self.failed += len(batch)
                 self._fail(batch, error)
@@ -191,7 +202,7 @@ class Delivery:
             self._settle()
             if self._undo(first, error):
                 with self._lock:
-                    self._undo, self._unstarted, self._adopted = None, {}, True
+                    self._undo, self._unstarted, self._reload = None, {}, True
                 return
         with self._lock:
             for call in batch:
@@ -217,15 +228,15 @@ class Delivery:
             done, not_done = self._done, self._not_done
             if not done and not not_done:
                 return
-            woken = journal.database.write(lambda tx: self._write_outcomes(tx, done, not_done))
-            self._done, self._not_done = [], []
+            woken = self._commit_outcomes()
+            self._done, self._not_done, self._unstruck = [], [], set()
             # A blocker that was struck just before that commit could not see its follower.
             blockers = {outcome.after for outcome in not_done if outcome.after}
             if gone := blockers and journal.database.read(
                 lambda tx: calls.vanished_blockers(tx.connection, blockers)
             ):
                 woken += journal.database.write(lambda tx: self._wake(tx, gone))
-            self._adopted |= bool(woken) and self._request_id is not None
+            self._reload |= bool(woken) and self._request_id is not None
         if woken:
             for name in {call.driver for call in done} | {o.call.driver for o in not_done}:
                 journal.notify(name, 0)
@@ -233,8 +244,28 @@ class Delivery:
             if outcome.retry_in is not None:
                 journal.notify(outcome.call.driver, outcome.retry_in)
 
-    def _write_outcomes(self, tx: Transaction, done: list[Call], not_done: list[_Outcome]) -> int:
+    def _commit_outcomes(self) -> int:
+        journal = self._journal
+        freeing = (c for c in self._done if c.operation != "create" and c.driver in journal.holding)
+        scopes = {scope for c in freeing for scope in (c.resource_id, c.network_id) if scope}
+
+        def work(tx: Transaction) -> int:
+            woken = self._write_outcomes(tx)
+            journal.release_holds(tx, {*scopes, *self._held})
+            return woken
+
+        try:
+            # No client waits for the disk a second time: a lost strike only repeats a call.
+            return journal.database.write(work, durable=self._request_id is None)
+        except DatabaseUnavailable:
+            raise
+        except ApiError:
+            # A type driver failed to release a segment. The sweep tries that again.
+            return journal.database.write(self._write_outcomes)
+
+    def _write_outcomes(self, tx: Transaction) -> int:
         connection, journal = tx.connection, self._journal
+        done, not_done = self._done, self._not_done
         lost = []
         rows = [outcome.row() for outcome in not_done]
         if rows and calls.release(connection, self._token, rows) < len(rows):
@@ -248,9 +279,7 @@ class Delivery:
                 "lost the lease of %s for %s; queueing it anew", call.hook, call.resource_id
             )
             journal.queue(tx, call.driver, [journal.source.latest(tx, call.change())])
-        freeing = [c for c in done if c.operation != "create" and c.driver in journal.holding]
-        scopes = {scope for c in freeing for scope in (c.resource_id, c.network_id) if scope}
-        journal.release_holds(tx, scopes)
+            self._unstarted, self._reload = {}, True
         return self._wake(tx, ids)
 
     def _wake(self, tx: Transaction, struck: Collection[int]) -> int:

@@ -1,5 +1,6 @@
 """Record changes inside their transaction, and keep track of the deliveries under way."""
 
+import logging
 import threading
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,14 +10,16 @@ from typing import Any, Protocol
 import msgspec
 from oslo_config import cfg
 
-from ml2core.api import ConfigError
-from ml2core.db.database import Database
+from ml2core.api import ApiError, ConfigError
+from ml2core.db.database import Database, DatabaseUnavailable
 from ml2core.db.tables import journal
 from ml2core.db.transaction import Transaction, chunks
 
 from . import calls, holds
 from .change import Change, Recipient
 from .holds import Hold
+
+LOG = logging.getLogger(__name__)
 
 
 class Source(Protocol):
@@ -104,6 +107,18 @@ class Journal:
     def release_holds(self, tx: Transaction, scopes: Collection[str]) -> None:
         if freed := holds.take_ready(tx.connection, self.holding, scopes):
             self.source.release(tx, freed)
+
+    def try_to_release(self, scopes: Collection[str]) -> None:
+        """The same in a transaction of its own. What fails stays held, for the sweep to repeat."""
+        try:
+            self.database.write(lambda tx: self.release_holds(tx, scopes))
+        except ApiError as error:
+            if len(scopes) == 1 or isinstance(error, DatabaseUnavailable):
+                LOG.warning("what %s gave up is not free yet: %s", min(scopes), error)
+                return
+            # One segment that its type driver cannot release must not keep the others held.
+            for scope in scopes:
+                self.try_to_release([scope])
 
     def _insert(
         self,

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 import uuid
+from collections.abc import Collection
 
 from ml2core.api import PeriodicWorker
 from ml2core.db.database import DatabaseUnavailable
@@ -25,8 +26,9 @@ _MAX_THREADS = 8
 class Sweep:
     """Every worker runs one. Each recipient has its own threads, so none holds up another."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, only: Collection[str] = ()) -> None:
         self._journal = journal
+        self._only = only
         self._workers = [
             PeriodicWorker(self._keep_up, min(0.2, journal.lease_seconds / 6)),
             PeriodicWorker(self.repair, 2 * _POLL_SECONDS),
@@ -34,10 +36,11 @@ class Sweep:
 
     @functools.cached_property
     def _lanes(self) -> dict[str, "_Lane"]:
-        return {name: _Lane(self._journal, name) for name in self._journal.recipients}
+        names = self._only or self._journal.recipients
+        return {name: _Lane(self._journal, name) for name in names}
 
     def start(self) -> None:
-        self._journal.notify = lambda name, seconds: self._lanes[name].expect(seconds)
+        self._journal.notify = self._expect
         for lane in self._lanes.values():
             lane.add_thread()
         for worker in self._workers:
@@ -71,7 +74,11 @@ class Sweep:
         if gone := database.read(lambda tx: calls.vanished_blockers(tx.connection)):
             database.write(lambda tx: calls.wake(tx.connection, gone))
         if ready := database.read(lambda tx: holds.ready_scopes(tx.connection, journal.holding)):
-            database.write(lambda tx: journal.release_holds(tx, ready))
+            journal.try_to_release(ready)
+
+    def _expect(self, name: str, seconds: float) -> None:
+        if lane := self._lanes.get(name):
+            lane.expect(seconds)
 
     def _keep_up(self) -> None:
         with self._journal.running_lock:
@@ -158,7 +165,8 @@ class _Lane:
             except DatabaseUnavailable as error:
                 LOG.debug("no delivery to %s, since %s", self._name, error)
                 continue
-            except Exception:
+            except BaseException:
+                # Whatever a hook raises, this thread must go on: no other would take its place.
                 LOG.exception("delivery to %s failed, and will be repeated", self._name)
                 continue
             if delivery and delivery.failed and not delivery.succeeded:

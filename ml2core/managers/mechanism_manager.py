@@ -103,10 +103,11 @@ class _Postcommit(Recipient):
         self, name: str, driver: MechanismDriver, deferred: bool, make_context: ContextFactory
     ) -> None:
         self.name = name
-        self.deferred = deferred
         self._driver = driver
         self._make_context = make_context
         self._hooks = _hooks(driver, "postcommit")
+        # A driver that is never owed anything need not cost every delete a hold.
+        self.deferred = deferred or not self._hooks
         self._is_choosy = type(driver).wants_postcommit is not MechanismDriver.wants_postcommit
         self._has_keys = implements(driver, "order_key")
 
