@@ -24,7 +24,8 @@ def serve(args: argparse.Namespace) -> None:
     server.schema.prepare()
     server.database.close()
 
-    def start(first: bool) -> Server:
+    def start(first: bool, seat: int) -> Server:
+        server.app.monitoring.timings.take_seat(seat)
         server.initialize()
         server.start(first=first)
         return server

@@ -5,7 +5,7 @@ import logging
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import falcon
@@ -16,6 +16,7 @@ from ml2core.plugin.plugin import Plugin
 from . import access
 from .collection import Collection, Responder
 from .discovery import Discovery
+from .monitoring import Monitoring
 from .wire import send_error
 
 LOG = logging.getLogger(__name__)
@@ -41,12 +42,14 @@ class _Route:
 
 class Application:
     def __init__(self, plugin: Plugin) -> None:
-        #: Told the method, the route's template, the status and the seconds of each request.
-        self.observers: list[Callable[[str, str, int, float], None]] = []
+        self.monitoring = Monitoring(plugin)
         self._falcon = falcon.App(middleware=[self])
         self._falcon.req_options.strip_url_path_trailing_slash = True
         for kind in (Exception, falcon.HTTPError):
             self._falcon.add_error_handler(kind, send_error)
+        # Probes and scrapers bring no credentials.
+        for name in ("healthcheck", "metrics"):
+            self._falcon.add_route(f"/{name}", self.monitoring, suffix=name)
         self._routes: dict[str, _Route] = defaultdict(_Route)
         self.add_routes(Discovery(plugin).routes())
         for resource in plugin.resources.values():
@@ -69,7 +72,6 @@ class Application:
 
     def process_request(self, request: falcon.Request, response: falcon.Response) -> None:
         request.context.started = time.perf_counter()
-        request.context.route = "unknown"
         request.context.request_id = logs.current_request_id()
         response.set_header("X-Openstack-Request-Id", request.context.request_id)
         if "/tags/" not in request.path:
@@ -80,5 +82,5 @@ class Application:
     ) -> None:
         seconds, status = time.perf_counter() - request.context.started, response.status_code
         LOG.info("%s %r %d %.1f ms", request.method, request.path, status, seconds * 1000)
-        for observe in self.observers:
-            observe(request.method, request.context.route, status, seconds)
+        route = request.context.get("route") or request.uri_template or "unknown"
+        self.monitoring.observe_request(request.method, route, status, seconds)

@@ -17,7 +17,7 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 from oslo_config import cfg
 
-from ml2core.api import ConfigError
+from ml2core.api import ApiError, ConfigError
 
 LOG = logging.getLogger(__name__)
 
@@ -34,8 +34,12 @@ class Served(Protocol):
     def stop(self) -> None: ...
 
 
-def serve(conf: cfg.ConfigOpts, start: Callable[[bool], Served]) -> None:
-    """Never returns. `start` runs in each worker, and is told whether that is the first one.
+#: Told whether the worker is the first one, and a small number that no other living worker has.
+Start = Callable[[bool, int], Served]
+
+
+def serve(conf: cfg.ConfigOpts, start: Start) -> None:
+    """Never returns. `start` runs in each worker.
 
     Drivers are initialized there, after the fork, so the threads and connections that they open
     are their own.
@@ -60,7 +64,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 class _Gunicorn(BaseApplication):  # type: ignore[misc]
-    def __init__(self, conf: cfg.ConfigOpts, start: Callable[[bool], Served]) -> None:
+    def __init__(self, conf: cfg.ConfigOpts, start: Start) -> None:
         self._conf, self._start = conf, start
         self._workers = max(1, conf.api_workers)
         self._worker: Any = None
@@ -96,9 +100,11 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
 
     def _number_worker(self, arbiter: Any, worker: Any) -> None:
         # After SIGHUP the old workers are still there, but about to go.
-        staying = sorted(arbiter.WORKERS.values(), key=lambda each: each.age)
-        taken = {each.slot for each in staying[len(staying) // self._workers * self._workers :]}
-        worker.slot = next(slot for slot in itertools.count() if slot not in taken)
+        living = sorted(arbiter.WORKERS.values(), key=lambda each: each.age)
+        staying = living[len(living) // self._workers * self._workers :]
+        worker.first = not any(each.first for each in staying)
+        seats = {each.seat for each in living}
+        worker.seat = next(seat for seat in itertools.count() if seat not in seats)
 
     def _become_worker(self, arbiter: Any, worker: Any) -> None:
         self._worker = worker
@@ -107,17 +113,16 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
     def load(self) -> Any:
-        first = self._worker.slot == 0
         try:
-            self._served = self._start(first)
-        except ConfigError as error:
+            self._served = self._start(self._worker.first, self._worker.seat)
+        except (ApiError, ConfigError) as error:
             print(f"ml2: {error}", file=sys.stderr)
             if self._worker.age <= self._workers:
                 sys.exit(Arbiter.WORKER_BOOT_ERROR)
             # A replacement that meets an outage tries again; it does not end a running server.
             time.sleep(1)
             sys.exit(1)
-        if first:
+        if self._worker.first:
             LOG.info("serving on %s with %d worker(s)", self._where, self._workers)
         return self._served.app
 
