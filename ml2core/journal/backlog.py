@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -22,19 +23,21 @@ _STATE = sa.case(
 
 @dataclass(frozen=True)
 class Selection:
-    """Calls by id, driver, resource or request. With none of them, all."""
+    """Calls by id, driver, resource, request or state. With none of them, all."""
 
     ids: Sequence[int] = ()
     driver: str | None = None
     resource_ids: Sequence[str] = ()
     request_id: str | None = None
+    states: Sequence[str] = ()
 
     def clauses(self) -> list[sa.ColumnElement[bool]]:
-        wanted = (
+        wanted: tuple[tuple[sa.ColumnElement[Any], Sequence[object]], ...] = (
             (_c.id, self.ids),
             (_c.driver, [self.driver] if self.driver else ()),
             (_c.resource_id, self.resource_ids),
             (_c.request_id, [self.request_id] if self.request_id else ()),
+            (_STATE, self.states),
         )
         return [column.in_(values) for column, values in wanted if values]
 
@@ -57,10 +60,10 @@ class OwedCall:
 @dataclass(frozen=True)
 class Owed:
     driver: str
-    calls: int
-    failing: int
-    parked: int
-    oldest_seconds: float
+    calls: int = 0
+    failing: int = 0
+    parked: int = 0
+    oldest_seconds: float = 0
 
 
 class Backlog:
@@ -87,11 +90,23 @@ class Backlog:
         query = query.where(*selection.clauses()).group_by(_c.driver).order_by(_c.driver)
         return self._database.read(lambda tx: [Owed(*row) for row in tx.connection.execute(query)])
 
-    def retry(self, selection: Selection) -> int:
-        """Make parked and retrying calls due now, with a fresh count of attempts."""
+    def drivers(self) -> list[str]:
+        query = sa.select(_c.driver).distinct()
+        return self._database.read(lambda tx: list(tx.connection.scalars(query)))
+
+    def is_neglected(self, driver: str) -> bool:
+        """Whether calls have been due for seconds, and still none is running."""
+        own = sa.select(_c.id).where(_c.driver == driver)
+        overdue = own.where(_c.due_at < DatabaseNow() - 2).exists()
+        query = sa.select(overdue & ~own.where(_RUNNING).exists())
+        return bool(self._database.read(lambda tx: tx.connection.scalar(query)))
+
+    def retry(self, selection: Selection, *, parked: bool = True) -> int:
+        """Make retrying and `parked` calls due now, with a fresh count of attempts."""
+        states = ["due", "retrying", *(["parked"] if parked else [])]
         statement = (
             journal.update()
-            .where(*selection.clauses(), _c.lease.is_(None), _c.after_id.is_(None))
+            .where(*selection.clauses(), _STATE.in_(states))
             .values(due_at=DatabaseNow(), attempts=0)
         )
         return self._database.write(lambda tx: tx.connection.execute(statement).rowcount)
