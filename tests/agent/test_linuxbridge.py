@@ -66,6 +66,7 @@ class TestLinuxBridge(DatapathContract):
         limit = RateLimit(50_000)
         b.change(sources=b.own_sources(), rules=WEB, qos=Qos(limit, limit))
         site.apply()
+        site.apply()
         before = snapshot(b.host)
         tap, bridge = b.port.device, bridge_name(site.segment.network_id)
         for damage in (
@@ -96,6 +97,7 @@ class TestLinuxBridge(DatapathContract):
     def test_a_repair_that_finds_nothing_only_reads(self, site, monkeypatch):
         for vm in site.pair():
             vm.change(**self.fully_featured(vm))
+        site.apply()
         site.apply()
         scripts = []
         run = Commands._run

@@ -57,12 +57,12 @@ class Layout:
     private_members: frozenset[str]
 
 
-def render(layout: Layout) -> str:
-    """A script that declares the chains and sets, and hooks none of them."""
+def render(layout: Layout) -> dict[str, str]:
+    """For each table, a script that declares the chains and sets, and hooks none of them."""
     numbers = _numbers(index for index, port in layout.ports.items() if port.rules is not None)
     marks = {layout.ports[index].device: _MARK | number for index, number in numbers.items()}
     tables = {_BRIDGE: _bridge_table(layout, marks), _INET: _inet_table(layout, marks)}
-    return "\n".join(_block(f"table {name}", contents) for name, contents in tables.items())
+    return {name: _block(f"table {name}", contents) for name, contents in tables.items()}
 
 
 def _numbers(indexes: Iterable[int]) -> dict[int, int]:
