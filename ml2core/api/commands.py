@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import socket
 import subprocess
 import tempfile
 import threading
@@ -47,6 +48,13 @@ class Commands:
     def json(self, *words: object) -> Any:
         """Return the tool's parsed output; no output is an empty list."""
         return json.loads(self.run(*words).strip() or "[]", strict=False)
+
+    def device_indexes(self) -> dict[str, int]:
+        """Each network device's ifindex, by name."""
+        if self.namespace is None:
+            # Ten times as fast as asking `ip`.
+            return {name: index for index, name in socket.if_nameindex()}
+        return {link["ifname"]: link["ifindex"] for link in self.json("ip", "-json", "link")}
 
     def batch(self, tool: str, lines: Sequence[Sequence[object]]) -> dict[int, str]:
         """Give `ip`, `bridge` or `tc` many commands at once, each a sequence of words.

@@ -70,10 +70,10 @@ def _only_one(agent: Agent) -> socket.socket:
     """
     claim = socket.socket(socket.AF_UNIX)
     try:
-        claim.bind(f"\0ml2core {agent.binary}")
+        claim.bind(f"\0ml2core {agent.agent_type}")
     except OSError:
         claim.close()
-        raise CommandError(f"another {agent.binary} is running on this host") from None
+        raise CommandError(f"another {agent.agent_type} is running on this host") from None
     return claim
 
 

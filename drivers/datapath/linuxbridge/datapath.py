@@ -77,8 +77,7 @@ class LinuxBridgeDatapath(Datapath):
         return reported
 
     def devices(self) -> dict[str, int]:
-        links = self.commands.json("ip", "-json", "link", "show")
-        return {link["ifname"]: link["ifindex"] for link in links if is_tap_name(link["ifname"])}
+        return {name: i for name, i in self.commands.device_indexes().items() if is_tap_name(name)}
 
     def watch(self, changed: Callable[[], None]) -> Sequence[Worker]:
         return [self.commands.watch(["ip", "-oneline", "monitor", "link"], changed)]

@@ -66,7 +66,7 @@ class OpenVSwitchDatapath(Datapath):
         }
 
     def devices(self) -> Mapping[str, Hashable]:
-        return {name: link["ifindex"] for name, link in self._taps().items()}
+        return {name: i for name, i in self.commands.device_indexes().items() if is_tap_name(name)}
 
     def watch(self, changed: Callable[[], None]) -> Sequence[Worker]:
         return [self.commands.watch(["ip", "-o", "monitor", "link"], changed)]

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from oslo_config import cfg
@@ -17,7 +18,7 @@ from ml2core.api import (
     constants,
 )
 from ml2core.api.commands import Commands
-from ml2core.api.datapath import Address, HostState, Port, Qos, tap_name
+from ml2core.api.datapath import Address, HostState, Port, Qos, Rule, tap_name
 from ml2core.rpc import checked, topics
 from ml2core.rpc.callbacks.resources import PORT
 
@@ -141,8 +142,15 @@ class L2Agent(Agent):
 
         self._qos = {one["port_id"]: qos.get(one["port_id"], Qos()) for one in details.values()}
         self._ports = {d: port for d, port in self._ports.items() if d in kept}
-        for device, one in (details if groups_changed else fresh).items():
-            self._build(device, one)
+        if groups_changed:
+            self._ports = {
+                d: replace(p, rules=self._rules(kept[d])) for d, p in self._ports.items()
+            }
+        for device, one in fresh.items():
+            try:
+                self._ports[device] = to_port(one, self._rules(one), self._qos[one["port_id"]])
+            except (KeyError, TypeError, ValueError) as error:
+                LOG.error("Cannot use the server's details of %s: %r", device, error)
         self._believed_up |= dict.fromkeys(vanished, True)
         for device in asked & self._believed_up.keys():
             status = fresh.get(device, {}).get("status")
@@ -220,13 +228,9 @@ class L2Agent(Agent):
         """None for a port that is not filtered, as all are if the server has no groups."""
         return details.get("security_groups") if self._filtering and is_secured(details) else None
 
-    def _build(self, device: str, details: ResourceDict) -> None:
+    def _rules(self, details: ResourceDict) -> frozenset[Rule] | None:
         ids = self._group_ids(details)
-        rules = None if ids is None else self._groups.rules_of(ids)
-        try:
-            self._ports[device] = to_port(details, rules, self._qos[details["port_id"]])
-        except (KeyError, TypeError, ValueError) as error:
-            LOG.error("Cannot use the server's details of %s: %r", device, error)
+        return None if ids is None else self._groups.rules_of(ids)
 
     def apply(self, repair: bool) -> None:
         ports = tuple(self._ports[device] for device in sorted(self._ports))
