@@ -14,7 +14,7 @@ from ml2core.journal.sweep import Sweep
 from ml2core.managers.drivers import Drivers
 from ml2core.plugin.driver_core import DriverCore
 from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.rest import access
+from ml2core.plugin.quotas import Quotas
 from ml2core.rest.app import Application
 from ml2core.rpc import MessageBus
 from ml2core.rpc.server import connect
@@ -30,9 +30,7 @@ def load_drivers(conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = N
 
 def check(conf: cfg.ConfigOpts) -> None:
     """Raise `ConfigError` for all that would stop `ml2 serve` and needs no connection to see."""
-    drivers = load_drivers(conf)
-    access.check(conf)
-    Server(conf, drivers)
+    Server(conf, load_drivers(conf)).app.secure()
 
 
 class Server:
@@ -47,6 +45,7 @@ class Server:
         self.bus = MessageBus(conf, serving=False)
         producer = connect(self.plugin, self.bus)
         security_groups.attach(self.plugin, self.bus, producer)
+        Quotas(self.plugin)
         self.core = DriverCore(self.plugin, self.plugin.provisioning, self.bus, producer)
         self.app = Application(self.plugin)
         self.sweep = Sweep(self.plugin.journal)

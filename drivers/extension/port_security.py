@@ -1,6 +1,14 @@
 """The port-security extension."""
 
-from ml2core.api import Attribute, Conflict, ExtensionDriver, RequestContext, ResourceDict, parsers
+from ml2core.api import (
+    Attribute,
+    Conflict,
+    ExtensionDriver,
+    RequestContext,
+    ResourceDict,
+    parsers,
+    rules,
+)
 
 _ENABLED = "port_security_enabled"
 
@@ -11,7 +19,15 @@ class PortSecurityExtensionDriver(ExtensionDriver):
     extension_alias = "port-security"
     attributes = {
         "network": [Attribute(_ENABLED, parsers.boolean, default=True)],
-        "port": [Attribute(_ENABLED, parsers.boolean, default=True, inherit=True)],
+        "port": [
+            Attribute(
+                _ENABLED,
+                parsers.boolean,
+                default=True,
+                inherit=True,
+                write_rule=rules.NETWORK_MEMBER,
+            )
+        ],
     }
 
     def process_create_port(

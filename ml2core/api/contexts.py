@@ -33,6 +33,7 @@ class RequestContext:
     user_id: str | None = None
     roles: tuple[str, ...] = ()
     is_admin: bool = True
+    _viewer: object = field(default=None, repr=False, compare=False)
     _session: Callable[[], Session] = field(default=_no_transaction, repr=False, compare=False)
 
     @property

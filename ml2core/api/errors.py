@@ -1,5 +1,7 @@
 """The errors that drivers raise and clients see."""
 
+from collections.abc import Mapping
+
 
 class ConfigError(Exception):
     """The process cannot start as configured. The message names the cause and the cure."""
@@ -18,6 +20,8 @@ class ApiError(Exception):
 
     status = 500
     default_message = "The request failed."
+    #: Further HTTP headers of the reply.
+    headers: Mapping[str, str] = {}
 
     def __init__(
         self, message: str = "", *, error_type: str | None = None, error_message: str = ""

@@ -11,7 +11,17 @@ from ml2core.api import ApiError, ConfigError
 from .command import CommandError, add_config_arguments
 
 # Each of these modules has add_commands(subparsers).
-_COMMAND_MODULES = ("serve", "agent", "db", "config", "drivers", "journal", "explain", "lab")
+_COMMAND_MODULES = (
+    "serve",
+    "agent",
+    "db",
+    "config",
+    "drivers",
+    "journal",
+    "explain",
+    "policy",
+    "lab",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -12,15 +12,14 @@ def add_commands(commands: Subparsers) -> None:
 def serve(args: argparse.Namespace) -> None:
     """Run the API server."""
     from ml2core import config
-    from ml2core.rest import access, daemon
+    from ml2core.rest import daemon
     from ml2core.server import Server, load_drivers
 
     conf = load_config(args, daemon=True)
-    drivers = load_drivers(conf)
-    access.check(conf)
-    config.log_warnings(conf)
     # Each worker inherits its own copy, so the master must leave no connection open.
-    server = Server(conf, drivers)
+    server = Server(conf, load_drivers(conf))
+    server.app.secure()
+    config.log_warnings(conf)
     server.schema.prepare()
     server.database.close()
 

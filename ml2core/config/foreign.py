@@ -6,7 +6,7 @@ LIBRARY_SECTIONS = ("keystone_authtoken", "oslo_messaging_rabbit")
 #: Sections that are no misspelling, however like one of ours they look.
 SECTIONS = (
     *("agent", "designate", "dhcp", "fwaas", "ironic", "linux_bridge", "macvtap", "metadata"),
-    *("ml2_sriov", "nova", "ovn", "ovs", "ovs_driver", "placement", "quotas", "sriov_driver"),
+    *("ml2_sriov", "nova", "ovn", "ovs", "ovs_driver", "placement", "sriov_driver"),
 )
 
 #: Likewise options.
@@ -37,7 +37,6 @@ CHANGE_TRAFFIC: dict[str, tuple[tuple[str, ...], str]] = {
     "l3_ha": (("false",), "routers have no standby, and do not fail over"),
     "prevent_arp_spoofing": (("true",), "each port's port_security_enabled decides"),
     "router_distributed": (("false",), "routers are not distributed"),
-    "use_ssl": (("false",), "the API is plain HTTP, so put a TLS proxy before it"),
     "vlan_qinq": (("false",), "networks do not carry QinQ"),
     "vxlan_group": ((), "VXLAN floods by unicast, not to a multicast group"),
 }

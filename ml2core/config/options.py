@@ -61,17 +61,33 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
     ],
 }
 
+DEFAULT_QUOTAS = {
+    "firewall_group": 10,
+    "firewall_policy": 10,
+    "firewall_rule": 100,
+    "floatingip": 50,
+    "network": 100,
+    "port": 500,
+    "rbac_policy": 10,
+    "router": 10,
+    "security_group": 10,
+    "security_group_rule": 100,
+    "subnet": 100,
+}
+
 SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [
         cfg.HostAddressOpt("bind_host", default="127.0.0.1", help="The address of the API."),
         cfg.PortOpt("bind_port", default=9696, help="The TCP port of the API."),
         cfg.IntOpt("api_workers", default=1, min=0, help="How many processes serve the API."),
-        cfg.StrOpt(
+        cfg.Opt(
             "auth_strategy",
-            help="noauth lets every caller do everything. Unset, it is keystone if "
-            "[keystone_authtoken] is filled in; otherwise there is no authentication, and "
-            "bind_host must be a loopback address.",
+            type=types.String(choices=["keystone", "http_basic", "noauth", ""]),
+            help="How callers are authenticated: keystone, http_basic, or noauth, which lets "
+            "every caller do everything. Unset, it is keystone if [keystone_authtoken] is filled "
+            "in; otherwise there is none, and bind_host must be a loopback address.",
         ),
+        cfg.BoolOpt("use_ssl", default=False, help="Serve HTTPS, with the files of [ssl]."),
         cfg.ListOpt("service_plugins", default=[], help="The service plugins to load."),
         cfg.IntOpt(
             "agent_down_time",
@@ -134,6 +150,43 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.ListOpt(
             "deferred_drivers", default=[], help="Mechanism drivers to serve in the background."
         ),
+    ],
+    "oslo_middleware": [
+        cfg.StrOpt(
+            "http_basic_auth_user_file",
+            default="/etc/htpasswd",
+            deprecated_group="DEFAULT",
+            help="The users of http_basic, as `htpasswd -B` writes them.",
+        ),
+        cfg.BoolOpt(
+            "enable_proxy_headers_parsing",
+            default=False,
+            help="Make links from the Forwarded and X-Forwarded-* headers of a proxy.",
+        ),
+    ],
+    "oslo_policy": [
+        cfg.StrOpt(
+            "policy_file",
+            help="Rules that override the default policy. Unset, it is policy.yaml beside the "
+            "ini files, if there is one.",
+        ),
+        cfg.MultiStrOpt("policy_dirs", default=["policy.d"], help="Folders of further such files."),
+    ],
+    "quotas": [
+        *(
+            cfg.IntOpt(
+                f"quota_{kind}",
+                help=f"A project's limit on this resource; -1 for none. Unset, it is {limit} "
+                "with authentication and -1 without.",
+            )
+            for kind, limit in DEFAULT_QUOTAS.items()
+        ),
+        cfg.IntOpt("default_quota", default=-1, help="The limit on every other resource."),
+    ],
+    "ssl": [
+        cfg.StrOpt("cert_file", help="The server's certificate, in PEM."),
+        cfg.StrOpt("key_file", help="Its private key, unless cert_file holds that too."),
+        cfg.StrOpt("ca_file", help="If set, a client needs a certificate from this authority."),
     ],
     "ml2": [
         cfg.ListOpt(

@@ -137,3 +137,11 @@ holds = sa.Table(
     column("last_call", sa.BigInteger),
     column("freed", LongText),
 )
+
+quotas = sa.Table(
+    "quotas",
+    metadata,
+    column("project_id", 255, primary_key=True),
+    column("resource", 64, primary_key=True),
+    column("maximum", sa.BigInteger),
+)

@@ -35,12 +35,19 @@ def split_pair(name: str, text: str) -> tuple[str, str]:
 
 
 class Listing:
-    def __init__(self, resource: Resource, store: Store, filters: Filters, page: Page) -> None:
+    def __init__(
+        self,
+        resource: Resource,
+        store: Store,
+        filters: Filters,
+        page: Page,
+        where: Sequence[sa.ColumnElement[bool]] = (),
+    ) -> None:
         self._resource, self._store, self._page = resource, store, page
         self._columns = dict(store.columns)
         if "project_id" in self._columns:
             self._columns["tenant_id"] = self._columns["project_id"]
-        self._where: list[sa.ColumnElement[bool]] = []
+        self._where, self._limits = list(where), where
         self._tests: list[Callable[[ResourceDict], bool]] = []
         for name, values in filters.items():
             self._add_filter(name, [values] if isinstance(values, str) else values)
@@ -59,7 +66,11 @@ class Listing:
     ) -> list[ResourceDict]:
         limit, after = self._page.limit, None
         if self._page.marker is not None:
-            if not (found := self._store.get(connection, [self._page.marker])):
+            marked = self._store.table.c.id == self._page.marker
+            found = self._page.marker.isprintable() and self._store.find(
+                connection, marked, *self._limits
+            )
+            if not found:
                 raise self._resource.not_found(self._page.marker)
             after = found[0]
         keys = [self._key(name) if up else self._key(name).desc() for name, up in self._order]
@@ -69,8 +80,8 @@ class Listing:
         while True:
             rest = query if after is None else query.where(self._after(after))
             documents = decode(connection.scalars(rest.limit(batch)))
-            found = make_views(documents)
-            views += [v for v in found if all(t(v) for t in self._tests)] if self._tests else found
+            made = make_views(documents)
+            views += [v for v in made if all(t(v) for t in self._tests)] if self._tests else made
             if limit is None or len(views) >= limit or len(documents) != batch:
                 break
             after = documents[-1]

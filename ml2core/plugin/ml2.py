@@ -43,7 +43,8 @@ class Ml2Plugin(Plugin):
         self.ports = Ports(self, self.binder)
         self.agents = Agents(self, self.binder)
         self.aliases.update(_GENERIC_ALIASES)
-        for resource in (Networks(self), Subnets(self), self.ports, self.agents):
+        self.add_resource(Networks(self))
+        for resource in (Subnets(self), self.ports, self.agents):
             self.add_resource(resource)
         self._add_extensions()
         for service in drivers.services.drivers.values():

@@ -1,11 +1,11 @@
 """Networks. A network's row is the lock for everything on it: segments, subnets and ports."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, Conflict, InUse, InvalidInput, constants, parsers
+from ml2core.api import Attribute, Conflict, InUse, InvalidInput, constants, parsers, rules
 from ml2core.db import tables
 from ml2core.db.transaction import chunks
 from ml2core.managers.type_manager import SEGMENT_KEYS
@@ -23,6 +23,10 @@ def _no_zones(value: Any) -> list[str]:
     if value not in (None, []):
         raise ValueError("this server has no availability zones")
     return []
+
+
+def _for_admins(name: str, parse: Callable[[Any], Any]) -> Attribute:
+    return Attribute(name, parse, read_rule=rules.ADMIN, write_rule=rules.ADMIN)
 
 
 def check_mtu(network: Document, ip_version: int) -> None:
@@ -43,9 +47,9 @@ class Networks(Resource):
         *STANDARD_ATTRIBUTES,
         Attribute("admin_state_up", parsers.boolean, default=True),
         Attribute("status", default="ACTIVE"),
-        Attribute("shared", parsers.boolean, default=False),
-        Attribute("router:external", parsers.boolean, default=False),
-        Attribute("is_default", parsers.boolean, default=False),
+        Attribute("shared", parsers.boolean, default=False, write_rule=rules.ADMIN),
+        Attribute("router:external", parsers.boolean, default=False, write_rule=rules.ADMIN),
+        Attribute("is_default", parsers.boolean, default=False, write_rule=rules.ADMIN),
         Attribute("subnets", default=[]),
         Attribute("mtu", parsers.integer(0)),
         Attribute("vlan_transparent", parsers.boolean, default=False, allow_put=False),
@@ -53,14 +57,15 @@ class Networks(Resource):
         Attribute("availability_zones", default=[]),
         Attribute("ipv4_address_scope", default=None),
         Attribute("ipv6_address_scope", default=None),
-        *(Attribute(name, parse) for name, parse in segments.PROVIDER_PARSERS.items()),
-        Attribute(
+        *(_for_admins(name, parse) for name, parse in segments.PROVIDER_PARSERS.items()),
+        _for_admins(
             "segments",
             parsers.list_of(
                 parsers.record(segments.PROVIDER_PARSERS, optional_keys=segments.PROVIDER_PARSERS)
             ),
         ),
     )
+    rules = {"get_network": f"{rules.READER} or rule:service_api or rule:shared or rule:external"}
     aliases = {
         "external-net": "Networks that lead outside the cloud",
         "multi-provider": "Networks of several segments",
@@ -72,6 +77,7 @@ class Networks(Resource):
 
     def __init__(self, plugin: Plugin) -> None:
         super().__init__(plugin)
+        self.shared_with.append(lambda project: self.table.c.shared | self.table.c.external)
         self.filters.update((f"provider:{k}", segments.provider_filter(k)) for k in SEGMENT_KEYS)
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
@@ -171,6 +177,9 @@ class OnNetwork(Resource):
                     "network", write.connection.scalars(parents.where(self.table.c.id.in_(some)))
                 )
         return write.lock(self.name, ids, by_parent=True)
+
+    def on_networks(self, where: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+        return self.table.c.network_id.in_(sa.select(tables.networks.c.id).where(where))
 
     def lock_networks(self, write: Write, requests: Sequence[Request]) -> dict[str, Document]:
         ids = [request["network_id"] for request in requests]

@@ -1,5 +1,6 @@
 """The plugin holds the resources, and is the way in for every read and write."""
 
+import functools
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,9 +25,9 @@ from ml2core.journal.journal import Journal
 from ml2core.managers.drivers import Drivers
 from ml2core.managers.loading import as_api_error
 
-from . import tags, validation
+from . import tags, validation, visibility
 from .listing import Listing, Page
-from .resource import Document, Resource
+from .resource import Action, Document, Request, Resource
 from .store import Store, clone
 from .write import Edit, Write
 
@@ -48,6 +49,11 @@ class Plugin:
         self.stores: dict[str, Store] = {}
         #: What /v2.0/extensions lists: a description for each alias.
         self.aliases: dict[str, str] = {}
+        #: Routes that belong to no resource, and the defaults of their rules.
+        self.actions: list[Action] = []
+        self.rules: dict[str, str] = {}
+        #: Asked first in a create that is a request of its own; they may refuse it.
+        self.admissions: list[Callable[[Write, str, Sequence[Request]], None]] = []
         #: By kind. Told of edits before their rows are written; they may alter or refuse them.
         self.preparers: dict[str, list[Callable[[Write, Sequence[Edit]], None]]] = defaultdict(list)
         #: By kind. Told of changes inside their transaction. For after it, add a recipient to the
@@ -90,6 +96,8 @@ class Plugin:
         requests = [validation.parse(resource, body, creating=True) for body in bodies]
 
         def work(write: Write) -> tuple[Write, list[str]]:
+            for admit in () if nested else self.admissions:
+                admit(write, kind, requests)
             ids = [document["id"] for document in resource.create(write, clone(requests))]
             if not nested:
                 write.undo = lambda call, error: self._undo(write, resource, ids, call, error)
@@ -135,9 +143,9 @@ class Plugin:
 
     def show(self, context: RequestContext, kind: str, resource_id: str) -> ResourceDict:
         def work(tx: Transaction) -> list[ResourceDict]:
-            return self.views(
-                tx, context, kind, self.stores[kind].get(tx.connection, [resource_id])
-            )
+            found = self.stores[kind].get(tx.connection, [resource_id])
+            visibility.check_named(tx.connection, context, self.resources[kind], found)
+            return self.views(tx, context, kind, found)
 
         if views := self.read(work):
             return views[0]
@@ -149,13 +157,16 @@ class Plugin:
         kind: str,
         filters: Filters | None = None,
         page: Page | None = None,
+        *,
+        for_caller: bool = False,
     ) -> list[ResourceDict]:
-        listing = Listing(self.resources[kind], self.stores[kind], filters or {}, page or Page())
-        self.resources[kind].before_search(context, filters or {})
+        """In every project or, `for_caller`, in what the context's caller may see."""
+        resource, viewer = self.resources[kind], visibility.viewer_of(context)
+        where = [resource.visible_to(viewer.project_id)] if viewer and for_caller else []
+        listing = Listing(resource, self.stores[kind], filters or {}, page or Page(), where)
+        resource.before_search(context, filters or {})
         return self.read(
-            lambda tx: listing.run(
-                tx.connection, lambda found: self.views(tx, context, kind, found)
-            )
+            lambda tx: listing.run(tx.connection, functools.partial(self.views, tx, context, kind))
         )
 
     def documents(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:

@@ -1,12 +1,13 @@
 """Ports."""
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, InUse, ServiceUnavailable, constants, parsers
+from ml2core.api import Attribute, InUse, ServiceUnavailable, constants, parsers, rules
 from ml2core.db import tables
 
 from . import addresses, port_attributes, tags
@@ -24,6 +25,12 @@ _MACS_IN_USE = sa.select(tables.ports.c.network_id, tables.ports.c.mac_address).
 )
 
 
+_for_services = functools.partial(
+    Attribute, read_rule=rules.ADMIN_OR_SERVICE, write_rule=rules.ADMIN_OR_SERVICE
+)
+_ON_OWN_OR_SHARED = f"{rules.NETWORK_MEMBER} or (role:member and rule:shared)"
+
+
 def _host(value: Any) -> str:
     return "" if value is None else parsers.text()(value)
 
@@ -39,26 +46,50 @@ class Ports(OnNetwork):
         Attribute("network_id", parsers.identifier, required=True, allow_put=False),
         Attribute("admin_state_up", parsers.boolean, default=True),
         Attribute("status", default=constants.PORT_STATUS_DOWN),
-        Attribute("mac_address", parsers.optional(parsers.mac_address)),
+        Attribute(
+            "mac_address", parsers.optional(parsers.mac_address), write_rule=rules.NETWORK_MEMBER
+        ),
         Attribute("fixed_ips", port_attributes.parse_fixed_ips),
         Attribute("device_id", parsers.text(), default=""),
-        Attribute("device_owner", parsers.text(), default=""),
         Attribute(
-            "allowed_address_pairs", parsers.list_of(port_attributes.parse_address_pair), default=[]
+            "device_owner",
+            parsers.text(),
+            default="",
+            write_rule=f"not rule:network_device or {rules.NETWORK_MEMBER}",
+        ),
+        Attribute(
+            "allowed_address_pairs",
+            parsers.list_of(port_attributes.parse_address_pair),
+            default=[],
+            write_rule=rules.NETWORK_MEMBER,
         ),
         Attribute(
             "extra_dhcp_opts", parsers.list_of(port_attributes.parse_dhcp_option), default=[]
         ),
-        Attribute("binding:host_id", _host, default=""),
+        _for_services("binding:host_id", _host, default=""),
         Attribute(
             "binding:vnic_type",
             parsers.one_of(*constants.VNIC_TYPES),
             default=constants.VNIC_NORMAL,
         ),
-        Attribute("binding:profile", parsers.json_object(constants.MAX_BINDING_JSON), default={}),
-        Attribute("binding:vif_type", default=constants.VIF_TYPE_UNBOUND),
-        Attribute("binding:vif_details", default={}),
+        _for_services(
+            "binding:profile", parsers.json_object(constants.MAX_BINDING_JSON), default={}
+        ),
+        _for_services("binding:vif_type", default=constants.VIF_TYPE_UNBOUND),
+        _for_services("binding:vif_details", default={}),
     )
+    rules = {
+        "network_device": "field:port:device_owner=~^network:",
+        "get_port": f"{rules.READER} or rule:service_api or (role:reader and rule:network_owner)",
+        "create_port": _ON_OWN_OR_SHARED,
+        "create_port:fixed_ips": _ON_OWN_OR_SHARED,
+        "create_port:fixed_ips:ip_address": rules.NETWORK_MEMBER,
+        "update_port": f"{rules.MEMBER} or rule:service_api",
+        "update_port:fixed_ips": rules.NETWORK_MEMBER,
+        "update_port:mac_address": f"{rules.ADMIN_OR_SERVICE} "
+        "or (role:manager and rule:network_owner)",
+        "delete_port": f"{rules.MEMBER} or {rules.NETWORK_MEMBER}",
+    }
     aliases = {
         "allowed-address-pairs": "Further addresses that a port may send from",
         "binding": "Binding a port to a host",
@@ -71,6 +102,10 @@ class Ports(OnNetwork):
     def __init__(self, plugin: Plugin, binder: Binder) -> None:
         super().__init__(plugin)
         self._binder = binder
+        # A network's owner sees who is on it.
+        self.shared_with.append(
+            lambda owner: self.on_networks(tables.networks.c.project_id == owner)
+        )
         self.filters["fixed_ips"] = addresses.port_filter
         base = bytes.fromhex(plugin.conf.base_mac.replace(":", ""))
         self._mac_prefix = base[: 4 if base[3] else 3]

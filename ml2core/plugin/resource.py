@@ -67,6 +67,9 @@ class Action:
     #: Takes the context and the request's JSON (None without one). Returning None gives 204.
     run: Callable[..., Mapping[str, Any] | None]
     status: int = 200
+    #: The name of the policy's rule for it. Its target is the resource with the path's `{id}`, or
+    #: else the path's fields. Without a rule, nobody who has authenticated may call it.
+    rule: str = ""
 
 
 class Resource:
@@ -86,6 +89,13 @@ class Resource:
     #: The API extensions that the resource brings, by alias, each with a line of description.
     aliases: ClassVar[Mapping[str, str]] = {}
     first_revision: ClassVar[int] = 1
+    #: Default rules of the policy, by name, where a project's members changing and its readers
+    #: seeing its own resources is not all there is to say.
+    rules: ClassVar[Mapping[str, str]] = {}
+    #: For a part of another resource: that one's kind, and the attribute that holds its id. The
+    #: policy calls it `ext_parent`.
+    parent_kind: ClassVar[str] = ""
+    parent_key: ClassVar[str] = ""
 
     def __init__(self, plugin: Plugin) -> None:
         self.plugin = plugin
@@ -95,6 +105,8 @@ class Resource:
         #: column or, lacking one, in Python.
         self.filters: dict[str, FilterClause] = {}
         self.actions: list[Action] = []
+        #: Each takes a project's id, and selects more that it may see than what it owns.
+        self.shared_with: list[Callable[[str], sa.ColumnElement[bool]]] = []
         self.required: list[str] = []
         self.unstored: list[str] = []
         self._defaults: dict[str, Any] = {}
@@ -119,6 +131,17 @@ class Resource:
     def title(self) -> str:
         """As in the error type `SecurityGroupNotFound`."""
         return self.name.title().replace("_", "")
+
+    @property
+    def rule_name(self) -> str:
+        """As in the policy's rule `create_security_group`."""
+        return self.name
+
+    def visible_to(self, project_id: str) -> sa.ColumnElement[bool]:
+        """The rows that a project's users may see."""
+        columns = self.table.c
+        own = columns.project_id == project_id if "project_id" in columns else sa.false()
+        return sa.or_(own, *(shared(project_id) for shared in self.shared_with))
 
     def not_found(self, resource_id: str) -> NotFound:
         return NotFound(

@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, BadRequest, InUse, InvalidInput, constants, parsers
+from ml2core.api import Attribute, BadRequest, InUse, InvalidInput, constants, parsers, rules
 from ml2core.db import tables
 
 from . import addresses, subnet_rules
@@ -67,14 +67,30 @@ class Subnets(OnNetwork):
         Attribute("enable_dhcp", parsers.boolean, default=True),
         Attribute("ipv6_ra_mode", _MODE, default=None, allow_put=False),
         Attribute("ipv6_address_mode", _MODE, default=None, allow_put=False),
-        Attribute("service_types", parsers.list_of(_service_type, unique=True), default=[]),
+        Attribute(
+            "service_types",
+            parsers.list_of(_service_type, unique=True),
+            default=[],
+            write_rule=rules.ADMIN,
+        ),
     )
+    rules = {
+        "get_subnet": f"{rules.READER} or rule:service_api or rule:shared or rule:external "
+        "or (role:reader and rule:network_owner)",
+        "create_subnet": f"{rules.ADMIN} or (role:member and rule:network_owner)",
+        "update_subnet": f"{rules.MEMBER} or (role:member and rule:network_owner)",
+        "delete_subnet": f"{rules.MEMBER} or (role:member and rule:network_owner)",
+    }
     aliases = {"subnet-service-types": "Subnets kept for ports of given device owners"}
 
     def __init__(self, plugin: Plugin) -> None:
         super().__init__(plugin)
+        networks = plugin.resources["network"]
+        self.shared_with.append(lambda project: self.on_networks(networks.visible_to(project)))
         for name, column in (("shared", "shared"), ("router:external", "external")):
-            self.filters[name] = functools.partial(_network_filter, name, tables.networks.c[column])
+            self.filters[name] = functools.partial(
+                self._network_filter, name, tables.networks.c[column]
+            )
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         networks = self.lock_networks(write, requests)
@@ -134,6 +150,11 @@ class Subnets(OnNetwork):
         rest = [each for each in network["subnets"] if each != document["id"]]
         write.update("network", [network | {"subnets": rest}], derived=True)
 
+    def _network_filter(
+        self, name: str, column: sa.Column[bool], values: Sequence[str]
+    ) -> sa.ColumnElement[bool]:
+        return self.on_networks(column.in_([parse_value(name, parsers.boolean, v) for v in values]))
+
     def _new_subnet(self, write: Write, request: Request, network: Document) -> Document:
         if not request.get("cidr"):
             raise BadRequest("A subnet needs a cidr.")
@@ -171,12 +192,3 @@ def _check_overlaps(prefixes: Sequence[subnet_rules.Prefix]) -> None:
             lower.broadcast_address
         ):
             raise InvalidInput(f"cidr {upper} overlaps with {lower} on the same network.")
-
-
-def _network_filter(
-    name: str, column: sa.Column[bool], values: Sequence[str]
-) -> sa.ColumnElement[bool]:
-    wanted = [parse_value(name, parsers.boolean, value) for value in values]
-    return tables.subnets.c.network_id.in_(
-        sa.select(tables.networks.c.id).where(column.in_(wanted))
-    )

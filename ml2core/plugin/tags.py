@@ -28,14 +28,15 @@ def attach(plugin: Plugin, resource: Resource) -> None:
     for name in ("tags", "tags-any", "not-tags", "not-tags-any"):
         resource.filters[name] = functools.partial(_filter, resource.table, name)
     routes = _Routes(plugin, resource)
+    get, update, delete = (f"{op}_{resource.rule_name}:tags" for op in ("get", "update", "delete"))
     resource.actions += [
-        Action("GET", "{id}/tags", routes.show_all),
-        Action("PUT", "{id}/tags", routes.replace_all),
-        Action("POST", "{id}/tags", routes.add_many),
-        Action("DELETE", "{id}/tags", routes.remove_all),
-        Action("GET", "{id}/tags/{tag}", routes.check),
-        Action("PUT", "{id}/tags/{tag}", routes.add, status=201),
-        Action("DELETE", "{id}/tags/{tag}", routes.remove),
+        Action("GET", "{id}/tags", routes.show_all, rule=get),
+        Action("PUT", "{id}/tags", routes.replace_all, rule=update),
+        Action("POST", "{id}/tags", routes.add_many, rule=update),
+        Action("DELETE", "{id}/tags", routes.remove_all, rule=delete),
+        Action("GET", "{id}/tags/{tag}", routes.check, rule=get),
+        Action("PUT", "{id}/tags/{tag}", routes.add, status=201, rule=update),
+        Action("DELETE", "{id}/tags/{tag}", routes.remove, rule=delete),
     ]
 
 

@@ -19,6 +19,7 @@ from ml2core.journal.delivery import Undo, deliver
 from ml2core.journal.holds import Hold
 from ml2core.journal.journal import Recorded
 
+from . import visibility
 from .resource import Document, Request, Resource
 from .store import clone
 
@@ -116,6 +117,7 @@ class Write:
 
     def remember(self, kind: str, read: Sequence[Document], locked: bool = False) -> list[Document]:
         """Note documents that were just read; one that this write has amended stays as amended."""
+        visibility.check_named(self.connection, self.context, self.plugin.resources[kind], read)
         known, unsaved = self._known[kind], self._unsaved[kind]
         known.update((each["id"], each) for each in read if each["id"] not in unsaved)
         if locked:

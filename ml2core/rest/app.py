@@ -11,15 +11,19 @@ from typing import Any
 import falcon
 
 from ml2core import logs
+from ml2core.access.gate import Gate
 from ml2core.plugin.plugin import Plugin
 
-from . import access
-from .collection import Collection, Responder
+from . import tls
+from .collection import Collection, Responder, action_routes
 from .discovery import Discovery
 from .monitoring import Monitoring
-from .wire import send_error
+from .wire import read_json, send_error
 
 LOG = logging.getLogger(__name__)
+
+# What a client or a monitor may ask without credentials.
+_PUBLIC_PATHS = ("/", "/healthcheck", "/metrics")
 
 
 class _Route:
@@ -34,8 +38,14 @@ class _Route:
         if request.method not in self.methods:
             raise falcon.HTTPMethodNotAllowed(self.methods)
         respond, names = self.methods[request.method]
-        context = access.identify(request, request.context.request_id)
-        respond(request, response, context, **{n: fields[f"f{i}"] for i, n in enumerate(names)})
+        guard = request.context.guard = request.context.gate.admit(
+            request.context.caller,
+            request.context.request_id,
+            lambda: [fields, read_json(request)],
+        )
+        respond(
+            request, response, guard.context, **{n: fields[f"f{i}"] for i, n in enumerate(names)}
+        )
 
     on_get = on_post = on_put = on_delete = on_patch = on_head = __call__
 
@@ -43,6 +53,7 @@ class _Route:
 class Application:
     def __init__(self, plugin: Plugin) -> None:
         self.monitoring = Monitoring(plugin)
+        self._plugin = plugin
         self._falcon = falcon.App(middleware=[self])
         self._falcon.req_options.strip_url_path_trailing_slash = True
         for kind in (Exception, falcon.HTTPError):
@@ -54,6 +65,21 @@ class Application:
         self.add_routes(Discovery(plugin).routes())
         for resource in plugin.resources.values():
             self.add_routes(Collection(plugin, resource).routes())
+        self.add_routes(action_routes(None, plugin.actions))
+
+    def secure(self) -> None:
+        """Check and apply the options on access. Until then the application answers nobody.
+
+        It is a step of its own, so that `ml2 db upgrade` and its kin need no certificate.
+        """
+        conf = self._plugin.conf
+        tls.settings(conf)
+        self.gate = Gate(self._plugin)
+        self._wsgi: Callable[..., Iterable[bytes]] = self._falcon
+        if conf.oslo_middleware.enable_proxy_headers_parsing:
+            from oslo_middleware import HTTPProxyToWSGI
+
+            self._wsgi = HTTPProxyToWSGI(self._falcon, conf)
 
     def add_routes(self, routes: Iterable[tuple[str, str, Responder]]) -> None:
         for method, template, respond in routes:
@@ -68,7 +94,7 @@ class Application:
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         with logs.serving(f"req-{uuid.uuid4()}"):
-            return self._falcon(environ, start_response)
+            return self._wsgi(environ, start_response)
 
     def process_request(self, request: falcon.Request, response: falcon.Response) -> None:
         request.context.started = time.perf_counter()
@@ -76,6 +102,9 @@ class Application:
         response.set_header("X-Openstack-Request-Id", request.context.request_id)
         if "/tags/" not in request.path:
             request.path = request.path.removesuffix(".json")
+        public = request.path in _PUBLIC_PATHS
+        request.context.gate = self.gate
+        request.context.caller = None if public else self.gate.identify(request.env)
 
     def process_response(
         self, request: falcon.Request, response: falcon.Response, resource: object, succeeded: bool

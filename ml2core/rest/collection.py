@@ -1,11 +1,12 @@
 """The routes of one resource, made from its description."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import falcon
 
+from ml2core.access.guard import Guard
 from ml2core.api import BadRequest, RequestContext, parsers
 from ml2core.plugin.plugin import Plugin
 from ml2core.plugin.resource import Action, Resource
@@ -34,9 +35,7 @@ class Collection:
         yield "GET", path + "/{id}", self._show
         yield "PUT", path + "/{id}", self._update
         yield "DELETE", path + "/{id}", self._delete
-        for action in self._resource.actions:
-            base = "/v2.0" if action.path.startswith("/") else f"{path}/"
-            yield action.method, base + action.path, functools.partial(_act, action)
+        yield from action_routes(self._resource, self._resource.actions)
 
     def _list(
         self,
@@ -48,8 +47,11 @@ class Collection:
         query = Query(request)
         page, filters = query.page(), query.filters | {name: [each] for name, each in scope.items()}
         self._resource.check_scope(context, scope)
-        views = self._plugin.search(context, self._kind, filters, page)
-        body: dict[str, Any] = {self._plural: query.select_fields(views)}
+        guard = _guard(request)
+        guard.check_query(self._resource, [*filters, *dict(page.sorts)])
+        views = self._plugin.search(context, self._kind, filters, page, for_caller=True)
+        shown = guard.redacted(self._resource, guard.readable(self._resource, views))
+        body: dict[str, Any] = {self._plural: query.select_fields(shown)}
         if page.limit:
             body[f"{self._plural}_links"] = query.links(page, views)
         send(response, body)
@@ -66,7 +68,9 @@ class Collection:
         items = self._bulk_items(body[self._plural]) if bulk else [self._unwrap(body)]
         self._resource.check_scope(context, scope)
         scoped = [item | scope if scope and isinstance(item, dict) else item for item in items]
-        views = self._plugin.create(context, self._kind, scoped)
+        guard = _guard(request)
+        guard.check_create(self._resource, scoped)
+        views = guard.redacted(self._resource, self._plugin.create(context, self._kind, scoped))
         send(response, {self._plural: views} if bulk else {self._kind: views[0]}, 201)
 
     def _show(
@@ -77,8 +81,11 @@ class Collection:
         id: str,
         **scope: str,
     ) -> None:
-        view = self._in_scope(context, id, scope)
-        send(response, {self._kind: Query(request).select_fields([view])[0]})
+        guard, view = _guard(request), self._in_scope(context, id, scope)
+        if not guard.readable(self._resource, [view]):
+            raise self._resource.not_found(id)
+        shown = Query(request).select_fields(guard.redacted(self._resource, [view]))
+        send(response, {self._kind: shown[0]})
 
     def _update(
         self,
@@ -91,8 +98,10 @@ class Collection:
         body = self._unwrap(read_json(request))
         if scope:
             self._in_scope(context, id, scope)
+        guard = _guard(request)
+        guard.check_update(self._resource, id, body)
         view = self._plugin.update(context, self._kind, id, body, _wanted_revision(request))
-        send(response, {self._kind: view})
+        send(response, {self._kind: guard.redacted(self._resource, [view])[0]})
 
     def _delete(
         self,
@@ -106,6 +115,7 @@ class Collection:
             raise HTTPBadRequest("A DELETE takes no body.")
         if scope:
             self._in_scope(context, id, scope)
+        _guard(request).check_delete(self._resource, id)
         self._plugin.delete(context, self._kind, id, _wanted_revision(request))
         send(response, None)
 
@@ -133,14 +143,30 @@ class Collection:
         return [i[self._kind] if isinstance(i, dict) and [*i] == [self._kind] else i for i in items]
 
 
+def action_routes(
+    resource: Resource | None, actions: Iterable[Action]
+) -> Iterator[tuple[str, str, Responder]]:
+    for action in actions:
+        owner = None if action.path.startswith("/") else resource
+        base = f"/v2.0/{owner.path or owner.collection}/" if owner else "/v2.0"
+        yield action.method, base + action.path, functools.partial(_act, owner, action)
+
+
 def _act(
+    resource: Resource | None,
     action: Action,
     request: falcon.Request,
     response: falcon.Response,
     context: RequestContext,
     **fields: str,
 ) -> None:
+    _guard(request).check_action(resource, action, fields)
     send(response, action.run(context, read_json(request), **fields), action.status)
+
+
+def _guard(request: falcon.Request) -> Guard:
+    guard: Guard = request.context.guard
+    return guard
 
 
 def _wanted_revision(request: falcon.Request) -> int | None:

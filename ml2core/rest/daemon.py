@@ -19,6 +19,8 @@ from oslo_config import cfg
 
 from ml2core.api import ApiError, ConfigError
 
+from . import tls
+
 LOG = logging.getLogger(__name__)
 
 # Threads start on demand. A request in a slow hook holds one, but no database connection.
@@ -73,7 +75,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
         super().__init__()
 
     def load_config(self) -> None:
-        settings = {
+        settings: dict[str, Any] = {
             "workers": self._workers,
             "worker_class": "gthread",
             "threads": _THREADS,
@@ -87,10 +89,12 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             "post_fork": self._become_worker,
             "worker_exit": self._stop_worker,
         }
+        settings |= tls.settings(self._conf)
         if os.environ.get("LISTEN_PID") != str(os.getpid()):
             listener = _listen(self._conf.bind_host, self._conf.bind_port)
             host, port = listener.getsockname()[:2]
-            self._where = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+            scheme = "https" if self._conf.use_ssl else "http"
+            self._where = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
             settings["bind"] = f"fd://{listener.detach()}"
         for name, value in settings.items():
             self.cfg.set(name, value)

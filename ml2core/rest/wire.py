@@ -24,6 +24,12 @@ class HTTPRequestEntityTooLarge(ApiError):
 
 def read_json(request: falcon.Request) -> Any:
     """The body; None if there is none."""
+    if "json" not in request.context:
+        request.context.json = _parse(request)
+    return request.context.json
+
+
+def _parse(request: falcon.Request) -> Any:
     try:
         if (request.content_length or 0) > MAX_BODY_BYTES:
             raise HTTPRequestEntityTooLarge
@@ -81,6 +87,7 @@ def send_error(
 ) -> None:
     if isinstance(error, ApiError):
         status, kind, message = error.status, error.error_type, error.message
+        response.set_headers(error.headers)
         if isinstance(error, ServiceUnavailable):
             LOG.warning("%s", error)
     elif isinstance(error, falcon.HTTPError):

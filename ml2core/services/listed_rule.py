@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
+import sqlalchemy as sa
+
 from ml2core.api import ResourceDict
 from ml2core.plugin.resource import Document, Resource
 from ml2core.plugin.write import Write
@@ -14,11 +16,13 @@ class ListedRule(Resource):
     So a parent is read in one statement, and each change of a rule is a revision of the parent.
     """
 
-    parent_kind: ClassVar[str]
-    #: The rule's attribute that holds the parent's id.
-    parent_key: ClassVar[str]
     #: The parent's attribute that lists the rules.
     listed_in: ClassVar[str]
+
+    def visible_to(self, project_id: str) -> sa.ColumnElement[bool]:
+        parent = self.plugin.resources[self.parent_kind]
+        visible = sa.select(parent.table.c.id).where(parent.visible_to(project_id))
+        return self.table.c[self.parent_key].in_(visible)
 
     def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:
         rules = write.get(self.name, ids)

@@ -136,6 +136,7 @@ class Cloud(ApiClient):
             conf = cleanup.enter_context(borrowed()) if global_conf else None
             self._server = self._build(_load(Path(directory), config, conf), drivers or {})
             cleanup.callback(lambda: self._server.stop())
+            self._server.app.secure()
             self._server.schema.prepare()
             self._server.initialize()
             if background:

@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ml2core.api import Attribute, Filters, InUse, RequestContext, parsers
+from ml2core.api.rules import READER
 from ml2core.plugin.plugin import Plugin
 from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
 from ml2core.plugin.store import decode
@@ -39,6 +40,10 @@ class Groups(Resource):
         Attribute("shared", default=False),
         Attribute("security_group_rules", default=[]),
     )
+    rules = {
+        "shared_security_group": "field:security_groups:shared=True",
+        "get_security_group": f"{READER} or rule:shared_security_group",
+    }
     aliases = {"security-group": "Security groups and their rules"}
 
     def __init__(self, plugin: Plugin, rules: Rules) -> None:

@@ -10,6 +10,8 @@ from ml2core.plugin.write import Write
 from ..listed_rule import ListedRule
 from . import matching, tables
 
+_GROUP_MEMBER = "rule:admin_only or (role:member and rule:sg_owner)"
+
 
 def _group_id(value: Any) -> str:
     """What is no UUID names no group, and so gets a 404."""
@@ -50,6 +52,13 @@ class Rules(ListedRule):
         Attribute("normalized_cidr", default=None),
         Attribute("belongs_to_default_sg", default=False),
     )
+    rules = {
+        "sg_owner": "project_id:%(security_group:project_id)s",
+        "get_security_group_rule": "rule:admin_only or (role:reader and "
+        "(rule:sg_owner or rule:shared_security_group))",
+        "create_security_group_rule": _GROUP_MEMBER,
+        "delete_security_group_rule": _GROUP_MEMBER,
+    }
     aliases = {
         "security-groups-normalized-cidr": "A rule's prefix without its host bits",
         "security-groups-rules-belongs-to-default-sg": "Whether a rule is in a default group",

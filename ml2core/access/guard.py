@@ -1,0 +1,200 @@
+"""Authorization: apply the policy to one request."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ml2core.api import NotAuthorized, NotFound, RequestContext, ResourceDict
+from ml2core.plugin import validation, visibility
+from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.resource import Action, Request, Resource
+
+if TYPE_CHECKING:
+    from .policy import Policy
+
+
+class PolicyNotAuthorized(NotAuthorized):
+    def __init__(self, rule: str) -> None:
+        super().__init__(f"The policy's rule {rule} does not allow this for your roles.")
+
+
+class Guard:
+    """Allows everything: the guard of a server without authentication."""
+
+    def __init__(self, context: RequestContext) -> None:
+        self.context = context
+
+    def check_create(self, resource: Resource, bodies: Sequence[Any]) -> None:
+        pass
+
+    def check_update(self, resource: Resource, resource_id: str, body: Any) -> None:
+        pass
+
+    def check_delete(self, resource: Resource, resource_id: str) -> None:
+        pass
+
+    def check_query(self, resource: Resource, attributes: Collection[str]) -> None:
+        """Filtering or sorting by an attribute would give its value away."""
+
+    def check_action(
+        self, resource: Resource | None, action: Action, fields: Mapping[str, str]
+    ) -> None:
+        pass
+
+    def readable(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
+        """The views that the caller may get."""
+        return views
+
+    def redacted(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
+        """The views without the attributes that the caller may not get."""
+        return views
+
+
+class PolicyGuard(Guard):
+    def __init__(
+        self,
+        context: RequestContext,
+        plugin: Plugin,
+        policy: Policy,
+        credentials: dict[str, Any],
+    ) -> None:
+        super().__init__(context)
+        self._plugin, self._policy, self._credentials = plugin, policy, credentials
+        self._parents: dict[tuple[str, str], ResourceDict] = {}
+        # By rule: the target's keys that it has looked at, and its verdict for their values. So a
+        # list of a thousand ports costs a few evaluations.
+        self._verdicts: dict[str, tuple[list[str], dict[str, bool]]] = {}
+
+    def check_create(self, resource: Resource, bodies: Sequence[Any]) -> None:
+        for body in bodies:
+            request = validation.parse(resource, body, creating=True)
+            owner = request.get("project_id") or self.context.project_id
+            if owner != self.context.project_id and visibility.viewer_of(self.context):
+                raise validation.HTTPBadRequest("Only an admin may name another project_id.")
+            chosen = {n: v for n, v in request.items() if v != resource.by_name[n].default}
+            target = resource.show(request) | {"project_id": owner, "tenant_id": owner}
+            self._require_all(f"create_{resource.rule_name}", resource, target, chosen)
+
+    def check_update(self, resource: Resource, resource_id: str, body: Any) -> None:
+        view = self._get(resource, resource_id)
+        request = validation.parse(resource, body, creating=False)
+        self._require(f"update_{resource.rule_name}", resource, view)
+        self._require_all(f"update_{resource.rule_name}", resource, view | request, request)
+
+    def check_delete(self, resource: Resource, resource_id: str) -> None:
+        self._require(f"delete_{resource.rule_name}", resource, self._get(resource, resource_id))
+
+    def check_query(self, resource: Resource, attributes: Collection[str]) -> None:
+        own = dict.fromkeys(("project_id", "tenant_id"), self.context.project_id)
+        for name in attributes:
+            if (rule := f"get_{resource.rule_name}:{name}") in self._policy and name != "tags":
+                self._require(rule, resource, own)
+
+    def check_action(
+        self, resource: Resource | None, action: Action, fields: Mapping[str, str]
+    ) -> None:
+        target = self._get(resource, fields["id"]) if resource and "id" in fields else fields
+        self._require(action.rule, resource, target)
+
+    def readable(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
+        return [
+            view for view in views if self._may_read(f"get_{resource.rule_name}", resource, view)
+        ]
+
+    def redacted(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
+        guarded = {name: f"get_{resource.rule_name}:{name}" for name in resource.by_name}
+        guarded = {name: rule for name, rule in guarded.items() if rule in self._policy}
+        results = []
+        for view in views:
+            hidden = [n for n, rule in guarded.items() if not self._may_read(rule, resource, view)]
+            results.append(
+                {n: value for n, value in view.items() if n not in hidden} if hidden else view
+            )
+        return results
+
+    def _get(self, resource: Resource, resource_id: str) -> ResourceDict:
+        view = self._plugin.show(self.context, resource.name, resource_id)
+        if not self.readable(resource, [view]):
+            raise resource.not_found(resource_id)
+        return view
+
+    def _require_all(
+        self, rule: str, resource: Resource, target: ResourceDict, request: Request
+    ) -> None:
+        """The operation's rule, and that of each attribute, and part of one, that has a rule."""
+        self._require(rule, resource, target)
+        for name, value in request.items():
+            items = value if isinstance(value, list) else [value]
+            parts = {part for item in items if isinstance(item, dict) for part in item}
+            for finer in (f"{rule}:{name}", *(f"{rule}:{name}:{part}" for part in sorted(parts))):
+                if finer in self._policy:
+                    self._require(finer, resource, target)
+
+    def _require(self, rule: str, resource: Resource | None, view: Mapping[str, Any]) -> None:
+        if not self._allows(rule, _Target(self, resource, view)):
+            raise PolicyNotAuthorized(rule)
+
+    def _may_read(self, rule: str, resource: Resource, view: ResourceDict) -> bool:
+        try:
+            return self._allows(rule, _Target(self, resource, view))
+        except NotFound:
+            return False
+
+    def _allows(self, rule: str, target: _Target) -> bool:
+        keys, verdicts = self._verdicts.setdefault(rule, ([], {}))
+        if (verdict := verdicts.get(target.signature(keys))) is None:
+            verdict = self._policy.allows(rule, target, self._credentials)
+            if new := [key for key in target.read if key not in keys]:
+                keys += new
+                verdicts.clear()
+            verdicts[target.signature(keys)] = verdict
+        return verdict
+
+    def parent(self, kind: str, resource_id: str) -> ResourceDict:
+        if (kind, resource_id) not in self._parents:
+            self._parents[kind, resource_id] = self._plugin.show(self.context, kind, resource_id)
+        return self._parents[kind, resource_id]
+
+    def kind_called(self, word: str) -> str | None:
+        for resource in self._plugin.resources.values():
+            if word in (resource.name, resource.collection):
+                return resource.name
+        return None
+
+
+class _Target(Mapping[str, Any]):
+    """What a rule sees: the resource's attributes and, as `network:project_id`, its parents'."""
+
+    def __init__(
+        self, guard: PolicyGuard, resource: Resource | None, view: Mapping[str, Any]
+    ) -> None:
+        self._guard, self._resource, self._view = guard, resource, view
+        #: The keys of the view that the answers so far depended on.
+        self.read: dict[str, None] = {}
+
+    def signature(self, keys: Sequence[str]) -> str:
+        return repr([self._view.get(key) for key in keys])
+
+    def __getitem__(self, key: str) -> Any:
+        word, colon, attribute = key.partition(":")
+        kind, link = self._guard.kind_called(word) if colon else None, None
+        if self._resource is not None and word == "ext_parent" and self._resource.parent_kind:
+            kind, link = self._resource.parent_kind, self._resource.parent_key
+        if kind is None:
+            return self._own(key)
+        if self._resource is not None and kind == self._resource.name:
+            return self._own(attribute)
+        if (parent_id := self._own(link or f"{kind}_id")) is None:
+            raise KeyError(key)
+        return self._guard.parent(kind, parent_id)[attribute]
+
+    def _own(self, key: str) -> Any:
+        self.read[key] = None
+        return self._view[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._view)
+
+    def __len__(self) -> int:
+        return len(self._view)

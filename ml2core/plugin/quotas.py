@@ -1,0 +1,157 @@
+"""How many resources of each kind a project may have."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import BadRequest, Conflict, RequestContext, parsers, rules
+from ml2core.config.authentication import authenticates
+from ml2core.config.options import DEFAULT_QUOTAS
+from ml2core.db.tables import quotas
+
+from .plugin import Plugin
+from .resource import Action, Request
+from .validation import HTTPBadRequest, parse_value
+from .write import Write
+
+_UNLIMITED = -1
+_LIMITS = sa.select(quotas.c.project_id, quotas.c.maximum).where(
+    quotas.c.project_id.in_(sa.bindparam("projects", expanding=True)),
+    quotas.c.resource == sa.bindparam("kind"),
+)
+
+
+class Quotas:
+    """Usage is counted, under a lock, when it matters; so there is no tally that could drift."""
+
+    def __init__(self, plugin: Plugin) -> None:
+        """Call it once the plugin has all its resources."""
+        self._plugin = plugin
+        self._defaults = {
+            name: self._default(name)
+            for name, resource in plugin.resources.items()
+            if "project_id" in resource.table.c and "{" not in (resource.path or "")
+        }
+        plugin.admissions.append(self._admit)
+        plugin.aliases["quotas"] = "Limits on what a project may create"
+        plugin.aliases["quota_details"] = "How much of its quotas a project has used"
+        plugin.aliases["quota-check-limit"] = "Refusing a limit that is below the usage"
+        plugin.rules |= {
+            "get_quota": rules.READER,
+            "update_quota": rules.ADMIN,
+            "delete_quota": rules.ADMIN,
+        }
+        one = "/quotas/{project_id}"
+        plugin.actions += [
+            Action("GET", "/quotas", self._list, rule="get_quota"),
+            Action("GET", one, self._show, rule="get_quota"),
+            Action("GET", f"{one}/default", self._show_defaults, rule="get_quota"),
+            Action("GET", f"{one}/details", self._show_details, rule="get_quota"),
+            Action("PUT", one, self._update, rule="update_quota"),
+            Action("DELETE", one, self._delete, rule="delete_quota"),
+        ]
+
+    def _default(self, kind: str) -> int:
+        options = self._plugin.conf.quotas
+        if kind not in DEFAULT_QUOTAS:
+            return int(options.default_quota)
+        if (configured := options[f"quota_{kind}"]) is not None:
+            return int(configured)
+        return DEFAULT_QUOTAS[kind] if authenticates(self._plugin.conf) else _UNLIMITED
+
+    def _admit(self, write: Write, kind: str, requests: Sequence[Request]) -> None:
+        if kind not in self._defaults:
+            return
+        wanted = Counter(r.get("project_id") or write.context.project_id or "" for r in requests)
+        rows = write.connection.execute(_LIMITS, {"projects": list(wanted), "kind": kind})
+        limits = dict.fromkeys(wanted, self._defaults[kind])
+        limits.update((row.project_id, row.maximum) for row in rows)
+        # What belongs to no project, such as a router's gateway port, counts against none.
+        limited = [project for project, limit in limits.items() if project and limit >= 0]
+        if not limited:
+            return
+        write.tx.lock_names(_lock_name(project) for project in limited)
+        used = self._usage(write.connection, kind, limited)
+        for project in limited:
+            if used[project] + wanted[project] > limits[project]:
+                raise Conflict(
+                    f"Quota exceeded for resources: ['{kind}']. The project has {used[project]} "
+                    f"and may have {limits[project]}; delete some, or have the quota raised.",
+                    error_type="OverQuota",
+                )
+
+    def _usage(self, connection: sa.Connection, kind: str, projects: Sequence[str]) -> Counter[str]:
+        owner = self._plugin.resources[kind].table.c.project_id
+        query = sa.select(owner, sa.func.count()).where(owner.in_(projects)).group_by(owner)
+        return Counter({row[0]: row[1] for row in connection.execute(query)})
+
+    def _limits(self, *where: sa.ColumnElement[bool]) -> dict[str, dict[str, int]]:
+        """By project, for those that have any limit of their own."""
+        query = sa.select(quotas).where(quotas.c.resource.in_(self._defaults), *where)
+        limits: dict[str, dict[str, int]] = {}
+        for row in self._plugin.read(lambda tx: tx.connection.execute(query).all()):
+            limits.setdefault(row.project_id, dict(self._defaults))[row.resource] = row.maximum
+        return limits
+
+    def _list(self, context: RequestContext, body: Any) -> dict[str, Any]:
+        found = self._limits().items()
+        return {"quotas": [{"project_id": p, "tenant_id": p, **limits} for p, limits in found]}
+
+    def _show(self, context: RequestContext, body: Any, project_id: str) -> dict[str, Any]:
+        found = self._limits(quotas.c.project_id == _checked(project_id))
+        return {"quota": found.get(project_id, self._defaults)}
+
+    def _show_defaults(self, context: RequestContext, body: Any, project_id: str) -> dict[str, Any]:
+        return {"quota": self._defaults}
+
+    def _show_details(self, context: RequestContext, body: Any, project_id: str) -> dict[str, Any]:
+        limits = self._show(context, body, project_id)["quota"]
+        used = self._plugin.read(
+            lambda tx: {k: self._usage(tx.connection, k, [project_id])[project_id] for k in limits}
+        )
+        return {"quota": {k: {"limit": limits[k], "used": used[k], "reserved": 0} for k in limits}}
+
+    def _update(self, context: RequestContext, body: Any, project_id: str) -> dict[str, Any]:
+        if not isinstance(body, dict) or not isinstance(body.get("quota"), dict):
+            raise HTTPBadRequest('The body must be {"quota": {...}}.')
+        sent = dict(body["quota"])
+        forced = parse_value("force", parsers.boolean, sent.pop("force", False))
+        checking = parse_value("check_limit", parsers.boolean, sent.pop("check_limit", False))
+        if unknown := [name for name in sent if name not in self._defaults]:
+            raise HTTPBadRequest(
+                f"Unrecognized attribute(s) {unknown[0]!r}; the quotas are "
+                f"{', '.join(self._defaults)}."
+            )
+        limit = parsers.integer(_UNLIMITED, 2**31 - 1)
+        limits = {kind: parse_value(kind, limit, value) for kind, value in sent.items()}
+        own = quotas.c.project_id == _checked(project_id)
+
+        def work(write: Write) -> None:
+            write.tx.lock_names([_lock_name(project_id)])
+            for kind, maximum in limits.items() if checking and not forced else ():
+                used = self._usage(write.connection, kind, [project_id])[project_id]
+                if 0 <= maximum < used:
+                    raise BadRequest(f"The quota of {kind} cannot be below the {used} in use.")
+            write.connection.execute(quotas.delete().where(own, quotas.c.resource.in_(limits)))
+            rows = [
+                {"project_id": project_id, "resource": k, "maximum": n} for k, n in limits.items()
+            ]
+            if rows:
+                write.connection.execute(quotas.insert(), rows)
+
+        self._plugin.write(context, work)
+        return self._show(context, None, project_id)
+
+    def _delete(self, context: RequestContext, body: Any, project_id: str) -> None:
+        statement = quotas.delete().where(quotas.c.project_id == _checked(project_id))
+        self._plugin.write(context, lambda write: write.connection.execute(statement))
+
+
+def _checked(project_id: str) -> str:
+    return parse_value("project_id", parsers.text(), project_id)
+
+
+def _lock_name(project_id: str) -> str:
+    return f"quota/{project_id}"[:255]

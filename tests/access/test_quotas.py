@@ -1,0 +1,58 @@
+from concurrent.futures import ThreadPoolExecutor
+
+
+def limit(tenants, user, **quota):
+    return tenants.admin.request("PUT", f"quotas/{user.project_id}", {"quota": quota})
+
+
+def test_32_clients_racing_for_a_quota_of_10_get_exactly_10(start_tenants):
+    servers = [start_tenants(), start_tenants()]
+    limit(servers[0], servers[0].red, port=10)
+    # On networks of their own, so that only the quota's lock can keep them in line.
+    networks = [servers[0].red.network() for _ in range(32)]
+
+    def create(number):
+        body = {"port": {"network_id": networks[number]["id"]}}
+        return servers[number % 2].red.request("POST", "ports", body).error
+
+    with ThreadPoolExecutor(32) as clients:
+        answers = sorted(clients.map(create, range(32)))
+    assert answers == [(201, "")] * 10 + [(409, "OverQuota")] * 22
+
+
+def test_a_bulk_fits_whole_or_not_at_all_and_a_delete_makes_room(start_tenants):
+    tenants = start_tenants("[quotas]\nquota_network = 2")
+    red, three = tenants.red, {"networks": [{}] * 3}
+    assert red.request("POST", "networks", three).error == (409, "OverQuota")
+    first, _ = red.network(), red.network()
+    for_red = {"network": {"project_id": red.project_id}}
+    assert tenants.admin.request("POST", "networks", for_red).error == (409, "OverQuota")
+    tenants.blue.network()
+    red.delete("network", first)
+    red.network()
+
+
+def test_the_quota_api(tenants):
+    red, admin, path = tenants.red, tenants.admin, f"quotas/{tenants.red.project_id}"
+    assert (red.call("GET", path)["port"], admin.call("GET", "quotas")) == (500, [])
+    red.network()
+    assert limit(tenants, red, network="7").body["quota"]["network"] == 7
+    assert [quota["project_id"] for quota in admin.call("GET", "quotas")] == [red.project_id]
+    assert red.call("GET", f"{path}/details.json")["network"] == {
+        "limit": 7,
+        "used": 1,
+        "reserved": 0,
+    }
+    assert red.call("GET", f"{path}/default")["network"] == 100
+    assert red.request("PUT", path, {"quota": {"network": -1}}).status == 403
+    assert tenants.blue.request("GET", path).status == red.request("GET", "quotas").status == 403
+    for bad in ({"gadget": 1}, {"port": -2}, {"port": 2**31}, {"network": 0, "check_limit": True}):
+        assert limit(tenants, red, **bad).status == 400
+    admin.call("DELETE", path)
+    assert red.call("GET", path)["network"] == 100
+
+
+def test_without_authentication_only_a_limit_that_was_set_holds(cloud):
+    assert set(cloud.call("GET", "quotas/p").values()) == {-1}
+    cloud.call("PUT", "quotas/p", {"quota": {"network": 0}})
+    assert cloud.request("POST", "networks", {"network": {"project_id": "p"}}).status == 409
