@@ -1,5 +1,6 @@
 """Bind ports on hosts that run a Linux bridge agent."""
 
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ class LinuxBridgeMechanismDriver(SimpleAgentMechanismDriverBase):
     """Binds ports from what a host's Linux bridge agent reports."""
 
     mapping_name = "interface mapping"
+    resource_provider_uuid5_namespace = uuid.UUID("e8e9afa7-bf60-4397-a59d-ef7b5ff9aef0")
 
     def __init__(self) -> None:
         super().__init__(constants.AGENT_TYPE_LINUXBRIDGE, "bridge", {"connectivity": "l2"})

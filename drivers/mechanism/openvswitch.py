@@ -1,6 +1,7 @@
 """Bind ports on hosts that run an Open vSwitch agent."""
 
 import posixpath
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,8 @@ class OpenVSwitchMechanismDriver(SimpleAgentMechanismDriverBase):
     """Binds ports from what a host's Open vSwitch agent reports."""
 
     mapping_name = "bridge mapping"
+    # Neutron's, so that allocations survive a move from it.
+    resource_provider_uuid5_namespace = uuid.UUID("87ee7d5c-73bb-11e8-9008-c4d987b2a692")
     options = {
         "ovs_driver": [
             cfg.ListOpt(

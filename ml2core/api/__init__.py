@@ -1,6 +1,6 @@
 """All that a third party's driver imports. These names stay as they are in later releases."""
 
-from . import commands, constants, datapath, parsers, rules
+from . import commands, constants, datapath, parsers, placement, rules
 from .agent_driver import AgentMechanismDriverBase, SimpleAgentMechanismDriverBase
 from .attributes import ATTR_NOT_SPECIFIED, Attribute
 from .bus import Bus, Listener, Producer, RpcMethod
@@ -93,5 +93,6 @@ __all__ = [
     "constants",
     "datapath",
     "parsers",
+    "placement",
     "rules",
 ]

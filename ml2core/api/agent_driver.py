@@ -102,6 +102,12 @@ class SimpleAgentMechanismDriverBase(AgentMechanismDriverBase):
     def get_mappings(self, agent: ResourceDict) -> Mapping[str, Any]:
         """The agent's devices, by physical network."""
 
+    def get_standard_device_mappings(self, agent: ResourceDict) -> Mapping[str, list[str]]:
+        return {
+            physical: devices if isinstance(devices, list) else [devices]
+            for physical, devices in self.get_mappings(agent).items()
+        }
+
     def get_vif_type(self, context: PortContext, agent: ResourceDict, segment: Segment) -> str:
         return self.vif_type
 

@@ -1,6 +1,11 @@
 """Mechanism drivers apply what the type drivers decided to a real backend."""
 
-from .contexts import HostContext, NetworkContext, PortContext, SubnetContext
+import contextlib
+import uuid
+from collections.abc import Mapping, Sequence
+
+from . import constants, placement
+from .contexts import HostContext, NetworkContext, PortContext, ResourceDict, SubnetContext
 from .driver import Driver
 
 
@@ -19,6 +24,12 @@ class MechanismDriver(Driver):
     #: create or hold back a freed id.
     deferred: bool = False
 
+    #: A UUID of the driver's own, which never changes. With it, the bandwidth that agents of
+    #: `agent_type` report reaches Placement, marked with `supported_vnic_types`.
+    resource_provider_uuid5_namespace: uuid.UUID | None = None
+    agent_type: str = ""
+    supported_vnic_types: Sequence[str] = (constants.VNIC_NORMAL,)
+
     @property
     def connectivity(self) -> str:
         """One of l2, l3 and legacy. Only l2 drivers are offered a port that has no address."""
@@ -34,6 +45,26 @@ class MechanismDriver(Driver):
     def check_vlan_transparency(self, context: NetworkContext) -> bool | None:
         """Whether the network can carry its ports' VLAN tags. None abstains."""
         return None
+
+    def get_standard_device_mappings(self, agent: ResourceDict) -> Mapping[str, list[str]]:
+        """The agent's devices by physical network, for Placement."""
+        return {}
+
+    def responsible_for_ports_allocation(self, context: PortContext) -> bool:
+        """Whether the providers in the binding profile's `allocation` are all this driver's.
+
+        By default each must be that of exactly one of its enabled agents on the port's host.
+        """
+        if (namespace := self.resource_provider_uuid5_namespace) is None:
+            return False
+        own: list[str] = []
+        for agent in context.host_agents(self.agent_type):
+            # An agent whose report is malformed has no providers.
+            with contextlib.suppress(ValueError):
+                places = placement.Report.of(agent).inventories if agent["admin_state_up"] else ()
+                own += (placement.provider_id(namespace, *place) for place in places)
+        allocated = placement.allocated_providers(context.current)
+        return bool(allocated) and all(own.count(provider) == 1 for provider in allocated)
 
     def order_key(self, context: NetworkContext | SubnetContext | PortContext) -> str | None:
         """Postcommit calls with the same key arrive one at a time, in the order of their commits.

@@ -19,6 +19,7 @@ _COMMAND_MODULES = (
     "drivers",
     "journal",
     "explain",
+    "placement",
     "policy",
     "lab",
 )

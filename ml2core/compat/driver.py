@@ -35,6 +35,12 @@ _HOOKS = [
     for kind in ("network", "subnet", "port")
     for phase in ("precommit", "postcommit")
 ]
+_FOR_PLACEMENT = (
+    "resource_provider_uuid5_namespace",
+    "agent_type",
+    "supported_vnic_types",
+    "get_standard_device_mappings",
+)
 
 
 class NeutronDriver(MechanismDriver):
@@ -51,6 +57,7 @@ class NeutronDriver(MechanismDriver):
         if not issubclass(self._class, neutron_api.MechanismDriver | MechanismDriver):
             raise TypeError("it does not subclass neutron-lib's MechanismDriver")
         self.__doc__ = self._class.__doc__ or "A driver written for Neutron."
+        self.resource_provider_uuid5_namespace = self._class.resource_provider_uuid5_namespace
         # Only the hooks that it has, since the others must cost no journal entry.
         for hook in (*_HOOKS, "check_vlan_transparency"):
             if implements(self._class, hook):
@@ -71,6 +78,8 @@ class NeutronDriver(MechanismDriver):
             if isinstance(self._driver, Driver):
                 self._driver.core = self.core
             self._driver.initialize()
+        for name in _FOR_PLACEMENT:
+            setattr(self, name, getattr(self._driver, name, getattr(self, name)))
 
     @property
     def connectivity(self) -> str:
@@ -79,6 +88,9 @@ class NeutronDriver(MechanismDriver):
     def get_workers(self) -> Sequence[Worker]:
         with self._translating():
             return list(self._driver.get_workers())
+
+    def responsible_for_ports_allocation(self, context: PortContext) -> bool:
+        return bool(self._call("responsible_for_ports_allocation", context))
 
     def order_key(self, context: NetworkContext | SubnetContext | PortContext) -> str | None:
         """A machine's old port must leave its switch port before the new one takes it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ml2core.api import MechanismDriver, RequestContext, Segment, constants, parsers
+from ml2core.api import MechanismDriver, RequestContext, Segment, constants, parsers, placement
 from ml2core.db.database import DatabaseUnavailable
 from ml2core.journal.change import Change
 
@@ -83,6 +83,8 @@ class BindAttempt:
         self.plugin, self.context, self.change, self.agents = plugin, context, change, agents
         self.known_segments = {segment["id"]: segment for segment in change.segments}
         self._declined: list[dict[str, Any]] = []
+        #: The driver that must bind the last level, or why none may.
+        self._owner, self._unowned = self._find_owner()
 
     def run(self) -> Document:
         """The keys of the port's document that the outcome sets."""
@@ -100,6 +102,28 @@ class BindAttempt:
             raise ValueError(f"it offered segment {segment_id}, which is not one of the network's")
         return self.known_segments[segment_id]
 
+    def _find_owner(self) -> tuple[str | None, str | None]:
+        """A port whose bandwidth is allocated in Placement belongs to that provider's driver."""
+        try:
+            providers = ", ".join(sorted(placement.allocated_providers(self.change.current)))
+        except ValueError as error:
+            return None, f"the allocation in binding:profile must name providers, but {error}"
+        if not providers:
+            return None, None
+        owners = []
+        for name, driver in self.plugin.drivers.mechanisms.binders.items():
+            try:
+                if driver.responsible_for_ports_allocation(_Offer(self, [], [])):
+                    owners.append(name)
+            except DatabaseUnavailable:
+                raise
+            except (Exception, SystemExit):
+                LOG.exception("driver %s failed in responsible_for_ports_allocation", name)
+        if len(owners) == 1:
+            return owners[0], None
+        who = f"{' and '.join(owners)} each claim" if owners else "no driver on this host owns"
+        return None, f"{who} the allocation in binding:profile, which is on {providers}"
+
     def _bind_level(self, levels: list[Level], offered: list[Segment]) -> Document | None:
         for name, driver in self.plugin.drivers.mechanisms.binders.items():
             offer = _Offer(self, levels, offered)
@@ -107,6 +131,8 @@ class BindAttempt:
                 name, driver, offer
             ):
                 offer.reasons.append(obstacle)
+            elif offer.binding and self._owner not in (None, name):
+                offer.reasons.append(f"the allocation in binding:profile is {self._owner}'s")
             elif offer.segment is not None:
                 deeper = [*levels, {"bound_driver": name, "bound_segment": offer.segment}]
                 if offer.binding:
@@ -127,6 +153,8 @@ class BindAttempt:
     def _obstacle(
         self, name: str, driver: MechanismDriver, levels: list[Level], offered: list[Segment]
     ) -> str | None:
+        if self._unowned:
+            return self._unowned
         bound = {level["bound_segment"]["id"] for level in levels if level["bound_driver"] == name}
         if any(segment["id"] in bound for segment in offered):
             return "it has already bound a segment on offer, at a higher level"

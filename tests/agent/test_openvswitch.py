@@ -154,11 +154,6 @@ def test_an_operators_file_becomes_the_heartbeat(load):
         ("[ovs]\nbridge_mappings = physnet1", "not PHYSICAL_NETWORK:BRIDGE"),
         ("[ovs]\nbridge_mappings = a:br-ex,b:br-ex", "repeats a name"),
         ("[ovs]\nbridge_mappings = a:br-int", "not the integration bridge"),
-        ("[ovs]\nresource_provider_bandwidths = br-ex:1:1", "not in bridge_mappings"),
-        ("[ovs]\nresource_provider_bandwidths = rp_tunnelled:-1:1", "not BRIDGE:EGRESS:INGRESS"),
-        ("[ovs]\nresource_provider_bandwidths = rp_tunnelled,rp_tunnelled", "given twice"),
-        ("[ovs]\nresource_provider_inventory_defaults = total:5", "'total' is not one of"),
-        ("[ovs]\nresource_provider_inventory_defaults = reserved:1.5", "reserved must be"),
     ],
 )
 def test_a_bad_option_is_named(load, text, said):

@@ -7,7 +7,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from ml2core.api import ConfigError, Worker, constants
+from ml2core.api import ConfigError, Worker, constants, placement
 from ml2core.api.commands import Commands
 from ml2core.api.datapath import Datapath, HostState, is_tap_name
 
@@ -23,7 +23,7 @@ from .wiring import Bridge, Wiring
 class LinuxBridgeDatapath(Datapath):
     """Flat, VLAN and VXLAN networks on Linux bridges."""
 
-    options = OPTIONS
+    options = placement.with_options(OPTIONS, "linux_bridge")
     sections = ("linux_bridge", "vxlan")
     agent_type = constants.AGENT_TYPE_LINUXBRIDGE
     vif_types = ("bridge",)
@@ -37,6 +37,8 @@ class LinuxBridgeDatapath(Datapath):
                 "or set enable_vxlan = false"
             )
         self._wiring = Wiring(conf)
+        mapped = [*self._wiring.interfaces.values(), *self._wiring.operator_bridges.values()]
+        self._resource_providers = placement.configurations(conf, "linux_bridge", mapped)
         self._nftables = Nftables(commands)
 
     def initialize(self) -> None:
@@ -71,6 +73,7 @@ class LinuxBridgeDatapath(Datapath):
             "interface_mappings": self._wiring.interfaces,
             "bridge_mappings": self._wiring.operator_bridges,
             "tunnel_types": [],
+            **self._resource_providers,
         }
         if self.conf.vxlan.enable_vxlan:
             reported |= {"tunnel_types": ["vxlan"], "tunneling_ip": self.conf.vxlan.local_ip}

@@ -6,7 +6,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from ml2core.api import ConfigError, constants
+from ml2core.api import ConfigError, constants, placement
 from ml2core.api.commands import CommandFailed, Commands
 from ml2core.api.datapath import Address, Datapath, HostState, Port, RateLimit, Segment, is_tap_name
 from ml2core.api.workers import Worker
@@ -23,7 +23,7 @@ class _Unwired(Exception):
 
 
 class OpenVSwitchDatapath(Datapath):
-    options = options.OPTIONS
+    options = placement.with_options(options.OPTIONS, "ovs")
     sections = ("ovs",)
     agent_type = constants.AGENT_TYPE_OVS
     vif_types = ("ovs",)
@@ -33,7 +33,7 @@ class OpenVSwitchDatapath(Datapath):
         super().__init__(conf, commands)
         self._switch = Switch(commands, conf.ovs.integration_bridge)
         self._mappings = options.bridge_mappings(conf)
-        self._resource_providers = options.resource_providers(conf)
+        self._resource_providers = placement.configurations(conf, "ovs", self._mappings.values())
         self._local_ip = _local_ip(conf) if conf.agent.tunnel_types else None
         self._compiled: tuple[Pipeline, str] | None = None
 

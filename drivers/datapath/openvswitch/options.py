@@ -1,14 +1,12 @@
 """The options of openvswitch_agent.ini."""
 
 import re
-from typing import Any
 
 from oslo_config import cfg, types
 
 from ml2core.api import ConfigError
 
 _BRIDGE = r"\w[\w.-]{0,14}"
-_INVENTORY_FIELDS = ("allocation_ratio", "min_unit", "max_unit", "reserved", "step_size")
 
 OPTIONS: dict[str, list[cfg.Opt]] = {
     "ovs": [
@@ -29,25 +27,6 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "bridge_mappings",
             default=[],
             help="PHYSICAL_NETWORK:BRIDGE for each flat or VLAN network. The bridges must exist.",
-        ),
-        cfg.ListOpt(
-            "resource_provider_bandwidths",
-            default=[],
-            help="BRIDGE:EGRESS:INGRESS in kbit/s, for Placement. Either number may be empty.",
-        ),
-        cfg.DictOpt(
-            "resource_provider_hypervisors",
-            default={},
-            help="BRIDGE:NAME, where Placement does not know the hypervisor by the agent's host.",
-        ),
-        cfg.StrOpt(
-            "resource_provider_default_hypervisor",
-            help="The hypervisor of the bridges that resource_provider_hypervisors leaves out.",
-        ),
-        cfg.DictOpt(
-            "resource_provider_inventory_defaults",
-            default={"allocation_ratio": "1.0", "min_unit": "1", "step_size": "1", "reserved": "0"},
-            help=f"For each bandwidth inventory, any of {', '.join(_INVENTORY_FIELDS)}.",
         ),
     ],
     "agent": [
@@ -81,50 +60,3 @@ def bridge_mappings(conf: cfg.ConfigOpts) -> dict[str, str]:
             )
         mappings[network] = bridge
     return mappings
-
-
-def resource_providers(conf: cfg.ConfigOpts) -> dict[str, Any]:
-    """What the heartbeat says for Placement."""
-    bandwidths = _bandwidths(conf)
-    default = conf.ovs.resource_provider_default_hypervisor or conf.host
-    return {
-        "resource_provider_bandwidths": bandwidths,
-        "resource_provider_inventory_defaults": _inventory_defaults(conf),
-        "resource_provider_hypervisors": {
-            device: conf.ovs.resource_provider_hypervisors.get(device) or default
-            for device in bandwidths
-        },
-    }
-
-
-def _bandwidths(conf: cfg.ConfigOpts) -> dict[str, dict[str, int | None]]:
-    option = "[ovs] resource_provider_bandwidths"
-    devices = {*bridge_mappings(conf).values(), "rp_tunnelled"}
-    bandwidths: dict[str, dict[str, int | None]] = {}
-    for item in conf.ovs.resource_provider_bandwidths:
-        match = re.fullmatch(r"([^:]+)(?::([0-9]*):([0-9]*))?", item)
-        if not match:
-            raise ConfigError(f"{option}: {item!r} is not BRIDGE:EGRESS:INGRESS")
-        device, egress, ingress = match.groups()
-        if device not in devices:
-            raise ConfigError(f"{option}: {device} is not in bridge_mappings; add it there")
-        if device in bandwidths:
-            raise ConfigError(f"{option}: {device} is given twice")
-        bandwidths[device] = {
-            "egress": int(egress) if egress else None,
-            "ingress": int(ingress) if ingress else None,
-        }
-    return bandwidths
-
-
-def _inventory_defaults(conf: cfg.ConfigOpts) -> dict[str, float]:
-    option = "[ovs] resource_provider_inventory_defaults"
-    defaults: dict[str, float] = {}
-    for name, value in conf.ovs.resource_provider_inventory_defaults.items():
-        if name not in _INVENTORY_FIELDS:
-            raise ConfigError(f"{option}: {name!r} is not one of {', '.join(_INVENTORY_FIELDS)}")
-        ratio = name == "allocation_ratio"
-        if not re.fullmatch(r"[0-9]+(\.[0-9]*)?" if ratio else "[0-9]+", value):
-            raise ConfigError(f"{option}: {name} must be a number from 0 up, not {value!r}")
-        defaults[name] = float(value) if ratio else int(value)
-    return defaults

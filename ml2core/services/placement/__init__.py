@@ -1,0 +1,1 @@
+"""Copy the agents' bandwidth to a Placement service."""
