@@ -42,7 +42,8 @@ def install(folder, name, source, entry_points):
 class ServerProcess(ApiClient):
     """`ml2 serve`. Packages that were installed in `directory / "site"` are on its path."""
 
-    def __init__(self, directory, ini=""):
+    def __init__(self, directory, ini="", command=ML2):
+        self.command = command
         directory.mkdir(parents=True, exist_ok=True)
         self.tcp_port = free_port()
         self.url = f"http://127.0.0.1:{self.tcp_port}"
@@ -62,7 +63,7 @@ class ServerProcess(ApiClient):
     def start(self):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [ML2, "serve", "--config-file", self.ini],
+                [self.command, "serve", "--config-file", self.ini],
                 stdout=log,
                 stderr=log,
                 env=self.environment,
@@ -84,7 +85,7 @@ class ServerProcess(ApiClient):
 
     def ml2(self, *arguments):
         """Runs another command with this server's configuration."""
-        command = [ML2, *map(str, arguments), "--config-file", self.ini]
+        command = [self.command, *map(str, arguments), "--config-file", self.ini]
         return subprocess.run(command, capture_output=True, text=True, env=self.environment)
 
     def _answers(self):
