@@ -37,6 +37,11 @@ class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def context(self) -> RequestContext:
         return RequestContext(**{**self.request, "roles": tuple(self.request["roles"])})
 
+    def alters(self, *keys: str) -> bool:
+        """Whether it is an update that gives one of these attributes another value."""
+        before = self.original
+        return before is not None and any(self.current[key] != before[key] for key in keys)
+
     @property
     def network_id(self) -> str | None:
         if self.kind == "network":

@@ -19,7 +19,7 @@ from .write import Write
 _MINIMUM_MTU = {4: 68, 6: 1280}
 
 
-def _no_zones(value: Any) -> list[str]:
+def parse_no_zones(value: Any) -> list[str]:
     if value not in (None, []):
         raise ValueError("this server has no availability zones")
     return []
@@ -53,7 +53,7 @@ class Networks(Resource):
         Attribute("subnets", default=[]),
         Attribute("mtu", parsers.integer(0)),
         Attribute("vlan_transparent", parsers.boolean, default=False, allow_put=False),
-        Attribute("availability_zone_hints", _no_zones, default=[], allow_put=False),
+        Attribute("availability_zone_hints", parse_no_zones, default=[], allow_put=False),
         Attribute("availability_zones", default=[]),
         Attribute("ipv4_address_scope", default=None),
         Attribute("ipv6_address_scope", default=None),

@@ -127,8 +127,15 @@ class Plugin:
     def delete(
         self, context: RequestContext, kind: str, resource_id: str, if_revision: int | None = None
     ) -> None:
-        delete = self.resources[kind].delete
-        self.write(context, lambda w: delete(w, self.lock(w, kind, resource_id, if_revision)))
+        resource = self.resources[kind]
+
+        def work(write: Write) -> None:
+            document = self.lock(write, kind, resource_id, if_revision)
+            for clear in resource.before_delete:
+                clear(write, document)
+            resource.delete(write, document)
+
+        self.write(context, work)
 
     def lock(
         self, write: Write, kind: str, resource_id: str, if_revision: int | None = None

@@ -107,6 +107,8 @@ class Resource:
         self.actions: list[Action] = []
         #: Each takes a project's id, and selects more that it may see than what it owns.
         self.shared_with: list[Callable[[str], sa.ColumnElement[bool]]] = []
+        #: Run before a client's delete, to remove what should not stand in its way.
+        self.before_delete: list[Callable[[Write, Document], None]] = []
         self.required: list[str] = []
         self.unstored: list[str] = []
         self._defaults: dict[str, Any] = {}
@@ -166,7 +168,7 @@ class Resource:
         if parent is not None:
             inherited = (n for n, a in self.by_name.items() if a.inherit and n in parent)
             document.update((name, parent[name]) for name in inherited)
-        project_id = request.get("project_id") or write.context.project_id or ""
+        project_id = request.get("project_id", write.context.project_id or "")
         identity = {
             "id": str(uuid.uuid4()),
             "project_id": project_id,

@@ -64,3 +64,6 @@ def _complete(resource: Resource, request: Request) -> None:
         owner = request.setdefault("project_id", request["tenant_id"])
         if owner != request["tenant_id"]:
             raise HTTPBadRequest("'project_id' and 'tenant_id' do not match.")
+    # Only the service itself makes resources that are in no project.
+    if request.get("project_id") == "":
+        del request["project_id"]
