@@ -28,6 +28,7 @@ VNIC_TYPES: Final = (
 )
 
 AGENT_TYPE_DHCP: Final = "DHCP agent"
+AGENT_TYPE_L3: Final = "L3 agent"
 AGENT_TYPE_LINUXBRIDGE: Final = "Linux bridge agent"
 AGENT_TYPE_OVS: Final = "Open vSwitch agent"
 

@@ -25,7 +25,6 @@ CHANGE_TRAFFIC: dict[str, tuple[tuple[str, ...], str]] = {
     "dscp_inherit": (("false",), "tunnel packets are not marked"),
     "enable_distributed_routing": (("false",), "routers are not distributed"),
     "enable_isolated_metadata": (("false",), "no metadata service is offered"),
-    "enable_snat_by_default": (("true",), "a router's gateway does source NAT by default"),
     "firewall_driver": (
         (),
         "no firewall driver is loaded, and [securitygroup] enable_security_group alone decides "

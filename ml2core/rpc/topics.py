@@ -7,6 +7,8 @@ REPORTS: Final = "q-reports-plugin"
 PORT_UPDATE: Final = "q-agent-notifier-port-update"
 PORT_DELETE: Final = "q-agent-notifier-port-delete"
 NETWORK_UPDATE: Final = "q-agent-notifier-network-update"
+L3_PLUGIN: Final = "q-l3-plugin"
+L3_AGENT: Final = "l3_agent"
 L2POP_UPDATE: Final = "q-agent-notifier-l2population-update"
 L2POP_QUERY: Final = "q-plugin-l2population-query"
 

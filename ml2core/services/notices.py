@@ -1,0 +1,37 @@
+"""Tell the agents of chosen hosts to ask again about some resources."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from ml2core.api import Bus
+from ml2core.journal.change import Change, Recipient
+from ml2core.plugin.write import Write
+
+
+class Notices(Recipient):
+    """Each is a cast of `method`, whose arguments are lists of ids."""
+
+    batch_size = 100
+
+    def __init__(self, name: str, bus: Callable[[], Bus], topic: str, method: str) -> None:
+        self.name, self._bus, self._topic, self._method = name, bus, topic, method
+
+    def send(self, write: Write, about: str, hosts: Iterable[str], **ids: Sequence[str]) -> None:
+        """It goes out after the commit, in order with the others `about` the same id."""
+        notice = {"id": about, "hosts": sorted(hosts), "ids": ids}
+        request = write.context.to_dict()
+        change = Change(kind=self.name, operation="update", current=notice, request=request)
+        if notice["hosts"]:
+            write.changes.append(change)
+
+    def wants(self, change: Change) -> bool:
+        return change.kind == self.name and self._bus().is_heard(self._topic)
+
+    def deliver(self, changes: Sequence[Change]) -> None:
+        by_host: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for notice in (change.current for change in changes):
+            for host in notice["hosts"]:
+                for name, ids in notice["ids"].items():
+                    by_host[host][name] += ids
+        for host, arguments in by_host.items():
+            self._bus().cast(changes[-1].context, self._topic, self._method, arguments, host=host)

@@ -1,0 +1,171 @@
+"""Floating IPs. Each holds its address with a port on the external network."""
+
+from collections.abc import Sequence
+
+from ml2core.api import (
+    Attribute,
+    BadRequest,
+    Conflict,
+    NotFound,
+    RequestContext,
+    ResourceDict,
+    constants,
+    parsers,
+)
+from ml2core.api.rules import MANAGER
+from ml2core.db import tables as core_tables
+from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
+from ml2core.plugin.write import Write
+
+from . import tables, topology
+
+#: The keys of a floating IP that leads nowhere.
+UNASSOCIATED: Document = {
+    **dict.fromkeys(("port_id", "fixed_ip_address", "router_id", "_subnet_id")),
+    "status": "DOWN",
+}
+
+_ADDRESS, _ID = parsers.optional(parsers.ip_address), parsers.optional(parsers.identifier)
+_DETAILS = (
+    *("name", "network_id", "mac_address", "admin_state_up"),
+    *("status", "device_id", "device_owner"),
+)
+
+
+class FloatingIps(Resource):
+    name = "floatingip"
+    collection = "floatingips"
+    table = tables.floating_ips
+    first_revision = 0
+    attributes = (
+        *(attribute for attribute in STANDARD_ATTRIBUTES if attribute.name != "name"),
+        Attribute("floating_network_id", parsers.identifier, required=True, allow_put=False),
+        Attribute("floating_ip_address", _ADDRESS, allow_put=False, write_rule=MANAGER),
+        Attribute("subnet_id", _ID, allow_put=False, stored=False),
+        Attribute("port_id", _ID),
+        Attribute("fixed_ip_address", _ADDRESS),
+        Attribute("router_id"),
+        Attribute("status"),
+        Attribute("port_details", stored=False),
+    )
+    aliases = {"fip-port-details": "A floating IP shows its port"}
+
+    @property
+    def title(self) -> str:
+        return "FloatingIP"
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        documents = []
+        # One by one, so that each sees the associations of those before it.
+        for request in requests:
+            floating = self.new_document(write, request) | UNASSOCIATED
+            port = self._take_address(write, floating, request)
+            address = port["fixed_ips"][0]["ip_address"]
+            floating |= {"floating_ip_address": address, "_port_id": port["id"]}
+            documents.append(floating | self._association(write, floating, request))
+            write.insert(self.name, documents[-1:], [request])
+        return documents
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        new = document | self.stored_part(request)
+        # An empty request is how older clients disassociate.
+        if not request or request.keys() & {"port_id", "fixed_ip_address"}:
+            new |= self._association(write, document, request)
+        write.update(self.name, [new], [request])
+
+    def delete(self, write: Write, document: Document) -> None:
+        write.delete(self.name, [document])
+        topology.delete_port(write, document["_port_id"])
+
+    def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
+        ports = self.plugin.documents("port", (v["port_id"] for v in views if v["port_id"]))
+        for view in views:
+            port = ports.get(view["port_id"])
+            view["port_details"] = port and {key: port[key] for key in _DETAILS}
+
+    def _take_address(self, write: Write, floating: Document, request: Request) -> Document:
+        network = write.lock_one("network", floating["floating_network_id"])
+        if not network["router:external"]:
+            raise BadRequest(f"Network {network['id']} is not an external network.")
+        if not any(s["ip_version"] == 4 for s in write.get("subnet", network["subnets"]).values()):
+            raise BadRequest(f"Network {network['id']} has no IPv4 subnet.")
+        asked = {
+            "subnet_id": request.get("subnet_id"),
+            "ip_address": request.get("floating_ip_address"),
+        }
+        body: Request = {
+            "network_id": network["id"],
+            "project_id": "",
+            "device_id": floating["id"],
+            "device_owner": constants.DEVICE_OWNER_FLOATING_IP,
+        }
+        if ip := {key: value for key, value in asked.items() if value}:
+            body["fixed_ips"] = [ip]
+        (port,) = self.plugin.resources["port"].create(write, [body])
+        ipv4 = [each for each in port["fixed_ips"] if ":" not in each["ip_address"]]
+        if not ipv4:
+            raise BadRequest("A floating IP must be an IPv4 address, from an IPv4 subnet.")
+        if ipv4 != port["fixed_ips"]:
+            port = topology.edit_port(write, port["id"], {"fixed_ips": ipv4})
+        return port
+
+    def _association(self, write: Write, floating: Document, request: Request) -> Document:
+        address = request.get("fixed_ip_address")
+        if not request.get("port_id"):
+            if address:
+                raise BadRequest("A fixed_ip_address needs a port_id.")
+            return UNASSOCIATED
+        port = write.lock_one("port", request["port_id"])
+        if port["project_id"] != floating["project_id"] and not write.context.is_admin:
+            raise BadRequest(f"Port {port['id']} belongs to another project than the floating IP.")
+        ip = _fixed_ip(port, address)
+        if (floating["port_id"], floating["fixed_ip_address"]) == (port["id"], ip["ip_address"]):
+            return {key: floating[key] for key in UNASSOCIATED}
+        columns = self.table.c
+        for other in write.find(
+            self.name,
+            columns.port_id == port["id"],
+            columns.fixed_ip_address == ip["ip_address"],
+            columns.floating_network_id == floating["floating_network_id"],
+        ):
+            raise Conflict(
+                f"{ip['ip_address']} of port {port['id']} already has the floating IP "
+                f"{other['floating_ip_address']} on that external network.",
+                error_type="FloatingIPPortAlreadyAssociated",
+            )
+        return UNASSOCIATED | {
+            "port_id": port["id"],
+            "fixed_ip_address": ip["ip_address"],
+            "router_id": _router_between(write, ip["subnet_id"], floating["floating_network_id"]),
+            "_subnet_id": ip["subnet_id"],
+        }
+
+
+def _fixed_ip(port: Document, address: str | None) -> dict[str, str]:
+    ipv4: list[dict[str, str]] = [ip for ip in port["fixed_ips"] if ":" not in ip["ip_address"]]
+    fitting = [ip for ip in ipv4 if address in (None, ip["ip_address"])]
+    if not fitting:
+        raise BadRequest(f"Port {port['id']} has no fixed IPv4 address {address or 'at all'}.")
+    if len(fitting) > 1:
+        raise BadRequest(
+            f"Port {port['id']} has several IPv4 addresses; choose one with fixed_ip_address."
+        )
+    return fitting[0]
+
+
+def _router_between(write: Write, subnet_id: str, external_id: str) -> str:
+    """Of several, the one that the subnet's hosts use as their gateway."""
+    subnet, ports = write.get("subnet", [subnet_id])[subnet_id], core_tables.ports.c
+    on_network = write.find(
+        "port", ports.network_id == subnet["network_id"], ports.device_owner == topology.INTERFACE
+    )
+    gateway = {"subnet_id": subnet_id, "ip_address": subnet["gateway_ip"]}
+    for port in sorted(on_network, key=lambda each: (gateway not in each["fixed_ips"], each["id"])):
+        router = topology.owner_of(write, port) if subnet_id in topology.subnet_ids(port) else None
+        if router and (router["external_gateway_info"] or {}).get("network_id") == external_id:
+            return str(router["id"])
+    raise NotFound(
+        f"No router joins subnet {subnet_id} to the external network {external_id}. Give one an "
+        "interface on the first and a gateway on the second.",
+        error_type="ExternalGatewayForFloatingIPNotFound",
+    )

@@ -1,0 +1,180 @@
+"""Keep routers and floating IPs right when ports, subnets and networks change under them."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+
+import sqlalchemy as sa
+
+from ml2core.api import BadRequest, Conflict, InUse, constants
+from ml2core.db import tables as core_tables
+from ml2core.journal.change import Change
+from ml2core.plugin.ml2 import Ml2Plugin
+from ml2core.plugin.resource import Document
+from ml2core.plugin.write import Edit, Write
+
+from . import interfaces, tables, topology
+from .floating_ips import UNASSOCIATED
+from .routers import INFO
+from .scheduler import RouterScheduler
+
+_PORTS, _FLOATING = core_tables.ports.c, tables.floating_ips.c
+_PORT_NEWS = ("fixed_ips", "mac_address", "admin_state_up")
+
+
+class Guards:
+    def __init__(self, plugin: Ml2Plugin, scheduler: RouterScheduler) -> None:
+        self._notify = scheduler.notify
+        plugin.preparers["port"] += [
+            _refuse_foreign_routers,
+            _protect_service_ports,
+            _follow_fixed_ips,
+        ]
+        plugin.preparers["network"].append(_keep_external)
+        plugin.resources["network"].before_delete.append(_release_idle_floating_ips)
+        plugin.subscribers["port"].append(self._ports_changed)
+        plugin.subscribers["subnet"].append(self._subnets_changed)
+        plugin.subscribers["network"].append(self._networks_changed)
+        plugin.subscribers["router"].append(self._routers_changed)
+        plugin.subscribers["floatingip"].append(self._floating_ips_changed)
+
+    def _ports_changed(self, write: Write, changes: Sequence[Change]) -> None:
+        for change in changes:
+            port = change.current
+            if not change.alters(*_PORT_NEWS) or not (router := topology.owner_of(write, port)):
+                continue
+            self._notify(write, router)
+            if change.alters("fixed_ips"):
+                ports = topology.ports_of(write, router)
+                others = [each for each in ports if each["id"] != port["id"]]
+                topology.check_room(write, others, topology.subnets_of(write, [port]))
+                topology.check_nothing_is_stranded(write, router, ports)
+                if port["id"] == router["_gateway"]:
+                    info = router[INFO] | {"external_fixed_ips": port["fixed_ips"]}
+                    write.update("router", [router | {INFO: info}])
+                else:
+                    interfaces.check_addresses(port)
+
+    def _subnets_changed(self, write: Write, changes: Sequence[Change]) -> None:
+        for change in changes:
+            subnet = change.current
+            # A gateway reaches all the subnets of its network, with an address there or not.
+            is_external = change.network and change.network["router:external"]
+            if is_external or change.alters("gateway_ip", "dns_nameservers"):
+                for port in self._notify_network(write, subnet["network_id"]):
+                    if change.operation == "create" and port["device_owner"] == topology.GATEWAY:
+                        _give_first_address(write, port, subnet)
+
+    def _networks_changed(self, write: Write, changes: Sequence[Change]) -> None:
+        for change in changes:
+            if change.alters("mtu"):
+                self._notify_network(write, change.current["id"])
+
+    def _routers_changed(self, write: Write, changes: Sequence[Change]) -> None:
+        self._notify_routers(write, (change.current["id"] for change in changes))
+
+    def _floating_ips_changed(self, write: Write, changes: Sequence[Change]) -> None:
+        for change in changes:
+            if change.operation != "update" or change.alters("port_id", "fixed_ip_address"):
+                states = (change.current, change.original or change.current)
+                self._notify_routers(write, {s["router_id"] for s in states if s["router_id"]})
+
+    def _notify_routers(self, write: Write, ids: Iterable[str]) -> None:
+        # Locked, or a router that is moving could miss the news on both its hosts.
+        for router in write.lock("router", ids).values():
+            self._notify(write, router)
+
+    def _notify_network(self, write: Write, network_id: str) -> list[Document]:
+        """Returns the routers' ports there."""
+        owners = (topology.GATEWAY, topology.INTERFACE)
+        ports = write.find("port", _PORTS.network_id == network_id, _PORTS.device_owner.in_(owners))
+        self._notify_routers(write, (port["device_id"] for port in ports))
+        return [port for port in ports if topology.owner_of(write, port)]
+
+
+def _give_first_address(write: Write, gateway: Document, subnet: Document) -> None:
+    """A gateway that is older than its network's first subnet of an IP version joins that."""
+    versions = {each["ip_version"] for each in topology.subnets_of(write, [gateway])}
+    router = write.lock("router", [gateway["device_id"]])[gateway["device_id"]]
+    if subnet["ip_version"] in versions or subnet["service_types"]:
+        return
+    # An overlap or a full pool is refused before anything is written, and only spares this router.
+    with contextlib.suppress(BadRequest, Conflict):
+        topology.check_room(write, topology.ports_of(write, router), [subnet])
+        ips = [*gateway["fixed_ips"], {"subnet_id": subnet["id"]}]
+        topology.edit_port(write, gateway["id"], {"fixed_ips": ips})
+
+
+def _refuse_foreign_routers(write: Write, edits: Sequence[Edit]) -> None:
+    for edit in edits if not write.context.is_admin else ():
+        port, asked = edit.document, (edit.request or {}).keys() & {"device_id", "device_owner"}
+        if port and asked and port["device_owner"] in (topology.GATEWAY, topology.INTERFACE):
+            for router in write.plugin.stores["router"].get(write.connection, [port["device_id"]]):
+                if port["project_id"] not in ("", router["project_id"]):
+                    raise Conflict(
+                        f"The device_id {router['id']} is a router of another project.",
+                        error_type="DeviceIDNotOwnedByTenant",
+                    )
+
+
+def _protect_service_ports(write: Write, edits: Sequence[Edit]) -> None:
+    for edit in edits:
+        if (old := edit.original) is None:
+            continue
+        is_floating = old["device_owner"] == constants.DEVICE_OWNER_FLOATING_IP
+        fixed = ("device_id", "device_owner", *(["fixed_ips"] if is_floating else []))
+        if edit.document and all(edit.document[key] == old[key] for key in fixed):
+            continue
+        if is_floating:
+            floating = write.get("floatingip", [old["device_id"]]).get(old["device_id"])
+            is_owned = bool(floating and floating["_port_id"] == old["id"])
+        else:
+            is_owned = topology.owner_of(write, old) is not None
+        if is_owned:
+            raise InUse(
+                f"Port {old['id']} is the {old['device_owner']} port of {old['device_id']}. "
+                "Change or delete it through that, not through the port API.",
+                error_type="ServicePortInUse",
+            )
+
+
+def _follow_fixed_ips(write: Write, edits: Sequence[Edit]) -> None:
+    """A deleted port's floating IPs are disassociated; a living port keeps their addresses."""
+    changed = {
+        edit.original["id"]: edit.document
+        for edit in edits
+        if edit.original
+        and (not edit.document or edit.document["fixed_ips"] != edit.original["fixed_ips"])
+    }
+    found = write.find("floatingip", _FLOATING.port_id.in_(changed)) if changed else []
+    for floating in write.lock("floatingip", (each["id"] for each in found)).values():
+        if floating["port_id"] not in changed:
+            continue
+        if (port := changed[floating["port_id"]]) is None:
+            write.update("floatingip", [floating | UNASSOCIATED])
+        elif all(ip["ip_address"] != floating["fixed_ip_address"] for ip in port["fixed_ips"]):
+            raise BadRequest(
+                f"Floating IP {floating['id']} leads to {floating['fixed_ip_address']} of port "
+                f"{port['id']}. Disassociate it first."
+            )
+
+
+def _keep_external(write: Write, edits: Sequence[Edit]) -> None:
+    for edit in edits:
+        old, new = edit.original, edit.document
+        if old and new and old["router:external"] and not new["router:external"]:
+            gateways = sa.select(_PORTS.device_id).where(
+                _PORTS.network_id == old["id"], _PORTS.device_owner == topology.GATEWAY
+            )
+            if router_id := write.connection.scalar(gateways.limit(1)):
+                raise InUse(
+                    f"Network {old['id']} must stay external while it is the gateway of routers, "
+                    f"such as {router_id}.",
+                    error_type="ExternalNetworkInUse",
+                )
+
+
+def _release_idle_floating_ips(write: Write, network: Document) -> None:
+    found = write.find("floatingip", _FLOATING.floating_network_id == network["id"])
+    for floating in write.lock("floatingip", (each["id"] for each in found)).values():
+        if floating["port_id"] is None:
+            write.plugin.resources["floatingip"].delete(write, floating)

@@ -1,0 +1,157 @@
+"""Join a router to a subnet, and part them again."""
+
+from collections.abc import Sequence
+from ipaddress import ip_address, ip_network
+from typing import Any
+
+from ml2core.api import BadRequest, InUse, NotFound, parsers
+from ml2core.plugin.resource import Document, Request
+from ml2core.plugin.validation import parse_value
+from ml2core.plugin.write import Write
+
+from . import topology
+from .scheduler import binding_of
+
+
+def add(write: Write, router: Document, body: Any) -> Document:
+    named = _parse(body)
+    if len(named) > 1:
+        raise BadRequest("Give either a subnet_id or a port_id, not both.")
+    if "port_id" in named:
+        port = _adopt_port(write, router, write.lock_one("port", named["port_id"]))
+        subnets = topology.subnet_ids(port)
+    else:
+        port = _join_subnet(write, router, write.lock_one("subnet", named["subnet_id"]))
+        subnets = [named["subnet_id"]]
+    if port["id"] not in router["_interfaces"]:
+        router = router | {"_interfaces": [*router["_interfaces"], port["id"]]}
+        write.update("router", [router])
+    topology.check_nothing_is_stranded(write, router, topology.ports_of(write, router))
+    return _reply(router, port, subnets)
+
+
+def remove(write: Write, router: Document, body: Any) -> Document:
+    named, ports = _parse(body), topology.ports_of(write, router)
+    port = _find(write, router, ports, named)
+    subnets = topology.subnet_ids(port)
+    if "port_id" not in named and len(subnets) > 1:
+        subnets = [named["subnet_id"]]
+        kept = [ip for ip in port["fixed_ips"] if ip["subnet_id"] not in subnets]
+        topology.edit_port(write, port["id"], {"fixed_ips": kept})
+    else:
+        topology.check_nothing_is_stranded(write, router, [p for p in ports if p is not port])
+        rest = [each for each in router["_interfaces"] if each != port["id"]]
+        write.update("router", [router | {"_interfaces": rest}])
+        topology.delete_port(write, port["id"])
+    return _reply(router, port, subnets)
+
+
+def _parse(body: Any) -> Request:
+    given = body if isinstance(body, dict) else {}
+    named = {
+        key: parse_value(key, parsers.identifier, given[key])
+        for key in ("port_id", "subnet_id")
+        if given.get(key) is not None
+    }
+    if not named:
+        raise BadRequest("Either a subnet_id or a port_id must be given.")
+    return named
+
+
+def _reply(router: Document, port: Document, subnets: Sequence[str]) -> Document:
+    return {
+        "id": router["id"],
+        "project_id": port["project_id"],
+        "tenant_id": port["project_id"],
+        "port_id": port["id"],
+        "network_id": port["network_id"],
+        "subnet_id": subnets[-1],
+        "subnet_ids": subnets,
+    }
+
+
+def _find(write: Write, router: Document, ports: Sequence[Document], named: Request) -> Document:
+    inside = {port["id"]: port for port in ports if port["id"] in router["_interfaces"]}
+    subnet_id = named.get("subnet_id")
+    if port_id := named.get("port_id"):
+        if port_id not in inside:
+            raise NotFound(
+                f"Router {router['id']} has no interface with the port {port_id}.",
+                error_type="RouterInterfaceNotFound",
+            )
+        if subnet_id and subnet_id not in topology.subnet_ids(inside[port_id]):
+            raise BadRequest(
+                f"Port {port_id} is not on subnet {subnet_id}.", error_type="SubnetMismatchForPort"
+            )
+        return inside[port_id]
+    for port in inside.values():
+        if subnet_id in topology.subnet_ids(port):
+            return port
+    write.get_one("subnet", named["subnet_id"])
+    raise NotFound(
+        f"Router {router['id']} has no interface on subnet {subnet_id}.",
+        error_type="RouterInterfaceNotFoundForSubnet",
+    )
+
+
+def _adopt_port(write: Write, router: Document, port: Document) -> Document:
+    if port["device_id"]:
+        raise InUse(
+            f"Port {port['id']} is already attached to device {port['device_id']}.",
+            error_type="PortInUse",
+        )
+    _check_owner(write, router, "Port", port)
+    check_addresses(port)
+    _check_subnets(write, router, topology.subnets_of(write, [port]))
+    owner = {"device_id": router["id"], "device_owner": topology.INTERFACE}
+    return topology.edit_port(write, port["id"], owner | binding_of(router))
+
+
+def _join_subnet(write: Write, router: Document, subnet: Document) -> Document:
+    gateway = subnet["gateway_ip"]
+    if not gateway or ip_address(gateway) not in ip_network(subnet["cidr"]):
+        raise BadRequest(
+            f"Subnet {subnet['id']} needs a gateway_ip within its cidr, for the router to take. "
+            "Set one, or give the router a port."
+        )
+    _check_owner(write, router, "Subnet", subnet)
+    _check_subnets(write, router, [subnet])
+    ip = {"subnet_id": subnet["id"], "ip_address": gateway}
+    # A network's IPv6 subnets share a port, so that its hosts hear of one router.
+    for port in write.get("port", router["_interfaces"]).values():
+        has_ipv6 = any(":" in each["ip_address"] for each in port["fixed_ips"])
+        if subnet["ip_version"] == 6 and has_ipv6 and port["network_id"] == subnet["network_id"]:
+            return topology.edit_port(write, port["id"], {"fixed_ips": [*port["fixed_ips"], ip]})
+    request = {
+        "network_id": subnet["network_id"],
+        "project_id": router["project_id"],
+        "fixed_ips": [ip],
+        "device_id": router["id"],
+        "device_owner": topology.INTERFACE,
+    }
+    return write.plugin.resources["port"].create(write, [request | binding_of(router)])[0]
+
+
+def check_addresses(port: Document) -> None:
+    if not port["fixed_ips"]:
+        raise BadRequest("A router's interface needs at least one fixed IP.")
+    if len({ip["subnet_id"] for ip in port["fixed_ips"] if ":" not in ip["ip_address"]}) > 1:
+        raise BadRequest("A router's interface cannot be on several IPv4 subnets.")
+
+
+def _check_owner(write: Write, router: Document, title: str, resource: Document) -> None:
+    """Seeing a shared subnet gives no right to become its gateway."""
+    if not write.context.is_admin and resource["project_id"] != router["project_id"]:
+        raise BadRequest(
+            f"{title} {resource['id']} belongs to another project; only an admin can attach it."
+        )
+
+
+def _check_subnets(write: Write, router: Document, subnets: Sequence[Document]) -> None:
+    for subnet in subnets:
+        if subnet["ipv6_address_mode"] and not subnet["ipv6_ra_mode"]:
+            raise BadRequest(
+                f"Subnet {subnet['id']} has an ipv6_address_mode and no ipv6_ra_mode, so it "
+                "expects the advertisements of a router outside the cloud."
+            )
+    topology.check_room(write, topology.ports_of(write, router), subnets)

@@ -1,0 +1,201 @@
+"""Routers, with their gateways and extra routes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ml2core.api import Attribute, BadRequest, InUse, RequestContext, parsers
+from ml2core.api.rules import ADMIN, MEMBER
+from ml2core.plugin.networks import parse_no_zones
+from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.port_attributes import parse_fixed_ips
+from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Action, Document, Request, Resource
+from ml2core.plugin.subnets import parse_route
+from ml2core.plugin.validation import parse_value
+from ml2core.plugin.write import Write
+
+from . import interfaces, tables, topology
+from .scheduler import RouterScheduler, binding_of
+
+INFO = "external_gateway_info"
+
+_ROUTES = parsers.list_of(parse_route, unique=True)
+_ROUTES_BODY = parsers.record({"router": parsers.record({"routes": parsers.list_of(parse_route)})})
+_GATEWAY = parsers.record(
+    {
+        "network_id": parsers.identifier,
+        "enable_snat": parsers.boolean,
+        "external_fixed_ips": parsers.optional(parse_fixed_ips),
+    },
+    optional_keys=["enable_snat", "external_fixed_ips"],
+)
+
+_Routes = list[dict[str, str]]
+
+
+def _gateway(value: Any) -> Request | None:
+    return None if value in (None, {}) else _GATEWAY(value)
+
+
+def _never(value: Any) -> bool:
+    if value is not None and parsers.boolean(value):
+        raise ValueError("on this server a router runs on one agent, and moves if that dies")
+    return False
+
+
+class Routers(Resource):
+    name = "router"
+    collection = "routers"
+    table = tables.routers
+    attributes = (
+        *STANDARD_ATTRIBUTES,
+        Attribute("admin_state_up", parsers.boolean, default=True),
+        Attribute("status", default="ACTIVE"),
+        Attribute(INFO, _gateway, default=None),
+        Attribute("routes", _ROUTES, default=[], allow_post=False),
+        Attribute("distributed", _never, default=False),
+        Attribute("ha", _never, default=False),
+        Attribute("availability_zone_hints", parse_no_zones, default=[], allow_put=False),
+        Attribute("availability_zones", default=[]),
+        Attribute("flavor_id", default=None),
+    )
+    rules = {
+        **dict.fromkeys(("add_router_interface", "remove_router_interface"), MEMBER),
+        **dict.fromkeys(("add_extraroutes", "remove_extraroutes"), MEMBER),
+        **{
+            f"{verb}_router:{INFO}:{part}": ADMIN
+            for verb in ("create", "update")
+            for part in ("enable_snat", "external_fixed_ips")
+        },
+    }
+    aliases = {
+        "router": "Routers and floating IPs",
+        "ext-gw-mode": "Turning a gateway's source NAT off",
+        "extraroute": "Static routes on a router",
+        "extraroute-atomic": "Adding and removing routes without replacing the list",
+    }
+
+    #: Set once the resource has been added, which the scheduler needs.
+    scheduler: RouterScheduler
+
+    def __init__(self, plugin: Plugin) -> None:
+        super().__init__(plugin)
+        steps: dict[str, Callable[[Write, Document, Any], Document]] = {
+            "add_router_interface": interfaces.add,
+            "remove_router_interface": interfaces.remove,
+            "add_extraroutes": functools.partial(self._edit_routes, _with),
+            "remove_extraroutes": functools.partial(self._edit_routes, _without),
+        }
+        for path, step in steps.items():
+            run = functools.partial(self._act, step)
+            self.actions.append(Action("PUT", f"{{id}}/{path}", run, rule=path))
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        bare: Document = {INFO: None, "_gateway": None, "_interfaces": []}
+        routers = [self.new_document(write, request) | bare for request in requests]
+        write.insert(self.name, routers, requests)
+        self.scheduler.schedule(write, routers)
+        for router, request in zip(routers, requests, strict=True):
+            if request.get(INFO):
+                self._set_gateway(write, self._now(write, router), request[INFO])
+        return routers
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        self.scheduler.schedule(write, [document])
+        router = self._now(write, document) | {k: v for k, v in request.items() if k != INFO}
+        if INFO in request:
+            self._set_gateway(write, router, request[INFO])
+        else:
+            self._store(write, router)
+
+    def delete(self, write: Write, document: Document) -> None:
+        if document["_interfaces"]:
+            raise InUse(
+                f"Router {document['id']} still has interfaces, such as port "
+                f"{document['_interfaces'][0]}. Remove them first.",
+                error_type="RouterInUse",
+            )
+        write.delete(self.name, [document])
+        if document["_gateway"]:
+            topology.delete_port(write, document["_gateway"])
+
+    def _now(self, write: Write, router: Document) -> Document:
+        return write.get_one(self.name, router["id"])
+
+    def _act(
+        self,
+        step: Callable[[Write, Document, Any], Document],
+        context: RequestContext,
+        body: Any,
+        id: str,
+    ) -> Document:
+        def work(write: Write) -> Document:
+            router = self.plugin.lock(write, self.name, id)
+            self.scheduler.schedule(write, [router])
+            return step(write, self._now(write, router), body)
+
+        return self.plugin.write(context, work)
+
+    def _edit_routes(
+        self, edit: Callable[[_Routes, _Routes], _Routes], write: Write, router: Document, body: Any
+    ) -> Document:
+        routes = edit(
+            router["routes"], parse_value("routes", _ROUTES_BODY, body)["router"]["routes"]
+        )
+        self._store(write, router | {"routes": parse_value("routes", _ROUTES, routes)})
+        return {self.name: write.view(self.name, router["id"])}
+
+    def _store(self, write: Write, router: Document) -> None:
+        if fault := topology.route_fault(write, router, topology.ports_of(write, router)):
+            raise BadRequest(f"Invalid routes: {fault}.", error_type="InvalidRoutes")
+        write.update(self.name, [router])
+
+    def _set_gateway(self, write: Write, router: Document, wanted: Request | None) -> None:
+        old, old_port, info = router[INFO], router["_gateway"], None
+        inside = list(write.get("port", router["_interfaces"]).values())
+        port = None
+        if wanted:
+            port = self._gateway_port(write, router, wanted, inside)
+            same = old and old["network_id"] == wanted["network_id"]
+            snat = old["enable_snat"] if same else self.plugin.conf.enable_snat_by_default
+            info = {
+                "network_id": port["network_id"],
+                "enable_snat": wanted.get("enable_snat", snat),
+                "external_fixed_ips": port["fixed_ips"],
+            }
+        # Routes that are new with this request are judged as input, when they are stored.
+        kept = [r for r in self._now(write, router)["routes"] if r in router["routes"]]
+        ports = [*inside, port] if port else inside
+        topology.check_nothing_is_stranded(write, router | {"routes": kept}, ports)
+        port_id = port["id"] if port else None
+        self._store(write, router | {INFO: info, "_gateway": port_id})
+        if old_port not in (None, port_id):
+            topology.delete_port(write, old_port)
+
+    def _gateway_port(
+        self, write: Write, router: Document, wanted: Request, inside: Sequence[Document]
+    ) -> Document:
+        network = write.get_one("network", wanted["network_id"])
+        ips = (
+            {"fixed_ips": wanted["external_fixed_ips"]} if wanted.get("external_fixed_ips") else {}
+        )
+        if router[INFO] and router[INFO]["network_id"] == network["id"]:
+            return topology.edit_port(write, router["_gateway"], ips)
+        if not network["router:external"]:
+            raise BadRequest(f"Network {network['id']} is not an external network.")
+        topology.check_room(write, inside, list(write.get("subnet", network["subnets"]).values()))
+        request = {
+            "network_id": network["id"],
+            "project_id": "",
+            "device_id": router["id"],
+            "device_owner": topology.GATEWAY,
+        }
+        return self.plugin.resources["port"].create(write, [request | ips | binding_of(router)])[0]
+
+
+def _with(routes: _Routes, more: _Routes) -> _Routes:
+    return list({(r["destination"], r["nexthop"]): r for r in routes + more}.values())
+
+
+def _without(routes: _Routes, fewer: _Routes) -> _Routes:
+    return [route for route in routes if route not in fewer]

@@ -1,0 +1,111 @@
+"""A router's ports, and what must hold between them, its routes and its floating IPs.
+
+A port is a router's only if the router's document lists it, whatever its device_id claims.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from ipaddress import ip_address, ip_network
+
+from ml2core.api import BadRequest, InUse, constants
+from ml2core.plugin.resource import Document
+from ml2core.plugin.write import Write
+
+from . import tables
+
+GATEWAY = constants.DEVICE_OWNER_ROUTER_GATEWAY
+INTERFACE = constants.DEVICE_OWNER_ROUTER_INTERFACE
+
+
+def port_ids(router: Document) -> list[str]:
+    return [each for each in (*router["_interfaces"], router["_gateway"]) if each]
+
+
+def ports_of(write: Write, router: Document) -> list[Document]:
+    return list(write.get("port", port_ids(router)).values())
+
+
+def owner_of(write: Write, port: Document) -> Document | None:
+    """The locked router whose port this is."""
+    if port["device_owner"] in (GATEWAY, INTERFACE):
+        for router in write.lock("router", [port["device_id"]]).values():
+            if port["id"] in port_ids(router):
+                return router
+    return None
+
+
+def subnet_ids(port: Document) -> list[str]:
+    return list(dict.fromkeys(ip["subnet_id"] for ip in port["fixed_ips"]))
+
+
+def subnets_of(write: Write, ports: Iterable[Document]) -> list[Document]:
+    return list(write.get("subnet", (s for port in ports for s in subnet_ids(port))).values())
+
+
+def floating_ips_of(write: Write, router: Document) -> list[Document]:
+    return write.find("floatingip", tables.floating_ips.c.router_id == router["id"])
+
+
+def check_room(write: Write, ports: Iterable[Document], joining: Sequence[Document]) -> None:
+    """Refuse subnets that a router with these ports could not tell from its own."""
+    pairs = itertools.product(joining, subnets_of(write, ports))
+    for new, old in pairs:
+        if new["id"] == old["id"]:
+            raise BadRequest(f"The router already has a port on subnet {new['id']}.")
+        if ip_network(new["cidr"]).overlaps(ip_network(old["cidr"])):
+            raise BadRequest(
+                f"The cidr {new['cidr']} of subnet {new['id']} overlaps with {old['cidr']} of "
+                f"subnet {old['id']}, which is already on the router."
+            )
+
+
+def route_fault(write: Write, router: Document, ports: Sequence[Document]) -> str | None:
+    """Why a router with these ports cannot have its routes."""
+    prefixes = [ip_network(subnet["cidr"]) for subnet in subnets_of(write, ports)]
+    own = {ip["ip_address"] for port in ports for ip in port["fixed_ips"]}
+    for route in router["routes"]:
+        nexthop, destination = ip_address(route["nexthop"]), ip_network(route["destination"])
+        if nexthop.version != destination.version:
+            return f"the nexthop {nexthop} and {destination} are of different IP versions"
+        if route["nexthop"] in own:
+            return f"the nexthop {nexthop} is an address of the router itself"
+        if not any(nexthop in prefix for prefix in prefixes):
+            return f"the nexthop {nexthop} is on none of the router's subnets"
+    return None
+
+
+def check_nothing_is_stranded(write: Write, router: Document, ports: Sequence[Document]) -> None:
+    """Refuse to leave the router with these ports, if a route or a floating IP needs another."""
+    if fault := route_fault(write, router, ports):
+        raise InUse(
+            f"After this change {fault}. Remove that route from router {router['id']} first.",
+            error_type="RouterInterfaceInUseByRoute",
+        )
+    outside = {port["network_id"] for port in ports if port["device_owner"] == GATEWAY}
+    inside = {s for port in ports if port["device_owner"] == INTERFACE for s in subnet_ids(port)}
+    for floating in floating_ips_of(write, router):
+        cure = f"Disassociate floating IP {floating['id']} first."
+        if floating["floating_network_id"] not in outside:
+            raise InUse(
+                f"Floating IPs need the gateway of router {router['id']}. {cure}",
+                error_type="RouterExternalGatewayInUseByFloatingIp",
+            )
+        if floating["_subnet_id"] not in inside:
+            raise InUse(
+                f"Floating IPs need the interface of router {router['id']} on subnet "
+                f"{floating['_subnet_id']}. {cure}",
+                error_type="RouterInterfaceInUseByFloatingIP",
+            )
+
+
+def edit_port(write: Write, port_id: str, changes: Document) -> Document:
+    """As a PUT would, but for the service itself: a gateway's port is in no project."""
+    ports = write.plugin.resources["port"]
+    ports.update(write, ports.lock_many(write, [port_id])[port_id], changes)
+    return write.get("port", [port_id])[port_id]
+
+
+def delete_port(write: Write, port_id: str) -> None:
+    ports = write.plugin.resources["port"]
+    for port in ports.lock_many(write, [port_id]).values():
+        ports.delete(write, port)

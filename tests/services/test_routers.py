@@ -1,0 +1,229 @@
+import pytest
+
+from tests.processes import eventually
+
+from .routing import MISSING, Site
+
+PLUGIN = "[DEFAULT]\nservice_plugins = router\n"
+
+
+@pytest.fixture
+def cloud(start):
+    return start(PLUGIN)
+
+
+@pytest.fixture
+def site(cloud):
+    return Site(cloud)
+
+
+def route(nexthop, destination="198.51.100.0/24"):
+    return {"destination": destination, "nexthop": nexthop}
+
+
+def test_a_gateway_is_a_port_that_comes_and_goes_with_it(cloud, site):
+    router, public = cloud.create("router"), {"network_id": site.public["id"]}
+    info = cloud.update("router", router, external_gateway_info=public)["external_gateway_info"]
+    port = site.ports(router)["gateway"]
+    assert info == public | {"enable_snat": True, "external_fixed_ips": port["fixed_ips"]}
+    assert (port["project_id"], port["port_security_enabled"]) == ("", False)
+
+    wanted = public | {"enable_snat": False, "external_fixed_ips": [{"ip_address": "203.0.113.9"}]}
+    info = cloud.update("router", router, external_gateway_info=wanted)["external_gateway_info"]
+    assert (info["enable_snat"], info["external_fixed_ips"][0]["ip_address"]) == (
+        False,
+        "203.0.113.9",
+    )
+    assert site.ports(router)["gateway"]["id"] == port["id"]
+
+    cloud.subnet(site.public, "2001:db8::/64")
+    assert len(cloud.show("router", router)["external_gateway_info"]["external_fixed_ips"]) == 2
+    off = site.put("network", site.public, **{"router:external": False})
+    assert off.error == (409, "ExternalNetworkInUse")
+
+    assert cloud.update("router", router, external_gateway_info={})["external_gateway_info"] is None
+    assert site.ports(router) == {}
+    cloud.update("router", router, external_gateway_info=public)
+    cloud.delete("router", router)
+    assert site.ports(router) == {}
+
+
+def test_a_refused_gateway_leaves_no_router_and_no_port(cloud, site):
+    taken = cloud.port(site.public)["fixed_ips"]
+    for info, error in [
+        ({"network_id": MISSING}, (404, "NetworkNotFound")),
+        ({"network_id": site.private["id"]}, (400, "BadRequest")),
+        ({"enable_snat": False}, (400, "HTTPBadRequest")),
+        (
+            {"network_id": site.public["id"], "external_fixed_ips": taken},
+            (409, "IpAddressAlreadyAllocated"),
+        ),
+    ]:
+        body = {"router": {"external_gateway_info": info}}
+        assert cloud.request("POST", "routers", body).error == error
+    assert cloud.request("POST", "routers", {"router": {"ha": True}}).status == 400
+    assert (cloud.search("router"), len(cloud.search("port"))) == ([], 1)
+
+
+def test_interfaces_are_added_and_removed_by_subnet_or_by_port(cloud, site):
+    router, other = site.router(), cloud.create("router")
+    assert site.ports(router)["interface"]["fixed_ips"][0]["ip_address"] == "10.0.0.1"
+    port = cloud.port(site.private)
+    assert site.add(other, port_id=port["id"]).body["subnet_ids"] == [site.subnet["id"]]
+    assert cloud.request("DELETE", f"routers/{other['id']}").error == (409, "RouterInUse")
+    assert site.remove(other, port_id=port["id"]).body["port_id"] == port["id"]
+    assert site.remove(router, subnet_id=site.subnet["id"]).status == 200
+    assert cloud.search("port", f"network_id={site.private['id']}") == []
+
+
+def test_a_networks_ipv6_subnets_share_one_interface(cloud, site):
+    router = cloud.create("router")
+    first, second = (cloud.subnet(site.private, f"2001:db8:{n}::/64")["id"] for n in (1, 2))
+    assert len({site.add(router, subnet_id=s).body["port_id"] for s in (first, second)}) == 1
+    site.remove(router, subnet_id=first)
+    assert [ip["subnet_id"] for ip in site.ports(router)["interface"]["fixed_ips"]] == [second]
+
+
+def test_interfaces_that_cannot_work_are_refused(cloud, site):
+    router, subnet_id = site.router(), site.subnet["id"]
+    overlapping = cloud.subnet(cloud.network(), "10.0.0.0/16")
+    no_gateway = cloud.subnet(cloud.network(), "10.1.0.0/24", gateway_ip=None)
+    foreign_ra = cloud.subnet(cloud.network(), "2001:db8::/64", ipv6_address_mode="slaac")
+    for subnet in (site.subnet, site.public_subnet, overlapping, no_gateway, foreign_ra):
+        assert site.add(router, subnet_id=subnet["id"]).error == (400, "BadRequest")
+    used = cloud.port(device_id="vm")["id"]
+    assert [
+        reply.error
+        for reply in (
+            site.add(router),
+            site.add(router, subnet_id=subnet_id, port_id=used),
+            site.add(router, port_id=cloud.port(cloud.network())["id"]),
+            site.add(router, port_id=used),
+            site.add(router, port_id=[]),
+            site.add(router, subnet_id=MISSING),
+            site.add({"id": MISSING}, subnet_id=subnet_id),
+            site.add(cloud.create("router"), subnet_id=subnet_id),
+            site.remove(router, port_id=site.ports(router)["gateway"]["id"]),
+            site.remove(router, subnet_id=overlapping["id"]),
+        )
+    ] == [
+        *[(400, "BadRequest")] * 3,
+        (409, "PortInUse"),
+        (400, "HTTPBadRequest"),
+        (404, "SubnetNotFound"),
+        (404, "RouterNotFound"),
+        (409, "IpAddressAlreadyAllocated"),
+        (404, "RouterInterfaceNotFound"),
+        (404, "RouterInterfaceNotFoundForSubnet"),
+    ]
+
+
+def test_the_port_api_cannot_delete_repurpose_or_forge_a_routers_port(cloud, site):
+    router = site.router()
+    owned = site.ports(router) | site.ports(site.floating().body["floatingip"])
+    assert len(owned) == 3
+    for port in owned.values():
+        assert cloud.request("DELETE", f"ports/{port['id']}").error == (409, "ServicePortInUse")
+        for change in ({"device_id": ""}, {"device_owner": "compute:nova"}):
+            assert site.put("port", port, **change).error == (409, "ServicePortInUse")
+        assert site.put("port", port, name="mine").status == 200
+    assert site.put("port", owned["floatingip"], fixed_ips=[]).status == 409
+    assert site.put("port", owned["interface"], fixed_ips=[]).status == 400
+    forged = cloud.port(device_id=router["id"], device_owner="network:router_interface")
+    assert site.remove(router, port_id=forged["id"]).status == 404
+    cloud.delete("port", forged)
+
+
+def test_routes_need_a_neighbour_as_their_nexthop(cloud, site):
+    router, good, outer = site.router(), route("10.0.0.9"), route("203.0.113.250")
+    for bad in (route("10.9.9.9"), route("10.0.0.1"), route("10.0.0.9", "::/0")):
+        assert site.put("router", router, routes=[bad]).error == (400, "InvalidRoutes")
+    assert site.put("router", router, routes=[good, good]).status == 400
+
+    def edit(verb, *routes):
+        path = f"routers/{router['id']}/{verb}_extraroutes"
+        return cloud.call("PUT", path, {"router": {"routes": routes}})["routes"]
+
+    assert edit("add", good) == [good]
+    assert edit("add", good, outer) == [good, outer]
+    in_use = (409, "RouterInterfaceInUseByRoute")
+    assert site.remove(router, subnet_id=site.subnet["id"]).error == in_use
+    assert site.put("router", router, external_gateway_info=None).error == in_use
+    assert edit("remove", good, route("10.0.0.77")) == [outer]
+    assert cloud.update("router", router, routes=None, external_gateway_info=None)["routes"] == []
+
+
+def test_a_floating_ip_follows_its_port(cloud, site):
+    router, port = site.router(), cloud.port(site.private, name="vm")
+    cloud.subnet(site.public, "2001:db8::/64")
+    floating = site.floating(port_id=port["id"]).body["floatingip"]
+    assert (floating["router_id"], floating["port_details"]["name"]) == (router["id"], "vm")
+    assert floating["fixed_ip_address"] == port["fixed_ips"][0]["ip_address"]
+    assert len(site.ports(floating)["floatingip"]["fixed_ips"]) == 1
+    assert cloud.update("floatingip", floating, description="x")["port_id"] == port["id"]
+    assert [
+        site.floating(port_id=port["id"]).error,
+        site.remove(router, subnet_id=site.subnet["id"]).error,
+        site.put("router", router, external_gateway_info=None).error,
+        site.put("port", port, fixed_ips=[]).error,
+    ] == [
+        (409, "FloatingIPPortAlreadyAssociated"),
+        (409, "RouterInterfaceInUseByFloatingIP"),
+        (409, "RouterExternalGatewayInUseByFloatingIp"),
+        (400, "BadRequest"),
+    ]
+    cloud.delete("port", port)
+    left = cloud.show("floatingip", floating)
+    assert [left[key] for key in ("port_id", "router_id", "fixed_ip_address")] == [None] * 3
+    cloud.delete("floatingip", floating)
+    assert site.ports(floating) == {}
+
+
+def test_floating_ips_that_cannot_work_are_refused_whole(cloud, site):
+    port = cloud.port(site.private, fixed_ips=[{"subnet_id": site.subnet["id"]}] * 2)
+    address = port["fixed_ips"][0]["ip_address"]
+    ipv6 = cloud.subnet(site.public, "2001:db8::/64")
+    unreachable = site.floating(port_id=port["id"], fixed_ip_address=address)
+    assert unreachable.error == (404, "ExternalGatewayForFloatingIPNotFound")
+    for body in (
+        {"floating_network_id": site.private["id"]},
+        {"fixed_ip_address": address},
+        {"port_id": port["id"]},
+        {"port_id": port["id"], "fixed_ip_address": "10.0.0.200"},
+        {"subnet_id": ipv6["id"]},
+    ):
+        assert site.floating(**body).error == (400, "BadRequest")
+    assert cloud.request("GET", f"floatingips/{MISSING}").error == (404, "FloatingIPNotFound")
+    assert len(cloud.search("port")) == 1
+
+
+def test_idle_floating_ips_go_with_their_network(cloud, site):
+    assert site.floating(floating_ip_address="203.0.113.77").status == 201
+    cloud.delete("network", site.public)
+    assert cloud.search("floatingip") == []
+
+
+def test_routers_are_spread_over_agents_and_operators_move_them(cloud, site):
+    agents = {host: site.agent(host) for host in ("a", "b")}
+    router, second = site.router(), cloud.create("router")
+    assert (site.hosts(router), site.hosts(second)) == (["a"], ["b"])
+    a, b = (f"agents/{agents[host].id}/l3-routers" for host in "ab")
+    body = {"router_id": router["id"]}
+    assert cloud.request("POST", b, body).error == (409, "RouterHostedByL3Agent")
+    assert cloud.request("DELETE", f"{b}/{router['id']}").status == 409
+    assert cloud.request("DELETE", f"{a}/{router['id']}").status == 204
+    cloud.driver("router").scheduler.fill()
+    assert site.hosts(router) == []
+    assert cloud.request("POST", b, body).status == 201
+    assert {each["id"] for each in cloud.call("GET", b)} == {router["id"], second["id"]}
+    assert {port["binding:host_id"] for port in site.ports(router).values()} == {"b"}
+
+
+def test_routers_wait_for_an_agent_and_leave_a_dead_one(start):
+    site = Site(start(PLUGIN + "agent_down_time = 1", background=True))
+    router = site.router()
+    first = site.agent("a")
+    eventually(lambda: first.heartbeat() and site.hosts(router) == ["a"])
+    second = site.agent("b")
+    eventually(lambda: second.heartbeat() and site.hosts(router) == ["b"])
+    assert {port["binding:host_id"] for port in site.ports(router).values()} == {"b"}
