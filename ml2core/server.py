@@ -18,6 +18,7 @@ from ml2core.plugin.quotas import Quotas
 from ml2core.rest.app import Application
 from ml2core.rpc import MessageBus
 from ml2core.rpc.server import connect
+from ml2core.services.dhcp.service import Dhcp
 from ml2core.services.security_groups import service as security_groups
 
 
@@ -46,6 +47,7 @@ class Server:
         producer = connect(self.plugin, self.bus)
         security_groups.attach(self.plugin, self.bus, producer)
         Quotas(self.plugin)
+        self.dhcp = Dhcp(self.plugin, self.bus)
         self.core = DriverCore(self.plugin, self.plugin.provisioning, self.bus, producer)
         self.app = Application(self.plugin)
         self.sweep = Sweep(self.plugin.journal)
@@ -63,6 +65,7 @@ class Server:
         if first:
             seconds = min(self.plugin.journal.lease_seconds, 2)
             self._workers.append(PeriodicWorker(self.plugin.binder.bind_abandoned, seconds))
+            self._workers.append(self.dhcp.worker())
             for manager in self.drivers.managers:
                 self._workers += manager.workers()
         for worker in self._workers:

@@ -11,7 +11,7 @@ from typing import Any
 from oslo_config import cfg
 
 from ml2core import config
-from ml2core.api import ApiError, Bus, Worker
+from ml2core.api import ApiError, Bus, Listener, Worker
 from ml2core.api.commands import CommandFailed, Commands
 from ml2core.config.options import AGENT_OPTIONS
 from ml2core.rpc import PluginClient
@@ -64,6 +64,8 @@ class Agent(ABC):
         self.extensions: AgentExtensionManager | None = None
         #: Started after `initialize`, and stopped with the agent.
         self.workers: list[Worker] = []
+        #: Stopped with the agent.
+        self.listeners: list[Listener] = []
         self._lock = threading.Lock()
         self._marked: set[Hashable] = set()
         self._must_resync = True
@@ -116,6 +118,8 @@ class Agent(ABC):
 
     def stop(self) -> None:
         """End the work. A pass that waits for the server is abandoned."""
+        for listener in self.listeners:
+            listener.stop()
         self._stopping.set()
         self._woken.set()
         if self._loop.is_alive():

@@ -39,6 +39,8 @@ DEVICE_OWNER_ROUTER_INTERFACE: Final = "network:router_interface"
 
 # The provisioning block that a host's L2 agent completes.
 L2_AGENT_ENTITY: Final = "L2"
+# The one that a DHCP agent of the port's network completes.
+DHCP_ENTITY: Final = "DHCP"
 
 MAX_BINDING_LEVELS: Final = 10
 # The longest binding profile or vif details, in characters of JSON.

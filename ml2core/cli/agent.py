@@ -21,6 +21,7 @@ _CAP_NET_ADMIN = 12
 def add_commands(parent: Subparsers) -> None:
     group = add_group(parent, "agent", "Run one of a host's agents.")
     add_command(group, "l2", l2)
+    add_command(group, "dhcp", dhcp)
 
 
 def l2(args: argparse.Namespace) -> None:
@@ -28,6 +29,13 @@ def l2(args: argparse.Namespace) -> None:
     from ml2core.agent.l2.agent import L2Agent
 
     _run(args, L2Agent)
+
+
+def dhcp(args: argparse.Namespace) -> None:
+    """Give ports their addresses and options, with a dnsmasq for each network."""
+    from ml2core.agent.dhcp.agent import DhcpAgent
+
+    _run(args, DhcpAgent)
 
 
 def _run(args: argparse.Namespace, agent_class: type[Agent]) -> None:

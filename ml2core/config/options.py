@@ -113,6 +113,14 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.IntOpt("max_dns_nameservers", default=5, min=0, help="The limit for one subnet."),
         cfg.IntOpt("max_subnet_host_routes", default=20, min=0, help="The limit for one subnet."),
         cfg.IntOpt("max_allowed_address_pair", default=10, min=0, help="The limit for one port."),
+        cfg.IntOpt(
+            "dhcp_agents_per_network", default=1, min=1, help="How many serve each network."
+        ),
+        cfg.BoolOpt(
+            "allow_automatic_dhcp_failover",
+            default=True,
+            help="Move networks from a dead or disabled DHCP agent to another.",
+        ),
     ],
     "database": [
         cfg.StrOpt(
@@ -237,6 +245,28 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
 
 #: The agent programs' own options. Their plugins, like the server's, declare `options`.
 AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [
+        cfg.IntOpt(
+            "dhcp_lease_duration",
+            default=86400,
+            min=-1,
+            max=2**31 - 1,
+            help="Seconds that a DHCP lease lasts, at least 120; -1 is for ever.",
+        ),
+        cfg.StrOpt(
+            "dns_domain",
+            default="openstacklocal",
+            regex=r"^[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*\.?$",
+            help="The domain that DHCP gives to ports.",
+        ),
+        cfg.ListOpt(
+            "dnsmasq_dns_servers",
+            item_type=types.IPAddress(),
+            default=[],
+            help="Where dnsmasq sends the DNS queries that it cannot answer.",
+        ),
+        cfg.StrOpt("dnsmasq_config_file", help="A file of further settings for every dnsmasq."),
+    ],
     "agent": [
         cfg.StrOpt(
             "datapath",

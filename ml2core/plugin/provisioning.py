@@ -1,13 +1,16 @@
 """A port's status, and the provisioning blocks that hold it back from ACTIVE."""
 
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Collection, Iterable
 
-from ml2core.api import InvalidInput, RequestContext, constants
+from ml2core.api import ApiError, InvalidInput, RequestContext, ServiceUnavailable, constants
 
 from .binding import is_bound
 from .plugin import Plugin
 from .resource import Document
 from .write import Write
+
+LOG = logging.getLogger(__name__)
 
 
 class Provisioning:
@@ -63,6 +66,22 @@ class Provisioning:
             return [port["id"] for port in ports]
 
         return self._plugin.write(context, work) if ids else []
+
+
+def try_each(
+    ids: Collection[str], change: Callable[[Collection[str]], object]
+) -> dict[str, ApiError]:
+    """Change all in one write. If a driver refuses that, return the ports that it refuses."""
+    try:
+        change(ids)
+    except ServiceUnavailable:
+        raise
+    except ApiError as refusal:
+        if len(ids) > 1:
+            return {key: error for one in ids for key, error in try_each([one], change).items()}
+        LOG.warning("The status of port %s stays as it is: %s", *ids, refusal)
+        return dict.fromkeys(ids, refusal)
+    return {}
 
 
 def completed(port: Document, entity: str) -> Document:

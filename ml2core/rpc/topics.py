@@ -4,6 +4,7 @@ from typing import Final
 
 PLUGIN: Final = "q-plugin"
 REPORTS: Final = "q-reports-plugin"
+DHCP_AGENT: Final = "dhcp_agent"
 PORT_UPDATE: Final = "q-agent-notifier-port-update"
 PORT_DELETE: Final = "q-agent-notifier-port-delete"
 NETWORK_UPDATE: Final = "q-agent-notifier-network-update"

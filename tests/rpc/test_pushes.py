@@ -162,6 +162,6 @@ def test_with_the_broker_down_writes_succeed_and_their_pushes_are_kept(start, cl
     network = cloud.network()
     assert cloud.drain() == 0
     calls = Backlog(cloud._server.database).calls(Selection())
-    [call] = [each for each in calls if each.resource_type == "network"]
-    assert (call.resource_id, call.state) == (network["id"], "retrying")
+    [call] = [each for each in calls if each.resource_id == network["id"]]
+    assert call.state == "retrying"
     assert "transport_url" in call.last_error

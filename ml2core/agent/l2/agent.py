@@ -10,7 +10,6 @@ from oslo_config import cfg
 
 from ml2core.api import (
     Bus,
-    Listener,
     PeriodicWorker,
     RequestContext,
     ResourceDict,
@@ -57,7 +56,6 @@ class L2Agent(Agent):
         self._tunnels = TunnelTable(bus, self.host, self.mark)
         self._endpoint: Address | None = None
         self._tunnel_types: Collection[str] = ()
-        self._listeners: list[Listener] = []
         self._failed_queries = 0
         self._has_learnt = False
         self._applied: tuple[HostState, Mapping[str, Hashable]] | None = None
@@ -91,20 +89,15 @@ class L2Agent(Agent):
             (topics.PORT_DELETE, self.port_delete),
             (topics.NETWORK_UPDATE, self.network_update),
         ):
-            self._listeners.append(
+            self.listeners.append(
                 self.bus.listen(
                     topic, [method], version="1.4", host=self.host, on_connect=self.resync
                 )
             )
         if self._tunnel_types:
-            self._listeners.append(self._tunnels.listen_for_fdb_entries(self.bus, self.resync))
+            self.listeners.append(self._tunnels.listen_for_fdb_entries(self.bus, self.resync))
         if self._filtering:
             self._groups.subscribe(self.mark, self.resync)
-
-    def stop(self) -> None:
-        for listener in self._listeners:
-            listener.stop()
-        super().stop()
 
     def configurations(self) -> dict[str, Any]:
         return {

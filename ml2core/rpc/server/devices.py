@@ -1,23 +1,21 @@
 """L2 agents' calls about the devices on their hosts."""
 
-import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import ApiError, RequestContext, ResourceDict, ServiceUnavailable, constants
+from ml2core.api import ApiError, RequestContext, ResourceDict, constants
 from ml2core.db import tables
 from ml2core.db.transaction import Transaction, chunks
 from ml2core.plugin import refresh
 from ml2core.plugin.ml2 import Ml2Plugin
+from ml2core.plugin.provisioning import try_each
 from ml2core.plugin.resource import Document
 
 from ..arguments import as_service, checked
-
-LOG = logging.getLogger(__name__)
 
 _ports = tables.ports.c
 _MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
@@ -67,7 +65,7 @@ class DeviceCalls:
             ports = self._find(names, host)
         ours = {p["id"]: p for p in ports.values() if _is_on(p, host) and p["_levels"]}
         if starting := [key for key, port in ours.items() if _being_wired(port) != port]:
-            _try_each(
+            try_each(
                 starting, lambda ids: plugin.provisioning.edit(context, ids, _being_wired, host)
             )
             fresh = plugin.documents("port", ours).values()
@@ -142,7 +140,7 @@ class DeviceCalls:
         ports = {
             n: p for n, p in self._find(names, host).items() if _is_on(p, host) and p["_levels"]
         }
-        failed = _try_each(
+        failed = try_each(
             {port["id"] for port in ports.values()},
             lambda ids: plugin.provisioning.complete(context, ids, constants.L2_AGENT_ENTITY, host),
         )
@@ -158,14 +156,10 @@ class DeviceCalls:
     def _set_down(
         self, context: RequestContext, names: list[str], host: str | None
     ) -> tuple[list[dict[str, Any]], dict[str, ApiError]]:
-        ports, context, down = (
-            self._find(names, host),
-            as_service(context),
-            constants.PORT_STATUS_DOWN,
-        )
-        refusals = _try_each(
+        ports, context = self._find(names, host), as_service(context)
+        refusals = try_each(
             {port["id"] for port in ports.values() if _is_on(port, host)},
-            lambda ids: self._plugin.provisioning.set_status(context, ids, down, host),
+            lambda ids: self._plugin.provisioning.edit(context, ids, _unwired, host),
         )
         failed = {n: refusals[port["id"]] for n, port in ports.items() if port["id"] in refusals}
         return [{"device": n, "exists": n in ports} for n in names if n not in failed], failed
@@ -237,20 +231,10 @@ def _being_wired(port: Document) -> Document:
     return port | {"status": constants.PORT_STATUS_BUILD}
 
 
-def _try_each(
-    ids: Collection[str], change: Callable[[Collection[str]], object]
-) -> dict[str, ApiError]:
-    """Change all in one write. If a driver refuses that, return the ports that it refuses."""
-    try:
-        change(ids)
-    except ServiceUnavailable:
-        raise
-    except ApiError as refusal:
-        if len(ids) > 1:
-            return {key: error for one in ids for key, error in _try_each([one], change).items()}
-        LOG.warning("The status of port %s stays as it is: %s", *ids, refusal)
-        return dict.fromkeys(ids, refusal)
-    return {}
+def _unwired(port: Document) -> Document:
+    """Whoever completes a block that is still there must not make the port ACTIVE."""
+    blocks = sorted({*port["_blocks"], constants.L2_AGENT_ENTITY}) if port["_blocks"] else []
+    return port | {"status": constants.PORT_STATUS_DOWN, "_blocks": blocks}
 
 
 def _names(devices: object) -> list[str]:

@@ -1,0 +1,1 @@
+"""The DHCP agent: for each network, a namespace with a dnsmasq."""

@@ -1,0 +1,186 @@
+"""Serve DHCP on the networks that the server gives to this host."""
+
+import contextlib
+import logging
+import shutil
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg
+
+from ml2core.api import Bus, ConfigError, RequestContext, ResourceDict, constants, parsers
+from ml2core.api.commands import CommandFailed, Commands
+from ml2core.rpc import checked, topics
+
+from ..base import Agent, Work
+from . import files
+from .dnsmasq import Dnsmasq, is_open_to_all
+from .namespace import Namespace
+from .network import Network, Port
+
+LOG = logging.getLogger(__name__)
+
+# Few enough that a call ends well within its timeout on a busy server.
+_NETWORKS_PER_CALL, _PORTS_PER_CALL = 10, 500
+
+
+class DhcpAgent(Agent):
+    agent_type = constants.AGENT_TYPE_DHCP
+    binary = "ml2-dhcp-agent"
+    topic = topics.DHCP_AGENT
+
+    def __init__(self, conf: cfg.ConfigOpts, bus: Bus, commands: Commands | None = None) -> None:
+        super().__init__(conf, bus, commands)
+        # A network's folder here is what marks its namespace as ours.
+        self._folder = Path(conf.state_path).resolve() / "dhcp"
+        self._networks: dict[str, Network] = {}
+        self._texts: dict[str, dict[str, str]] = {}
+        self._servers: dict[str, Dnsmasq] = {}
+        self._changed: set[str] = set()
+        self._failed: dict[str, str] = {}
+        #: The ports that cannot become ACTIVE before they are served, each with its network.
+        self._waiting: dict[str, str] = {}
+
+    def initialize(self) -> None:
+        self.commands.require({"ip": "iproute2", "ethtool": "ethtool", "dnsmasq": "dnsmasq-base"})
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.chmod(0o755)
+        except OSError as error:
+            raise ConfigError(
+                f"[DEFAULT] state_path: cannot use {self._folder}: {error.strerror}"
+            ) from None
+        if not is_open_to_all(self._folder):
+            LOG.warning(
+                "dnsmasq will run as root, since other users cannot enter %s. Choose a state_path "
+                "that they can.",
+                self._folder,
+            )
+        self.listeners.append(
+            self.bus.listen(self.topic, [self.dhcp_changed], host=self.host, on_connect=self.resync)
+        )
+
+    def configurations(self) -> dict[str, Any]:
+        return {
+            "dhcp_driver": "dnsmasq",
+            "dhcp_lease_duration": self.conf.dhcp_lease_duration,
+            "networks": len(self._networks),
+        }
+
+    def dhcp_changed(
+        self, context: RequestContext, network_ids: Any = (), port_ids: Any = (), **_: Any
+    ) -> None:
+        self.mark(*(("network", each) for each in checked("network_ids", network_ids, list[str])))
+        self.mark(*(("port", each) for each in checked("port_ids", port_ids, list[str])))
+
+    def learn(self, work: Work) -> None:
+        marked: Iterable[Any] = work.marked
+        network_ids = {each for kind, each in marked if kind == "network"}
+        port_ids = {each for kind, each in marked if kind == "port"}
+        if work.resync:
+            network_ids = {*self._call("get_dhcp_network_ids", host=self.host), *self._networks}
+            port_ids = set()
+        # Ports first: what a network then says of them is the newer.
+        ports = self._ask("get_dhcp_ports", "port_ids", port_ids, _PORTS_PER_CALL)
+        networks = self._ask(
+            "get_dhcp_networks", "network_ids", network_ids, _NETWORKS_PER_CALL, host=self.host
+        )
+        self._take_ports(port_ids, ports)
+        self._take_networks(network_ids, networks)
+
+    def apply(self, repair: bool) -> None:
+        due = self._changed
+        if repair:
+            due = due | self._networks.keys() | set(self._hosted())
+        # What is to go may hold the name of a device that is to come.
+        for network_id in sorted(due, key=self._networks.__contains__):
+            try:
+                if network_id in self._networks:
+                    self._serve(self._networks[network_id])
+                else:
+                    self._remove(network_id)
+                self._failed.pop(network_id, None)
+            except (CommandFailed, OSError) as error:
+                if self._failed.get(network_id) != str(error):
+                    LOG.warning(
+                        "Cannot serve network %s, and will try again: %s", network_id, error
+                    )
+                self._failed[network_id] = str(error)
+        self._changed = set()
+
+    def report(self) -> None:
+        waiting = {port: net for port, net in self._waiting.items() if net in self._networks}
+        self._waiting = {port: net for port, net in waiting.items() if net in self._failed}
+        try:
+            ready = waiting.keys() - self._waiting.keys()
+            self._ask("dhcp_ready_on_ports", "port_ids", ready, _PORTS_PER_CALL)
+        except Exception:
+            self._waiting = waiting
+            raise
+
+    def _take_ports(self, asked: set[str], sent: list[ResourceDict]) -> None:
+        for network in self._networks.values():
+            for port_id in (asked & network.ports.keys()) - {network.port_id}:
+                del network.ports[port_id]
+                self._note_change(network.id)
+        for port in sent:
+            if known := self._networks.get(port["network_id"]):
+                known.ports[port["id"]] = Port.parse(port)
+                self._note_change(known.id)
+        self._note_waiting(sent)
+
+    def _take_networks(self, asked: set[str], sent: list[ResourceDict]) -> None:
+        found = {network.id: network for network in map(Network.parse, sent)}
+        for network_id in asked:
+            if found.get(network_id) != self._networks.get(network_id):
+                self._note_change(network_id)
+        self._networks = {i: n for i, n in self._networks.items() if i not in asked} | found
+        self._note_waiting(port for network in sent for port in network["ports"])
+
+    def _note_change(self, network_id: str) -> None:
+        self._changed.add(network_id)
+        self._texts.pop(network_id, None)
+
+    def _note_waiting(self, ports: Iterable[ResourceDict]) -> None:
+        self._waiting.update((port["id"], port["network_id"]) for port in ports if port["waiting"])
+
+    def _serve(self, network: Network) -> None:
+        folder = self._folder / network.id
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o755)
+        namespace, server = Namespace(self.commands, network.id), self._server(network.id)
+        if (device := namespace.device(network)) is None:
+            server.stop()
+            device = namespace.create(network)
+        namespace.configure(network, device, routed=bool(self.conf.dnsmasq_dns_servers))
+        if network.id not in self._texts:
+            self._texts[network.id] = files.render(network, self.conf.dns_domain.rstrip("."))
+        server.converge(network, self._texts[network.id], namespace.enter)
+
+    def _remove(self, network_id: str) -> None:
+        self._server(network_id).stop()
+        Namespace(self.commands, network_id).remove()
+        shutil.rmtree(self._folder / network_id, ignore_errors=True)
+        del self._servers[network_id]
+
+    def _server(self, network_id: str) -> Dnsmasq:
+        if network_id not in self._servers:
+            self._servers[network_id] = Dnsmasq(self.conf, self.commands, self._folder / network_id)
+        return self._servers[network_id]
+
+    def _hosted(self) -> Iterable[str]:
+        for folder in self._folder.glob("*"):
+            with contextlib.suppress(ValueError):
+                yield parsers.identifier(folder.name)
+
+    def _ask(
+        self, method: str, key: str, ids: Collection[str], size: int, **more: str
+    ) -> list[Any]:
+        listed, answers = sorted(ids), list[Any]()
+        for start in range(0, len(listed), size):
+            answers += self._call(method, **{key: listed[start : start + size]}, **more) or ()
+        return answers
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        return self.bus.call(None, topics.PLUGIN, method, arguments)

@@ -1,0 +1,1 @@
+"""The server's side of DHCP: which agent serves a network, its port, and the provisioning block."""

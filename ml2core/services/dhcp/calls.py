@@ -1,0 +1,173 @@
+"""What DHCP agents ask of the server."""
+
+import functools
+import logging
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import (
+    ApiError,
+    RequestContext,
+    ResourceDict,
+    ServiceUnavailable,
+    constants,
+    parsers,
+)
+from ml2core.db import tables
+from ml2core.plugin.ml2 import Ml2Plugin
+from ml2core.plugin.provisioning import try_each
+from ml2core.plugin.resource import Document
+from ml2core.plugin.subnet_rules import is_automatic
+from ml2core.plugin.validation import parse_value
+from ml2core.plugin.write import Write
+from ml2core.rpc.arguments import as_service, checked
+
+from . import hosting
+from .scheduler import Scheduler
+
+LOG = logging.getLogger(__name__)
+
+_SUBNET_KEYS = ("id", "cidr", "ip_version", "gateway_ip", "dns_nameservers", "host_routes")
+_PORT_KEYS = ("id", "network_id", "mac_address", "fixed_ips", "extra_dhcp_opts")
+
+
+class Calls:
+    def __init__(self, plugin: Ml2Plugin, scheduler: Scheduler) -> None:
+        self._plugin, self._scheduler = plugin, scheduler
+        self.methods: list[Callable[..., Any]] = [
+            self.get_dhcp_network_ids,
+            self.get_dhcp_networks,
+            self.get_dhcp_ports,
+            self.dhcp_ready_on_ports,
+        ]
+
+    def get_dhcp_network_ids(self, context: RequestContext, host: Any) -> list[str]:
+        hosts = hosting.table.c
+        query = sa.select(hosts.network_id).where(hosts.host == _host(host))
+        self._scheduler.fill()
+        return self._plugin.read(lambda tx: list(tx.connection.scalars(query)))
+
+    def get_dhcp_networks(
+        self, context: RequestContext, host: Any, network_ids: Any
+    ) -> list[ResourceDict]:
+        """Those that the host should serve. Its port on each is made, or brought up to date."""
+        context, host = as_service(context), _host(host)
+        found = self._plugin.documents("network", checked("network_ids", network_ids, list[str]))
+        ours = (each for each in found.values() if host in hosting.hosts_of(each))
+        return list(filter(None, (self._describe(context, host, network) for network in ours)))
+
+    def get_dhcp_ports(self, context: RequestContext, port_ids: Any) -> list[ResourceDict]:
+        found = self._plugin.documents("port", checked("port_ids", port_ids, list[str]))
+        return list(map(_describe_port, found.values()))
+
+    def dhcp_ready_on_ports(self, context: RequestContext, port_ids: Any) -> None:
+        self._release(as_service(context), checked("port_ids", port_ids, list[str]))
+
+    def _release(self, context: RequestContext, port_ids: Collection[str]) -> None:
+        try_each(
+            port_ids, lambda ids: self._plugin.provisioning.edit(context, ids, hosting.unblocked)
+        )
+
+    def _describe(
+        self, context: RequestContext, host: str, network: Document
+    ) -> ResourceDict | None:
+        plugin, network_id = self._plugin, network["id"]
+        found = plugin.documents("subnet", network["subnets"])
+        subnets = [found[i] for i in network["subnets"] if i in found]
+        wanted = [subnet["id"] for subnet in subnets if hosting.is_served(subnet)]
+        ports = self._ports(network_id)
+        own = _own_port(ports, network_id, host)
+        if not _fits(own, host, wanted, subnets):
+            self._repair_port(context, network_id, host, wanted)
+            ports = self._ports(network_id)
+            own = _own_port(ports, network_id, host)
+        reached = [s for s in subnets if own and s["id"] in wanted and s["id"] in _subnets_of(own)]
+        described = list(map(_describe_port, ports))
+        if not own or not reached:
+            # Nothing can be served, so nothing is worth waiting for.
+            self._release(context, [port["id"] for port in described if port["waiting"]])
+            return None
+        return {
+            "id": network_id,
+            "mtu": network["mtu"],
+            "port_id": own["id"],
+            "subnets": [{key: subnet[key] for key in _SUBNET_KEYS} for subnet in reached],
+            "ports": described,
+        }
+
+    def _ports(self, network_id: str) -> list[Document]:
+        store, on_it = self._plugin.stores["port"], tables.ports.c.network_id == network_id
+        return self._plugin.read(lambda tx: store.find(tx.connection, on_it))
+
+    def _repair_port(
+        self, context: RequestContext, network_id: str, host: str, wanted: Sequence[str]
+    ) -> None:
+        """If the subnets cannot all give an address, those that can are still served."""
+
+        def attempt(subnet_ids: Sequence[str]) -> bool:
+            try:
+                self._plugin.write(context, functools.partial(_fit, network_id, host, subnet_ids))
+            except ServiceUnavailable:
+                raise
+            except ApiError as error:
+                LOG.warning("network %s gives host %s no DHCP address: %s", network_id, host, error)
+                return False
+            return True
+
+        if not attempt(wanted) and len(wanted) > 1:
+            for subnet_id in wanted:
+                attempt([subnet_id])
+
+
+def _fit(network_id: str, host: str, adding: Sequence[str], write: Write) -> None:
+    """Give the host's port addresses on these subnets, and take away those not served."""
+    network = write.lock("network", [network_id]).get(network_id)
+    if network is None or host not in hosting.hosts_of(network):
+        return
+    plugin, device = write.plugin, hosting.device_id(network_id, host)
+    served = {subnet["id"] for subnet in hosting.served_subnets(write, network)}
+    candidates = hosting.dhcp_ports(write, network_id, [device, hosting.RESERVED])
+    if not served:
+        for each in candidates:
+            plugin.delete(write.context, "port", each["id"])
+        return
+    port = _own_port(candidates, network_id, host) or next(iter(candidates), None)
+    ips = [ip for ip in port["fixed_ips"] if ip["subnet_id"] in served] if port else []
+    missing = served.intersection(adding) - {ip["subnet_id"] for ip in ips}
+    ips += [{"subnet_id": each} for each in sorted(missing)]
+    body = {"device_id": device, "binding:host_id": host, "fixed_ips": ips}
+    if port:
+        plugin.update(write.context, "port", port["id"], body)
+    else:
+        owner = {"device_owner": constants.DEVICE_OWNER_DHCP, "project_id": network["project_id"]}
+        plugin.create(write.context, "port", [body | owner | {"network_id": network_id}])
+
+
+def _fits(
+    port: Document | None, host: str, wanted: Sequence[str], subnets: Sequence[Document]
+) -> bool:
+    if port is None or not wanted:
+        return port is None and not wanted
+    # Every port has an address on an automatic subnet, whether it is served or not.
+    unused = _subnets_of(port) - {*wanted, *(s["id"] for s in subnets if is_automatic(s))}
+    return port["binding:host_id"] == host and not unused and _subnets_of(port) >= set(wanted)
+
+
+def _own_port(ports: Sequence[Document], network_id: str, host: str) -> Document | None:
+    own = (constants.DEVICE_OWNER_DHCP, hosting.device_id(network_id, host))
+    return next((port for port in ports if (port["device_owner"], port["device_id"]) == own), None)
+
+
+def _subnets_of(port: Document) -> set[str]:
+    return {ip["subnet_id"] for ip in port["fixed_ips"]}
+
+
+def _describe_port(port: Document) -> ResourceDict:
+    waiting = constants.DHCP_ENTITY in port["_blocks"]
+    return {key: port[key] for key in _PORT_KEYS} | {"waiting": waiting}
+
+
+def _host(host: Any) -> str:
+    return parse_value("host", parsers.text(), host)
