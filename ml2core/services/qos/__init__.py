@@ -1,0 +1,1 @@
+"""QoS policies, their rules, and the ports and networks that use them."""

@@ -1,0 +1,132 @@
+"""The three types of QoS rule."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from ml2core.api import Attribute, Conflict, NotFound, RequestContext, ResourceDict, parsers
+from ml2core.api.rules import ADMIN
+from ml2core.plugin.resource import Document, Request
+from ml2core.plugin.write import Write
+
+from ..listed_rule import ListedRule
+from . import tables
+from .policies import Policies
+
+_MOST_KBPS = 2**31 - 1
+_DIRECTIONS = ("ingress", "egress")
+_DSCP_MARKS = (0, *range(8, 42, 2), 44, 46, 48, 56)
+
+_KBPS = parsers.integer(0, _MOST_KBPS)
+_COMMON = (Attribute("id"), Attribute("qos_policy_id", parsers.text(), allow_put=False))
+_DIRECTION = Attribute("direction", parsers.one_of(*_DIRECTIONS), default="egress")
+
+
+def _dscp_mark(value: Any) -> int:
+    return parsers.one_of(*_DSCP_MARKS)(parsers.integer()(value))
+
+
+class Rules(ListedRule):
+    """A rule has no project or revision of its own: those are its policy's."""
+
+    parent_kind, parent_key, listed_in = Policies.name, "qos_policy_id", "rules"
+    rule_type: ClassVar[str]
+    #: What each attribute may be: a range, or the choices.
+    parameters: ClassVar[Mapping[str, range | tuple[object, ...]]]
+
+    def __init_subclass__(cls) -> None:
+        cls.name, cls.collection = f"{cls.rule_type}_rule", f"{cls.rule_type}_rules"
+        cls.path = f"{Policies.path}/{{qos_policy_id}}/{cls.collection}"
+        cls.rules = {
+            f"get_policy_{cls.name}": f"{ADMIN} or (role:reader and rule:ext_parent_owner)",
+            **{f"{verb}_policy_{cls.name}": ADMIN for verb in ("create", "update", "delete")},
+        }
+
+    @property
+    def rule_name(self) -> str:
+        return f"policy_{self.name}"
+
+    def not_found(self, resource_id: str) -> NotFound:
+        return NotFound(f"QoS rule {resource_id} could not be found.", error_type="QosRuleNotFound")
+
+    def check_scope(self, context: RequestContext, scope: Mapping[str, str]) -> None:
+        self.plugin.show(context, Policies.name, scope[self.parent_key])
+
+    def entry(self, rule: Document) -> ResourceDict:
+        return self.show(rule) | {"type": self.rule_type}
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        rules = [self.show(request) | {"id": str(uuid.uuid4())} for request in requests]
+        policies = self._policies_with(write, rules)
+        write.insert(self.name, rules, requests)
+        write.update(Policies.name, policies)
+        return rules
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        policies = self._policies_with(write, [document | request])
+        super().update(write, document, request)
+        write.update(Policies.name, policies)
+
+    def _policies_with(self, write: Write, rules: Sequence[Document]) -> list[Document]:
+        policies = []
+        for policy_id in sorted({rule[self.parent_key] for rule in rules}):
+            own = (rule for rule in rules if rule[self.parent_key] == policy_id)
+            policies.append(self.with_rules(write.lock_one(Policies.name, policy_id), own))
+            _check_together(policies[-1])
+        return policies
+
+
+class BandwidthLimits(Rules):
+    rule_type = "bandwidth_limit"
+    table = tables.bandwidth_limits
+    attributes = (
+        *_COMMON,
+        _DIRECTION,
+        Attribute("max_kbps", _KBPS, required=True),
+        Attribute("max_burst_kbps", _KBPS, default=0),
+    )
+    parameters = {
+        "max_kbps": range(_MOST_KBPS + 1),
+        "max_burst_kbps": range(_MOST_KBPS + 1),
+        "direction": _DIRECTIONS,
+    }
+    aliases = {"qos-bw-limit-direction": "Bandwidth limits in either direction"}
+
+
+class DscpMarkings(Rules):
+    rule_type = "dscp_marking"
+    table = tables.dscp_markings
+    attributes = (*_COMMON, Attribute("dscp_mark", _dscp_mark, required=True))
+    parameters = {"dscp_mark": _DSCP_MARKS}
+
+
+class MinimumBandwidths(Rules):
+    rule_type = "minimum_bandwidth"
+    table = tables.minimum_bandwidths
+    attributes = (*_COMMON, _DIRECTION, Attribute("min_kbps", _KBPS, required=True))
+    parameters = {"min_kbps": range(_MOST_KBPS + 1), "direction": _DIRECTIONS}
+    aliases = {"qos-bw-minimum-ingress": "Minimum bandwidth in either direction"}
+
+
+RULE_CLASSES: Sequence[type[Rules]] = (BandwidthLimits, DscpMarkings, MinimumBandwidths)
+
+
+def _check_together(policy: Document) -> None:
+    seen: dict[tuple[str, str | None], Document] = {}
+    for rule in policy["rules"]:
+        if (key := (rule["type"], rule.get("direction"))) in seen:
+            raise Conflict(
+                f"Policy {policy['id']} can have one {' '.join(filter(None, key))} rule. Update "
+                "or delete the other.",
+                error_type="QoSRulesConflict",
+            )
+        seen[key] = rule
+    for direction in _DIRECTIONS:
+        limit = seen.get((BandwidthLimits.rule_type, direction))
+        minimum = seen.get((MinimumBandwidths.rule_type, direction))
+        if limit and minimum and minimum["min_kbps"] > limit["max_kbps"]:
+            raise Conflict(
+                f"In policy {policy['id']} the {direction} min_kbps, {minimum['min_kbps']}, would "
+                f"be above the max_kbps, {limit['max_kbps']}.",
+                error_type="QoSRuleParameterConflict",
+            )

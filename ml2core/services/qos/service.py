@@ -1,0 +1,63 @@
+"""The `qos` service plugin."""
+
+from typing import Any
+
+from oslo_config import cfg
+
+from ml2core.api import AgentMechanismDriverBase, ConfigError, NotFound, RequestContext
+from ml2core.plugin.ml2 import BuiltinService, Ml2Plugin
+from ml2core.plugin.resource import Action
+
+from . import users
+from .policies import Policies
+from .rules import RULE_CLASSES
+
+
+class QosService(BuiltinService):
+    """QoS policies for ports and networks."""
+
+    extension_aliases = ("qos", "qos-port-network-policy", "qos-rule-type-details")
+
+    def check_config(self, conf: cfg.ConfigOpts) -> None:
+        if "qos" not in (drivers := conf.ml2.extension_drivers):
+            raise ConfigError(
+                f"[ml2] extension_drivers is {','.join(drivers)!r}, but service_plugins has qos, "
+                "which needs the qos extension driver. Add qos to extension_drivers."
+            )
+
+    def attach(self, plugin: Ml2Plugin) -> None:
+        self._plugin = plugin
+        plugin.add_resource(Policies(plugin))
+        for resource in RULE_CLASSES:
+            plugin.add_resource(resource(plugin))
+        plugin.actions += [
+            Action("GET", "/qos/rule-types", self._list_rule_types, rule="get_rule_type"),
+            Action("GET", "/qos/rule-types/{name}", self._show_rule_type, rule="get_rule_type"),
+        ]
+        plugin.rules["get_rule_type"] = "role:reader"
+        users.attach(plugin)
+
+    def initialize(self) -> None:
+        self.core.producer.publish("QosPolicy", Policies.name)
+
+    def _list_rule_types(self, context: RequestContext, body: Any) -> dict[str, Any]:
+        return {"rule_types": [{"type": each.rule_type} for each in RULE_CLASSES]}
+
+    def _show_rule_type(self, context: RequestContext, body: Any, name: str) -> dict[str, Any]:
+        by_type = {each.rule_type: each.parameters for each in RULE_CLASSES}
+        if name not in by_type:
+            raise NotFound(f"There is no QoS rule type {name}; there are {', '.join(by_type)}.")
+        parameters = [_describe(*parameter) for parameter in by_type[name].items()]
+        drivers = [
+            {"name": driver_name, "supported_parameters": parameters}
+            for driver_name, driver in self._plugin.drivers.mechanisms.drivers.items()
+            if isinstance(driver, AgentMechanismDriverBase)
+        ]
+        return {"rule_type": {"type": name, "drivers": drivers}}
+
+
+def _describe(name: str, allowed: range | tuple[object, ...]) -> dict[str, Any]:
+    if isinstance(allowed, range):
+        kind, values = "range", {"start": allowed[0], "end": allowed[-1]}
+        return {"parameter_name": name, "parameter_type": kind, "parameter_values": values}
+    return {"parameter_name": name, "parameter_type": "choices", "parameter_values": allowed}
