@@ -20,6 +20,8 @@ from ml2core.rpc import MessageBus
 from ml2core.rpc.server import connect
 from ml2core.services.dhcp.service import Dhcp
 from ml2core.services.security_groups import service as security_groups
+from ml2core.services.sharing import service as sharing
+from ml2core.services.subnet_pools import service as subnet_pools
 
 
 def load_drivers(conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> Drivers:
@@ -46,6 +48,8 @@ class Server:
         self.bus = MessageBus(conf, serving=False)
         producer = connect(self.plugin, self.bus)
         security_groups.attach(self.plugin, self.bus, producer)
+        subnet_pools.attach(self.plugin)
+        sharing.attach(self.plugin)
         Quotas(self.plugin)
         self.dhcp = Dhcp(self.plugin, self.bus)
         self.core = DriverCore(self.plugin, self.plugin.provisioning, self.bus, producer)

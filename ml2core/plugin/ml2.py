@@ -44,7 +44,8 @@ class Ml2Plugin(Plugin):
         self.agents = Agents(self, self.binder)
         self.aliases.update(_GENERIC_ALIASES)
         self.add_resource(Networks(self))
-        for resource in (Subnets(self), self.ports, self.agents):
+        self.subnets = Subnets(self)
+        for resource in (self.subnets, self.ports, self.agents):
             self.add_resource(resource)
         self._add_extensions()
         for service in drivers.services.drivers.values():

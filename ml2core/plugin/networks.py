@@ -77,7 +77,8 @@ class Networks(Resource):
 
     def __init__(self, plugin: Plugin) -> None:
         super().__init__(plugin)
-        self.shared_with.append(lambda project: self.table.c.shared | self.table.c.external)
+        users = sa.select(tables.ports.c.project_id)
+        self.used_by.append(lambda network_id: users.where(tables.ports.c.network_id == network_id))
         self.filters.update((f"provider:{k}", segments.provider_filter(k)) for k in SEGMENT_KEYS)
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
@@ -101,14 +102,6 @@ class Networks(Resource):
             new["mtu"] = self._mtu(write, new, new["mtu"])
             for subnet in write.get("subnet", new["subnets"]).values():
                 check_mtu(new, subnet["ip_version"])
-        if document["shared"] and not new["shared"]:
-            owners = (document["project_id"], "")
-            if self._ports(write, document, tables.ports.c.project_id.not_in(owners)):
-                raise InUse(
-                    f"Network {document['id']} must stay shared while other projects have ports "
-                    "on it.",
-                    error_type="InvalidSharedSetting",
-                )
         write.update(self.name, [new], [request])
 
     def delete(self, write: Write, document: Document) -> None:
@@ -146,8 +139,8 @@ class Networks(Resource):
             raise InvalidInput(f"An mtu of {wanted} is too big; the network carries {largest}.")
         return wanted or largest
 
-    def _ports(self, write: Write, network: Document, *where: Any) -> list[Document]:
-        return write.find("port", tables.ports.c.network_id == network["id"], *where)
+    def _ports(self, write: Write, network: Document) -> list[Document]:
+        return write.find("port", tables.ports.c.network_id == network["id"])
 
 
 class OnNetwork(Resource):

@@ -170,7 +170,13 @@ class Plugin:
         """In every project or, `for_caller`, in what the context's caller may see."""
         resource, viewer = self.resources[kind], visibility.viewer_of(context)
         where = [resource.visible_to(viewer.project_id)] if viewer and for_caller else []
-        listing = Listing(resource, self.stores[kind], filters or {}, page or Page(), where)
+        plain = dict(filters or {})
+        personal = [
+            make(context.project_id or "", plain.pop(name))
+            for name, make in resource.personal_filters.items()
+            if name in plain
+        ]
+        listing = Listing(resource, self.stores[kind], plain, page or Page(), [*where, *personal])
         resource.before_search(context, filters or {})
         return self.read(
             lambda tx: listing.run(tx.connection, functools.partial(self.views, tx, context, kind))
@@ -185,6 +191,9 @@ class Plugin:
         self, tx: Transaction, context: RequestContext, kind: str, documents: Sequence[Document]
     ) -> list[ResourceDict]:
         views = list(map(self.resources[kind].show, documents))
+        for adjust in self.resources[kind].personal_views:
+            for document, view in zip(documents, views, strict=True):
+                adjust(context, document, view)
         if self.drivers.extensions.extends(kind):
             # A view shares its lists with the document and the defaults, and drivers may edit it.
             views = clone(views)

@@ -109,6 +109,15 @@ class Resource:
         self.shared_with: list[Callable[[str], sa.ColumnElement[bool]]] = []
         #: Run before a client's delete, to remove what should not stand in its way.
         self.before_delete: list[Callable[[Write, Document], None]] = []
+        #: Each takes a resource's id, and selects the projects that use it. Having one makes the
+        #: resource shareable by RBAC policies.
+        self.used_by: list[Callable[[str], sa.Select[str]]] = []
+        #: For an attribute whose value depends on who asks: these adjust a document's view, and
+        #: make a filter's SQL from the caller's project.
+        self.personal_views: list[Callable[[RequestContext, Document, ResourceDict], None]] = []
+        self.personal_filters: dict[
+            str, Callable[[str, Sequence[str]], sa.ColumnElement[bool]]
+        ] = {}
         self.required: list[str] = []
         self.unstored: list[str] = []
         self._defaults: dict[str, Any] = {}

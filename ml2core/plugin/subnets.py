@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ipaddress import ip_network
 from typing import Any
 
@@ -37,11 +37,6 @@ def _service_type(value: Any) -> str:
     return str(value)
 
 
-def _no_pool(value: Any) -> None:
-    if value is not None:
-        raise ValueError("this server has no subnet pools; give a cidr")
-
-
 def parse_ip_version(value: Any) -> int:
     return parsers.one_of(4, 6)(parsers.integer()(value))
 
@@ -59,7 +54,6 @@ class Subnets(OnNetwork):
         Attribute("network_id", parsers.identifier, required=True, allow_put=False),
         Attribute("ip_version", parse_ip_version, required=True, allow_put=False),
         Attribute("cidr", parsers.optional(parsers.cidr), allow_put=False),
-        Attribute("subnetpool_id", _no_pool, default=None, allow_put=False),
         Attribute("gateway_ip", parsers.optional(parsers.ip_address)),
         Attribute("allocation_pools", parsers.list_of(_POOL)),
         Attribute("dns_nameservers", parsers.list_of(parsers.ip_address, unique=True), default=[]),
@@ -85,6 +79,8 @@ class Subnets(OnNetwork):
 
     def __init__(self, plugin: Plugin) -> None:
         super().__init__(plugin)
+        #: They may fill in the `cidr` of new subnets' requests, once the networks are locked.
+        self.prefix_sources: list[Callable[[Write, Sequence[Request]], None]] = []
         networks = plugin.resources["network"]
         self.shared_with.append(lambda project: self.on_networks(networks.visible_to(project)))
         for name, column in (("shared", "shared"), ("router:external", "external")):
@@ -94,6 +90,8 @@ class Subnets(OnNetwork):
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         networks = self.lock_networks(write, requests)
+        for fill in self.prefix_sources:
+            fill(write, requests)
         present = write.get(
             "subnet", (s for network in networks.values() for s in network["subnets"])
         )
@@ -157,7 +155,7 @@ class Subnets(OnNetwork):
 
     def _new_subnet(self, write: Write, request: Request, network: Document) -> Document:
         if not request.get("cidr"):
-            raise BadRequest("A subnet needs a cidr.")
+            raise BadRequest("A subnet needs a cidr or a subnetpool_id.")
         subnet, prefix = self.new_document(write, request, network), ip_network(request["cidr"])
         subnet.setdefault("gateway_ip", subnet_rules.default_gateway(prefix))
         if not subnet.get("allocation_pools"):

@@ -80,3 +80,8 @@ def _is_secured(write: Write, edit: Edit, port: Document) -> bool:
     if edit.original is None and _is_trusted(port) and _SECURED not in (edit.request or ()):
         return False
     return bool(port.get(_SECURED, True))
+
+
+def projects_in(group_id: str) -> sa.Select[str]:
+
+    return sa.select(ports.c.project_id).where(port_filter([group_id]))

@@ -20,6 +20,7 @@ def attach(plugin: Ml2Plugin, bus: Bus, producer: Producer) -> None:
         return
     rules = Rules(plugin)
     groups = Groups(plugin, rules)
+    groups.used_by.append(members.projects_in)
     plugin.add_resource(groups)
     plugin.add_resource(rules)
     plugin.ports.add_attributes("security groups", [members.ATTRIBUTE])

@@ -1,0 +1,1 @@
+"""RBAC policies: sharing a resource with chosen projects."""

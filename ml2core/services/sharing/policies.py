@@ -1,0 +1,156 @@
+"""RBAC policies. The lock of the shared object guards them.
+
+An object's `shared` is true just when a policy shares it with "*", and a network's
+`router:external` just when any policy makes it external. Either side may be changed, and the other
+follows.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, BadRequest, Conflict, InUse, InvalidInput, parsers
+from ml2core.api.rules import ADMIN
+from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
+from ml2core.plugin.write import Edit, Write
+
+from .tables import policies
+
+EVERYONE = "*"
+SHARED, EXTERNAL = "access_as_shared", "access_as_external"
+#: The object's attribute that mirrors each action.
+FLAGS = {SHARED: "shared", EXTERNAL: "router:external"}
+
+_NOT_EVERYONE = f"{ADMIN} or not field:rbac_policy:target_tenant=*"
+
+
+class Policies(Resource):
+    name = "rbac_policy"
+    collection = "rbac_policies"
+    path = "rbac-policies"
+    table = policies
+    attributes = (
+        *(a for a in STANDARD_ATTRIBUTES if a.name in ("id", "project_id", "tenant_id")),
+        Attribute("object_type", parsers.text(64), required=True, allow_put=False),
+        Attribute("object_id", parsers.identifier, required=True, allow_put=False),
+        Attribute("action", parsers.text(32), required=True, allow_put=False),
+        Attribute(
+            "target_tenant", parsers.text(min_length=1), required=True, write_rule=_NOT_EVERYONE
+        ),
+    )
+    aliases = {"rbac-policies": "Sharing networks and other resources with chosen projects"}
+
+    def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:
+        found = write.get(self.name, ids)
+        for policy in found.values():
+            self._lock_object(write, policy)
+        return write.lock(self.name, found, by_parent=True)
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        documents = [self.new_document(write, request) for request in requests]
+        for policy, request in zip(documents, requests, strict=True):
+            target = self._lock_object(write, policy)
+            if target["project_id"] != write.context.project_id and not write.context.is_admin:
+                raise InvalidInput("Only its owner, or an admin, can share a resource.")
+            self._refuse_twin(write, policy)
+            write.insert(self.name, [policy], [request])
+            self._update_object(write, policy)
+        return documents
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        if (new := document | request) != document:
+            self._refuse_twin(write, new)
+            write.update(self.name, [new], [request])
+            self._refuse_if_needed(write, document)
+            self._update_object(write, new)
+
+    def delete(self, write: Write, document: Document) -> None:
+        write.delete(self.name, [document])
+        self._refuse_if_needed(write, document)
+        self._update_object(write, document)
+
+    def follow_flags(self, kind: str, write: Write, edits: Sequence[Edit]) -> None:
+        """Add and remove policies as objects of this kind come, go, or have a flag changed."""
+        wanted = []
+        for edit in edits:
+            old, new = edit.original or {}, edit.document
+            if new is None:
+                if any(old.get(key) for key in (*FLAGS.values(), "_shared_with")):
+                    write.delete(self.name, self._of_object(write, old["id"]))
+            elif edit.request is not None:
+                for action, flag in FLAGS.items():
+                    if new.get(flag) and not old.get(flag):
+                        about = {"object_type": kind, "object_id": new["id"], "action": action}
+                        owner = {"project_id": new["project_id"], "target_tenant": EVERYONE}
+                        wanted.append(self.new_document(write, about | owner))
+                    elif old.get(flag) and not new.get(flag):
+                        self._withdraw(write, old, action)
+        write.insert(self.name, wanted)
+
+    def _withdraw(self, write: Write, target: Document, action: str) -> None:
+        withdrawn = [
+            policy
+            for policy in self._of_object(write, target["id"])
+            if policy["action"] == action
+            and (action == EXTERNAL or policy["target_tenant"] == EVERYONE)
+        ]
+        write.delete(self.name, withdrawn)
+        for policy in withdrawn:
+            self._refuse_if_needed(write, policy, error_type="InvalidSharedSetting")
+
+    def _lock_object(self, write: Write, policy: Document) -> Document:
+        kind, action = policy["object_type"], policy["action"]
+        shareable = {name: each for name, each in self.plugin.resources.items() if each.used_by}
+        if kind not in shareable:
+            raise InvalidInput(f"object_type {kind!r} is not one of {', '.join(shareable)}.")
+        actions = [each for each, flag in FLAGS.items() if flag in shareable[kind].by_name]
+        if action not in actions:
+            raise BadRequest(
+                f"The action {action!r} does not apply to a {kind}; use {' or '.join(actions)}.",
+                error_type="InvalidActionForType",
+            )
+        return write.lock_one(kind, policy["object_id"])
+
+    def _of_object(self, write: Write, object_id: str) -> list[Document]:
+        return write.find(self.name, policies.c.object_id == object_id)
+
+    def _refuse_twin(self, write: Write, policy: Document) -> None:
+        keys = ("object_id", "action", "target_tenant")
+        if write.find(self.name, *(policies.c[key] == policy[key] for key in keys)):
+            raise Conflict("Such an RBAC policy exists already.", error_type="DuplicateRbacPolicy")
+
+    def _refuse_if_needed(
+        self, write: Write, gone: Document, error_type: str = "RbacPolicyInUse"
+    ) -> None:
+        """Refuse if a project that uses the object has just lost its access."""
+        kind, object_id = gone["object_type"], gone["object_id"]
+        left = self._of_object(write, object_id)
+        allowed = {each["target_tenant"] for each in left if each["action"] == gone["action"]}
+        if EVERYONE in allowed:
+            return
+        allowed |= {"", write.get_one(kind, object_id)["project_id"]}
+        for used_by in self.plugin.resources[kind].used_by:
+            users = used_by(object_id)
+            project: sa.ColumnElement[Any] = users.selected_columns[0]
+            users = users.where(project.not_in(allowed))
+            if gone["target_tenant"] != EVERYONE:
+                users = users.where(project == gone["target_tenant"])
+            if write.connection.scalar(users.limit(1)) is not None:
+                raise InUse(
+                    f"The {kind} {object_id} must stay shared while another project uses it.",
+                    error_type=error_type,
+                )
+
+    def _update_object(self, write: Write, policy: Document) -> None:
+        kind = policy["object_type"]
+        target, present = (
+            write.get_one(kind, policy["object_id"]),
+            self._of_object(write, policy["object_id"]),
+        )
+        sharers = sorted(each["target_tenant"] for each in present if each["action"] == SHARED)
+        new = target | {"shared": EVERYONE in sharers}
+        new["_shared_with"] = [project for project in sharers if project != EVERYONE]
+        if "router:external" in target:
+            new["router:external"] = any(each["action"] == EXTERNAL for each in present)
+        write.update(kind, [new])

@@ -1,0 +1,1 @@
+"""Subnet pools, which hand out prefixes."""

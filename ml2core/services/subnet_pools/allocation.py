@@ -1,0 +1,128 @@
+"""Give new subnets their prefixes from a pool, under the pool's lock."""
+
+import bisect
+from collections.abc import Sequence
+from ipaddress import ip_network
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, BadRequest, Conflict, parsers
+from ml2core.db.tables import subnets
+from ml2core.plugin.resource import Document, Request
+from ml2core.plugin.subnet_rules import Prefix, is_automatic, spell
+from ml2core.plugin.write import Write
+
+from .pools import Pools
+
+ATTRIBUTES = (
+    Attribute("subnetpool_id", parsers.optional(parsers.identifier), default=None, allow_put=False),
+    Attribute("prefixlen", parsers.integer(0, 128), allow_put=False, stored=False),
+    Attribute("use_default_subnetpool", parsers.boolean, allow_put=False, stored=False),
+)
+
+
+def fill_requests(pools: Pools, write: Write, requests: Sequence[Request]) -> None:
+    """Set the `cidr` and `subnetpool_id` of each request that draws on a pool."""
+    ledgers: dict[str, _Ledger] = {}
+    # Named prefixes go first, or a free choice earlier in the request could take one of them.
+    for request in sorted(requests, key=lambda each: not each.get("cidr")):
+        if request.get("cidr") and "prefixlen" in request:
+            raise BadRequest("Give either cidr or prefixlen, not both.")
+        if request.get("use_default_subnetpool"):
+            if request.get("subnetpool_id"):
+                raise BadRequest("Give either subnetpool_id or use_default_subnetpool, not both.")
+            if not (found := pools.defaults(write, request["ip_version"])):
+                raise BadRequest(f"IPv{request['ip_version']} has no default subnet pool.")
+            request["subnetpool_id"] = found[0]["id"]
+        if pool_id := request.get("subnetpool_id"):
+            if pool_id not in ledgers:
+                ledgers[pool_id] = _Ledger(write, write.lock_one(pools.name, pool_id))
+            project_id = request.get("project_id") or write.context.project_id or ""
+            request["cidr"] = str(ledgers[pool_id].take(request, project_id))
+    _check_one_pool_a_network(write, requests)
+
+
+def _check_one_pool_a_network(write: Write, requests: Sequence[Request]) -> None:
+    networks = write.get("network", (request["network_id"] for request in requests))
+    present = write.get("subnet", (each for n in networks.values() for each in n["subnets"]))
+    chosen: dict[tuple[str, int], str | None] = {}
+    for subnet in (*present.values(), *requests):
+        key, pool_id = (subnet["network_id"], subnet["ip_version"]), subnet.get("subnetpool_id")
+        if chosen.setdefault(key, pool_id) != pool_id and subnet.get("cidr"):
+            raise BadRequest(
+                f"The IPv{key[1]} subnets of one network must have the same subnetpool_id.",
+                error_type="NetworkSubnetPoolAffinityError",
+            )
+
+
+def _span(prefix: Prefix) -> tuple[int, int]:
+    return int(prefix.network_address), int(prefix.broadcast_address)
+
+
+class _Ledger:
+    """What one pool has handed out."""
+
+    def __init__(self, write: Write, pool: Document) -> None:
+        self._pool, self._version = pool, pool["ip_version"]
+        self._bits = 32 if self._version == 4 else 128
+        self._room = [_span(ip_network(prefix)) for prefix in pool["prefixes"]]
+        taken = sa.select(subnets.c.cidr, subnets.c.project_id)
+        rows = write.connection.execute(taken.where(subnets.c.subnetpool_id == pool["id"]))
+        self._taken = sorted((*_span(ip_network(row.cidr)), row.project_id) for row in rows)
+
+    def take(self, request: Request, project_id: str) -> Prefix:
+        if request["ip_version"] != self._version:
+            raise BadRequest(f"ip_version must be {self._version}, like the subnet pool's.")
+        named = ip_network(request["cidr"]) if request.get("cidr") else None
+        if named is None and request.get("allocation_pools"):
+            raise BadRequest("allocation_pools needs a cidr.")
+        automatic = is_automatic({"ipv6_ra_mode": None, "ipv6_address_mode": None} | request)
+        usual = 64 if automatic else int(self._pool["default_prefixlen"])
+        length = named.prefixlen if named else request.get("prefixlen", usual)
+        self._check_length(length)
+        size = 2 ** (self._bits - length)
+        self._check_quota(project_id, size)
+        room = self._room
+        if named is not None:
+            first, last = _span(named)
+            inside = named.version == self._version and any(
+                a <= first and last <= b for a, b in room
+            )
+            room = [(first, last)] if inside else []
+        if (start := self._first_fit(room, size)) is None:
+            raise Conflict(
+                f"Subnet pool {self._pool['id']} has no room for {named or f'a /{length}'}.",
+                error_type="SubnetAllocationError",
+            )
+        bisect.insort(self._taken, (start, start + size - 1, project_id))
+        return ip_network(f"{spell(self._version, start)}/{length}")
+
+    def _check_length(self, length: int) -> None:
+        low, high = int(self._pool["min_prefixlen"]), int(self._pool["max_prefixlen"])
+        if not low <= length <= high:
+            raise BadRequest(
+                f"The subnet pool gives prefix lengths from {low} to {high}, not {length}.",
+                error_type=f"{'Min' if length < low else 'Max'}PrefixSubnetAllocationError",
+            )
+
+    def _check_quota(self, project_id: str, size: int) -> None:
+        """The quota counts IPv4 addresses, or IPv6 /64s."""
+        if (quota := self._pool["default_quota"]) is not None:
+            used = sum(
+                last - first + 1 for first, last, owner in self._taken if owner == project_id
+            )
+            if used + size > quota * (1 if self._version == 4 else 2**64):
+                raise Conflict(
+                    f"The project would exceed the subnet pool's default_quota of {quota}.",
+                    error_type="SubnetPoolQuotaExceeded",
+                )
+
+    def _first_fit(self, room: Sequence[tuple[int, int]], size: int) -> int | None:
+        for low, high in room:
+            start = low
+            for first, last, _ in self._taken:
+                if first < start + size and last >= start:
+                    start = (last // size + 1) * size
+            if start + size - 1 <= high:
+                return start
+        return None

@@ -1,0 +1,126 @@
+"""Subnet pools."""
+
+from collections.abc import Iterable, Sequence
+from ipaddress import collapse_addresses, ip_network
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, BadRequest, InvalidInput, NotFound, parsers
+from ml2core.api.rules import ADMIN, READER
+from ml2core.db.tables import subnets
+from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
+from ml2core.plugin.write import Write
+
+from .tables import subnetpools
+
+_LENGTHS = ("min_prefixlen", "default_prefixlen", "max_prefixlen")
+_SHORTEST = {4: 8, 6: 64}
+_LONGEST = {4: 32, 6: 128}
+
+
+def _length(value: Any) -> str:
+    """Neutron shows a pool's prefix lengths as strings."""
+    return str(parsers.integer(0, 1000)(value))
+
+
+def _no_scope(value: Any) -> None:
+    if value is not None:
+        raise ValueError("this server has no address scopes")
+
+
+def _merged(prefixes: Iterable[str]) -> list[str]:
+    parsed: list[Any] = list(map(ip_network, prefixes))
+    if not parsed:
+        raise BadRequest("prefixes must not be empty.", error_type="EmptySubnetPoolPrefixList")
+    if len({prefix.version for prefix in parsed}) > 1:
+        raise BadRequest("prefixes cannot mix IPv4 and IPv6.", error_type="PrefixVersionMismatch")
+    return list(map(str, collapse_addresses(parsed)))
+
+
+class Pools(Resource):
+    name = "subnetpool"
+    collection = "subnetpools"
+    table = subnetpools
+    first_revision = 0
+    attributes = (
+        *STANDARD_ATTRIBUTES,
+        Attribute("prefixes", parsers.list_of(parsers.cidr), required=True),
+        Attribute("ip_version"),
+        *(Attribute(name, _length) for name in _LENGTHS),
+        Attribute("default_quota", parsers.optional(parsers.integer(0)), default=None),
+        Attribute("shared", parsers.boolean, default=False, allow_put=False, write_rule=ADMIN),
+        Attribute("is_default", parsers.boolean, default=False, write_rule=ADMIN),
+        Attribute("address_scope_id", _no_scope, default=None),
+    )
+    rules = {
+        "shared_subnetpools": "field:subnetpools:shared=True",
+        "get_subnetpool": f"{READER} or rule:shared_subnetpools",
+    }
+    aliases = {
+        "subnet_allocation": "Subnets whose prefix comes from a pool",
+        "default-subnetpools": "A default subnet pool for each IP version",
+    }
+
+    def __init__(self, plugin: Plugin) -> None:
+        super().__init__(plugin)
+        users = sa.select(subnets.c.project_id)
+        self.used_by.append(lambda pool_id: users.where(subnets.c.subnetpool_id == pool_id))
+
+    def not_found(self, resource_id: str) -> NotFound:
+        message = f"Subnet pool {resource_id} could not be found."
+        return NotFound(message, error_type="SubnetPoolNotFound")
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        pools = [self.new_document(write, request) for request in requests]
+        for pool in pools:
+            pool["prefixes"] = _merged(pool["prefixes"])
+            version = pool["ip_version"] = ip_network(pool["prefixes"][0]).version
+            pool.setdefault("min_prefixlen", str(_SHORTEST[version]))
+            pool.setdefault("max_prefixlen", str(_LONGEST[version]))
+            pool.setdefault("default_prefixlen", pool["min_prefixlen"])
+            _check_lengths(pool)
+        write.insert(self.name, pools, requests)
+        self._check_one_default(write, pools)
+        return pools
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        new = document | self.stored_part(request)
+        new["prefixes"] = _merged(new["prefixes"])
+        same_version = ip_network(new["prefixes"][0]).version == new["ip_version"]
+        if not same_version or _merged(new["prefixes"] + document["prefixes"]) != new["prefixes"]:
+            raise BadRequest(
+                "prefixes can only grow: list the present ones too.",
+                error_type="IllegalSubnetPoolPrefixUpdate",
+            )
+        _check_lengths(new)
+        write.update(self.name, [new], [request])
+        self._check_one_default(write, [new])
+
+    def delete(self, write: Write, document: Document) -> None:
+        taken = sa.select(subnets.c.id).where(subnets.c.subnetpool_id == document["id"])
+        if write.connection.scalar(taken.limit(1)):
+            raise BadRequest(
+                f"Subnet pool {document['id']} still has subnets. Delete them first.",
+                error_type="SubnetPoolDeleteError",
+            )
+        write.delete(self.name, [document])
+
+    def defaults(self, write: Write, ip_version: int) -> list[Document]:
+        return write.find(self.name, self.table.c.is_default, self.table.c.ip_version == ip_version)
+
+    def _check_one_default(self, write: Write, written: Sequence[Document]) -> None:
+        for version in {pool["ip_version"] for pool in written if pool["is_default"]}:
+            write.tx.lock_names(["default subnet pool"])
+            if len(self.defaults(write, version)) > 1:
+                raise InvalidInput(f"is_default: IPv{version} has a default subnet pool already.")
+
+
+def _check_lengths(pool: Document) -> None:
+    lengths = [*(int(pool[name]) for name in _LENGTHS), _LONGEST[pool["ip_version"]]]
+    if lengths != sorted(lengths):
+        raise BadRequest(
+            f"{' <= '.join(_LENGTHS)} <= {lengths[-1]} must hold, but they are {lengths[:-1]}.",
+            error_type="IllegalSubnetPoolPrefixBounds",
+        )

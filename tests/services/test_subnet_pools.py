@@ -1,0 +1,76 @@
+import pytest
+
+
+@pytest.fixture
+def pool(cloud):
+    prefixes = ["10.0.1.0/24", "10.0.0.0/24", "10.9.0.0/26"]
+    return cloud.create("subnetpool", prefixes=prefixes, min_prefixlen=24, max_prefixlen=28)
+
+
+def draw(cloud, pool, **more):
+    body = {"network_id": cloud.network()["id"], "ip_version": 4, "subnetpool_id": pool["id"]}
+    return cloud.request("POST", "subnets", {"subnet": body | more})
+
+
+def test_prefixes_are_aligned_distinct_and_returned(cloud, pool):
+    assert (pool["prefixes"], pool["default_prefixlen"]) == (["10.0.0.0/23", "10.9.0.0/26"], "24")
+    asked = [{"cidr": "10.0.0.16/28"}, {}, {"prefixlen": 25}, {"prefixlen": 28}]
+    made = [draw(cloud, pool, **each).body["subnet"] for each in asked]
+    assert [s["cidr"] for s in made] == [
+        "10.0.0.16/28",
+        "10.0.1.0/24",
+        "10.0.0.128/25",
+        "10.0.0.0/28",
+    ]
+    assert "prefixlen" not in made[2]
+    assert draw(cloud, pool).error == (409, "SubnetAllocationError")
+    assert cloud.request("DELETE", f"subnetpools/{pool['id']}").error == (
+        400,
+        "SubnetPoolDeleteError",
+    )
+    cloud.delete("subnet", made[1])
+    assert draw(cloud, pool).body["subnet"]["cidr"] == "10.0.1.0/24"
+
+
+@pytest.mark.parametrize(
+    ("more", "error"),
+    [
+        ({"prefixlen": 23}, (400, "MinPrefixSubnetAllocationError")),
+        ({"prefixlen": 29}, (400, "MaxPrefixSubnetAllocationError")),
+        ({"cidr": "10.9.0.0/24"}, (409, "SubnetAllocationError")),
+        ({"cidr": "10.0.0.0/24", "prefixlen": 24}, (400, "BadRequest")),
+        ({"ip_version": 6}, (400, "BadRequest")),
+    ],
+)
+def test_what_a_pool_cannot_give(cloud, pool, more, error):
+    assert draw(cloud, pool, **more).error == error
+
+
+def test_the_quota_is_for_each_project(cloud, pool):
+    cloud.update("subnetpool", pool, default_quota=256)
+    answers = [draw(cloud, pool, project_id=project).error for project in "aab"]
+    assert answers == [(201, ""), (409, "SubnetPoolQuotaExceeded"), (201, "")]
+
+
+def test_a_network_draws_on_one_pool(cloud, pool):
+    network = {"network_id": draw(cloud, pool).body["subnet"]["network_id"]}
+    reply = draw(cloud, {"id": None}, cidr="192.0.2.0/24", **network)
+    assert reply.error == (400, "NetworkSubnetPoolAffinityError")
+
+
+def test_prefixes_only_grow(cloud, pool):
+    def put(**changes):
+        return cloud.request("PUT", f"subnetpools/{pool['id']}", {"subnetpool": changes})
+
+    assert put(prefixes=["10.0.0.0/23"]).error == (400, "IllegalSubnetPoolPrefixUpdate")
+    assert put(min_prefixlen=25).error == (400, "IllegalSubnetPoolPrefixBounds")
+    assert put(prefixes=["10.0.0.0/8"]).body["subnetpool"]["prefixes"] == ["10.0.0.0/8"]
+
+
+def test_each_ip_version_has_one_default_pool(cloud, pool):
+    default = {"prefixes": ["2001:db8::/48"], "is_default": True}
+    cloud.create("subnetpool", default)
+    assert cloud.request("POST", "subnetpools", {"subnetpool": default}).status == 400
+    assert draw(cloud, {"id": None}, use_default_subnetpool=True).status == 400
+    made = draw(cloud, {"id": None}, use_default_subnetpool=True, ip_version=6)
+    assert made.body["subnet"]["cidr"] == "2001:db8::/64"
