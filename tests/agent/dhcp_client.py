@@ -45,6 +45,12 @@ class Client(Machine):
         held = _split(found.get(3, b"")[12:], "!HH")
         return [str(ip_address(value[:16])) for number, value in held if number == 5], found
 
+    def resolve(self, server, name):
+        labels = b"".join(bytes([len(each)]) + each.encode() for each in name.split("."))
+        query = struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + labels + b"\0\0\1\0\1"
+        reply = self._exchange(socket.AF_INET, 0, server, 53, query)
+        return reply and str(ip_address(reply[-4:]))
+
     def _ask(self, options):
         header = bytes([1, 1, 6, 0]) + os.urandom(4) + b"\0\0\x80\0" + bytes(16) + self.mac
         largest = bytes([57, 2, 5, 0])
@@ -63,9 +69,7 @@ class Client(Machine):
             except OSError:
                 # The link is not ready yet.
                 return None
-            return next(received(sock, self.patience), None)
-
-    patience = 0.5
+            return next(received(sock, 0.5), None)
 
 
 def _split(data, header):

@@ -190,6 +190,25 @@ def test_dhcpv6(site, mode):
     assert site.until(vm.lease)[0] == address_of(port)
 
 
+def test_each_subnet_of_a_network_is_served_and_names_resolve(site):
+    site.cloud.subnet(site.network)
+    site.cloud.subnet(site.network, "10.0.0.0/8", gateway_ip="198.51.100.1")
+    pool = {"start": "fd00:0:0:7::2", "end": "fd00:0:0:7::ff"}
+    site.cloud.subnet(site.network, "fd00::/48", allocation_pools=[pool])
+    port, vm = site.vm(fixed_ips=[{"ip_address": "10.1.2.3"}, {"ip_address": "fd00:0:0:7::9"}])
+    site.start_agent()
+    address, options = site.until(vm.lease)
+    assert (address, options[3]) == ("10.1.2.3", packed("198.51.100.1"))
+    on_link = b"\x20" + packed("198.51.100.1", "0.0.0.0") + bytes([24, 192, 0, 2]) + bytes(4)
+    assert options[121] == on_link + b"\0" + packed("198.51.100.1")
+    assert site.until(vm.lease6)[0] == ["fd00:0:0:7::9"]
+    vm.ip("address add 10.1.2.3/8 dev eth0")
+    answer = site.until(
+        lambda: vm.resolve(str(ip_address(options[6])), "host-10-1-2-3.openstacklocal")
+    )
+    assert answer == address_of(port)
+
+
 def test_a_restart_interrupts_nothing_and_catches_up(site):
     site.cloud.subnet(site.network)
     site.cloud.subnet(other := site.cloud.network(), "10.0.0.0/24")

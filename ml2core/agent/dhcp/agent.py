@@ -83,6 +83,7 @@ class DhcpAgent(Agent):
             port_ids = set()
         # Ports first: what a network then says of them is the newer.
         ports = self._ask("get_dhcp_ports", "port_ids", port_ids, _PORTS_PER_CALL)
+        network_ids |= {port["network_id"] for port in ports} - self._networks.keys()
         networks = self._ask(
             "get_dhcp_networks", "network_ids", network_ids, _NETWORKS_PER_CALL, host=self.host
         )

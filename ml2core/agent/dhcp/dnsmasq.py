@@ -6,6 +6,7 @@ import select
 import signal
 import stat
 from collections.abc import Sequence
+from ipaddress import ip_network
 from pathlib import Path
 
 from oslo_config import cfg
@@ -13,7 +14,7 @@ from oslo_config import cfg
 from ml2core.api.commands import Commands
 
 from . import files
-from .network import Network
+from .network import Address, Network, Subnet
 
 # The most that dnsmasq allows is set when it starts, and only counts.
 _MOST_LEASES = 1_000_000
@@ -81,12 +82,8 @@ class Dnsmasq:
     def _arguments(self, network: Network) -> list[str]:
         conf, folder = self._conf, self._folder
         lease = "infinite" if conf.dhcp_lease_duration < 0 else conf.dhcp_lease_duration
-        ranges = (
-            f"set:{subnet.id},{prefix.network_address},static,"
-            f"{prefix.netmask if prefix.version == 4 else max(prefix.prefixlen, 64)},{lease}"
-            for subnet in network.subnets.values()
-            for prefix in [subnet.prefix]
-        )
+        own = network.served(network.ports[network.port_id])
+        ranges = sorted({f"{_range(subnet, address)},{lease}" for subnet, address in own})
         return [
             f"--conf-file={conf.dnsmasq_config_file or os.devnull}",
             self._pid_option,
@@ -123,6 +120,15 @@ class Dnsmasq:
         draft.write_text(text, encoding="utf-8")
         draft.chmod(0o644)
         draft.replace(self._folder / name)
+
+
+def _range(subnet: Subnet, own: Address) -> str:
+    prefix = subnet.prefix
+    if prefix.version == 4:
+        return f"set:{subnet.id},{prefix.network_address},static,{prefix.netmask}"
+    # Of a larger prefix, dnsmasq serves only the /64 that its own address is in.
+    prefix = ip_network((own, max(prefix.prefixlen, 64)), strict=False)
+    return f"set:{subnet.id},{prefix.network_address},static,{prefix.prefixlen}"
 
 
 def _command_line(pid: str) -> list[str]:

@@ -100,7 +100,7 @@ class Scheduler:
             present = sa.select(sa.func.count()).where(
                 _hosts.network_id == subnets.network_id, _hosts.host.in_(counted)
             )
-            short = present.scalar_subquery() < min(self._copies, len(counted))
+            short = present.scalar_subquery() < min(self._copies, sum(agents.values()))
             queries.append(sa.select(subnets.network_id).where(hosting.IS_SERVED, short))
         ids = self._plugin.read(lambda tx: {i for q in queries for i in tx.connection.scalars(q)})
         found = self._plugin.documents("network", ids) if ids else {}
