@@ -117,6 +117,17 @@ class TestLinuxBridge(DatapathContract):
                 other, arp=one.frame(frames.arp(one.mac, "10.0.0.9", "10.0.0.8"))
             )
 
+    def test_a_host_without_ipv6_carries_it_for_its_ports(self, site):
+        a, b = site.pair()
+        setting = "/proc/sys/net/ipv6/conf/default/disable_ipv6"
+        a.host.commands.run("tee", setting, stdin="1")
+        try:
+            site.apply()
+        finally:
+            a.host.commands.run("tee", setting, stdin="0")
+        assert b.addresses[4] in a.host.commands.run("ip", "neighbour", "show", "nud", "permanent")
+        assert eventually(lambda: a.connects(b, version=6))
+
     def test_a_port_cannot_reach_its_host(self, site):
         a = site.vm(0, 1)
         site.apply()

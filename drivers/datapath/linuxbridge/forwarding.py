@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from ml2core.api.commands import Commands
+from ml2core.api.commands import CommandFailed, Commands
 from ml2core.api.datapath import Forwarding
 
 from .links import Line
@@ -53,10 +53,16 @@ def apply_forwarding(
                 known.update(dict.fromkeys(port.addresses, port.mac))
         if bridge.name in answering:
             neighbours.update({(bridge.name, str(ip)): mac for ip, mac in known.items()})
-    errors = [
-        *commands.batch("bridge", _entry_changes(commands, bridges, entries)).values(),
-        *commands.batch("ip", _neighbour_changes(commands, bridges, neighbours)).values(),
-    ]
+    errors = [*commands.batch("bridge", _entry_changes(commands, bridges, entries)).values()]
+    # `ip` gives up at the first neighbour that is refused, as IPv6 ones are on a host without IPv6.
+    # That only lets their questions cross the tunnel, so they go last and fail no port.
+    changes = _neighbour_changes(commands, bridges, neighbours)
+    changes.sort(key=lambda line: (line[1] != "del", ":" in str(line[2])))
+    try:
+        errors += commands.batch("ip", changes).values()
+    except CommandFailed as error:
+        if "IPv6 is disabled" not in str(error):
+            errors.append(str(error))
     if errors:
         LOG.warning("%d forwarding entries wait for the next repair: %s", len(errors), errors[0])
 
