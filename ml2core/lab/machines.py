@@ -53,7 +53,7 @@ def wire(site: Site, machine: str, device: str, switch_machine: str, switch_devi
 
 def build_controller(lab: Lab) -> None:
     add(lab, CONTROLLER)
-    _silence(lab, CONTROLLER)
+    _silence(lab, CONTROLLER, "default")
     bridge = ("up", "type", "bridge", "mcast_snooping", 0)
     _ip(
         lab,
@@ -77,13 +77,13 @@ def build_outside(lab: Lab) -> None:
 
 def build_host(lab: Lab, host: Host) -> None:
     add(lab, host.name)
-    _silence(lab, host.name)
     for switch in _SWITCHES:
         _connect(lab, host.name, switch, switch, host.number)
     _boot(lab, host)
     if host.datapath == "openvswitch":
         _start_openvswitch(lab, host)
     underlay = "br-underlay" if host.datapath == "openvswitch" else "underlay"
+    _silence(lab, host.name, underlay, *_SWITCHES)
     _ip(
         lab,
         host.name,
@@ -112,9 +112,10 @@ def _ip(site: Site, machine: str, *lines: Sequence[object]) -> None:
         raise LabError(f"on {machine}: {errors[min(errors)]}")
 
 
-def _silence(lab: Lab, machine: str) -> None:
+def _silence(lab: Lab, machine: str, *devices: str) -> None:
     """Keep switches and hosts from speaking IPv6 on the networks that they carry."""
-    inside(lab, machine).run("sysctl", "--ignore", "net.ipv6.conf.default.disable_ipv6=1")
+    settings = (f"net.ipv6.conf.{device}.disable_ipv6=1" for device in devices)
+    inside(lab, machine).run("sysctl", "--ignore", *settings)
 
 
 def _connect(lab: Lab, machine: str, device: str, switch: str, number: int) -> None:

@@ -28,7 +28,7 @@ def test_killed_agents_lose_no_ping_and_catch_up(cloud):
         cloud.delete("security-group-rules", rule["id"])
         for vm in doomed:
             cloud.delete("ports", vm.port["id"])
-        newcomer = cloud.vm(network, "lb2")
+        newcomer = cloud.vm(network, "lb2", fixed_ips=[{"ip_address": "10.0.0.50"}])
         assert all(left.pings(vm.address) for vm in guarded)
 
     for vm in (left, right):
