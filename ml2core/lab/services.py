@@ -21,6 +21,8 @@ _AMQP_PORT = 5672
 # The rabbitmq-server on Debian's PATH is a wrapper that switches to the system's broker.
 _DEBIAN_RABBITMQ = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
 _SERVER: _Ini = {
+    "DEFAULT": {"service_plugins": "qos"},
+    "ml2": {"extension_drivers": "port_security,qos"},
     "ml2_type_flat": {"flat_networks": ",".join(PHYSICAL_NETWORKS)},
     "ml2_type_vlan": {"network_vlan_ranges": "physnet1:100:199"},
     "ml2_type_vxlan": {"vni_ranges": "1:10000"},
@@ -42,6 +44,7 @@ class Agent:
 def agents(lab: Lab) -> Iterator[Agent]:
     for host in lab.hosts:
         yield _l2_agent(host)
+    yield Agent(lab.network_host, "dhcp", constants.AGENT_TYPE_DHCP, {})
 
 
 def _l2_agent(host: Host) -> Agent:
