@@ -1,9 +1,10 @@
 """Tell agents which MAC and IP addresses sit behind which tunnel endpoint."""
 
 import ipaddress
+import itertools
 import threading
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any
@@ -93,7 +94,7 @@ class L2populationMechanismDriver(MechanismDriver):
         now = self._endpoints(request, [host])
         if not (ports := [p for p in ports if was.of_port(p) or now.of_port(p)]):
             return
-        segment = ports[0]["bottom_segment"]
+        segment = ports[0].bottom_segment
         old, new = _by_endpoint(ports, was), _by_endpoint(ports, now)
         if moved := {address: entries for address, entries in old.items() if address not in new}:
             self._cast(request, "remove_fdb_entries", _table(network_id, segment, moved))
@@ -113,15 +114,15 @@ class L2populationMechanismDriver(MechanismDriver):
         networks = self.core.get_networks(service, {"id": ids})
         ports = defaultdict(list)
         for port in self.core.get_active_ports(service, ids):
-            ports[port["network_id"]].append(port)
-        hosts = {port["host"] for listed in ports.values() for port in listed}
+            ports[port.network_id].append(port)
+        hosts = {port.host for listed in ports.values() for port in listed}
         endpoints = self._endpoints(service, [*hosts, host] if host and _may_exist(host) else hosts)
         own = endpoints.of_host(host)
         tables: FdbEntries = {}
         for network in networks:
-            tunnelled = [port for port in ports[network["id"]] if endpoints.of_port(port)]
-            others = {a: e for a, e in _by_endpoint(tunnelled, endpoints).items() if a not in own}
-            table = _table(network["id"], _segment_for(host, network, tunnelled), others)
+            listed = ports[network["id"]]
+            others = {a: e for a, e in _by_endpoint(listed, endpoints).items() if a not in own}
+            table = _table(network["id"], _segment_for(host, network, listed, endpoints), others)
             for name, extend in self._sources.items():
                 if name != source:
                     table = extend(context, network["id"], table, exclude_host=host)
@@ -151,12 +152,10 @@ class L2populationMechanismDriver(MechanismDriver):
         do: of several that come up together none is the first. In doubt the entry is repeated,
         so another worker, or one that has restarted, needs none of what this one remembers.
         """
-        if other["id"] == port["id"]:
+        if other.id == port["id"]:
             return False
-        age = datetime.fromisoformat(port["updated_at"]) - datetime.fromisoformat(
-            other["updated_at"]
-        )
-        return age > _CLOCK_MARGIN or (other["id"], other["revision_number"]) in self._announced
+        age = datetime.fromisoformat(port["updated_at"]) - datetime.fromisoformat(other.updated_at)
+        return age > _CLOCK_MARGIN or (other.id, other.revision_number) in self._announced
 
     def _withdraw(self, context: PortContext, placement: _Placement) -> None:
         if not (address := self._address(context, placement)):
@@ -193,7 +192,7 @@ class L2populationMechanismDriver(MechanismDriver):
         """The ports that are ACTIVE on that host and kind of segment now, not at the change."""
         network_id, network_type = context.current["network_id"], placement.segment["network_type"]
         ports = self.core.get_active_ports(context.plugin_context, [network_id], placement.host)
-        return [port for port in ports if port["bottom_segment"]["network_type"] == network_type]
+        return [port for port in ports if port.bottom_segment["network_type"] == network_type]
 
     def _address(self, context: PortContext, placement: _Placement) -> str | None:
         endpoints = self._endpoints(context.plugin_context, [placement.host])
@@ -221,7 +220,7 @@ class _Endpoints:
         return self._by_host[host].get(segment["network_type"])
 
     def of_port(self, port: ActivePort) -> str | None:
-        return self.of(port["host"], port["bottom_segment"])
+        return self.of(port.host, port.bottom_segment)
 
     def of_host(self, host: str | None) -> set[str]:
         return set(self._by_host[host].values())
@@ -229,26 +228,27 @@ class _Endpoints:
 
 def _placement(port: ResourceDict | None, segment: Segment | None) -> _Placement | None:
     if port and segment and port["status"] == constants.PORT_STATUS_ACTIVE:
-        return _Placement(port["binding:host_id"], segment, _entries(port))
+        entries = [PortInfo(port["mac_address"], ip["ip_address"]) for ip in port["fixed_ips"]]
+        return _Placement(port["binding:host_id"], segment, entries)
     return None
-
-
-def _entries(port: Mapping[str, Any]) -> list[PortInfo]:
-    return [PortInfo(port["mac_address"], fixed["ip_address"]) for fixed in port["fixed_ips"]]
 
 
 def _by_endpoint(ports: Iterable[ActivePort], endpoints: _Endpoints) -> dict[str, list[PortInfo]]:
     entries: dict[str, list[PortInfo]] = {}
     for port in ports:
         if address := endpoints.of_port(port):
-            entries.setdefault(address, [FLOODING_ENTRY]).extend(_entries(port))
+            behind = entries.setdefault(address, [FLOODING_ENTRY])
+            behind += [PortInfo(port.mac_address, ip) for ip in port.ip_addresses]
     return entries
 
 
-def _segment_for(host: str | None, network: ResourceDict, ports: Sequence[ActivePort]) -> Segment:
+def _segment_for(
+    host: str | None, network: ResourceDict, ports: Sequence[ActivePort], endpoints: _Endpoints
+) -> Segment:
     """A table names one segment: the asker's, else one in use, else the first for tunnels."""
-    if ports:
-        return next((port for port in ports if port["host"] == host), ports[0])["bottom_segment"]
+    for port in itertools.chain((port for port in ports if port.host == host), ports):
+        if endpoints.of_port(port):
+            return port.bottom_segment
     segments = [
         {key: shown.get(f"provider:{key}") for key in ("network_type", "segmentation_id")}
         for shown in network.get("segments") or [network]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .bus import Bus, Producer
 from .contexts import RequestContext, ResourceDict, Segment
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Filters = Mapping[str, Sequence[Any]]
 
 
-class ActivePort(TypedDict):
+class ActivePort(NamedTuple):
     """The little that forwarding needs of a port, so that thousands are quick to read."""
 
     id: str
@@ -25,7 +25,7 @@ class ActivePort(TypedDict):
     host: str
     bottom_segment: Segment
     mac_address: str
-    fixed_ips: list[dict[str, str]]
+    ip_addresses: tuple[str, ...]
     revision_number: int
     updated_at: str
 

@@ -6,8 +6,6 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-import sqlalchemy as sa
 from oslo_config import cfg
 
 from ml2core.api import (
@@ -19,32 +17,18 @@ from ml2core.api import (
     RequestContext,
     ResourceDict,
     Segment,
-    constants,
 )
 from ml2core.db.tables import ports
-from ml2core.db.transaction import Transaction, chunks
+from ml2core.db.transaction import Transaction
 from ml2core.managers.loading import first_name
 
-from . import segments
+from . import active_ports, segments
 from .plugin import Plugin
 from .provisioning import Provisioning
 from .store import clone
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
-
-
-class _Stored(msgspec.Struct, rename={"host": "binding:host_id", "levels": "_levels"}, gc=False):
-    """The part of a port's document that makes an `ActivePort`. The rest is not decoded."""
-
-    id: str
-    network_id: str
-    host: str
-    levels: list[dict[str, Any]]
-    mac_address: str
-    fixed_ips: list[dict[str, str]]
-    revision_number: int
-    updated_at: str
 
 
 class DriverCore:
@@ -126,29 +110,7 @@ class DriverCore:
     def get_active_ports(
         self, context: RequestContext, network_ids: Iterable[str], host: str | None = None
     ) -> list[ActivePort]:
-        query = sa.select(ports.c.document).where(ports.c.status == constants.PORT_STATUS_ACTIVE)
-        if host is not None:
-            query = query.where(ports.c.host == host)
-
-        def work(tx: Transaction) -> list[str]:
-            queries = (query.where(ports.c.network_id.in_(ids)) for ids in chunks(set(network_ids)))
-            return [text for each in queries for text in tx.connection.scalars(each).all()]
-
-        found = msgspec.json.decode(f"[{','.join(self._plugin.read(work))}]", type=list[_Stored])
-        return [
-            ActivePort(
-                id=port.id,
-                network_id=port.network_id,
-                host=port.host,
-                bottom_segment=port.levels[-1]["bound_segment"],
-                mac_address=port.mac_address,
-                fixed_ips=port.fixed_ips,
-                revision_number=port.revision_number,
-                updated_at=port.updated_at,
-            )
-            for port in found
-            if port.levels
-        ]
+        return self._plugin.read(lambda tx: active_ports.find(tx.connection, network_ids, host))
 
     def update_port(
         self, context: RequestContext, port_id: str, changes: Mapping[str, Any]

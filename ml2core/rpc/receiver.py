@@ -125,7 +125,7 @@ class Receiver:
         # The library's own pool polls, which costs each stop a second.
         server._executor_cls = ThreadPoolExecutor
         server.start(override_pool_size=self._threads)
-        _after_reconnecting(server, self.catch_up)
+        _adjust_connection(server, self.catch_up)
         return server
 
     def _run_on_connect(self) -> None:
@@ -134,18 +134,21 @@ class Receiver:
                 self._on_connect()
 
 
-def _after_reconnecting(server: Any, notify: Callable[[], None]) -> None:
-    """oslo.messaging reconnects in silence, so watch the step that declares the queues anew."""
+def _adjust_connection(server: Any, reconnected: Callable[[], None]) -> None:
+    """Two things for which oslo.messaging has no public way."""
     try:
         connection = server.listener._poll_style_listener.conn.connection
     except AttributeError:
-        return  # Not a broker's listener: there is no connection to lose.
-    set_channel = connection._set_current_channel
+        return  # Not a broker's listener: there is no connection.
+    set_channel, consume = connection._set_current_channel, connection.consume
 
     def set_channel_and_notify(channel: Any) -> None:
+        """It reconnects in silence. This is the step that declares the queues anew."""
         is_new = channel is not None and channel != connection.channel
         set_channel(channel)
         if is_new:
-            notify()
+            reconnected()
 
     connection._set_current_channel = set_channel_and_notify
+    # After each message it would wake at 1, 2, 4... ms, for work that only notifications have.
+    connection.consume = lambda timeout: consume(timeout=1.0)

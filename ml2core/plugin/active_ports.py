@@ -1,0 +1,63 @@
+"""Read ACTIVE ports by the thousand, decoding only what forwarding needs."""
+
+import functools
+from collections.abc import Iterable
+
+import msgspec
+import sqlalchemy as sa
+
+from ml2core.api import ActivePort, Segment, constants
+from ml2core.db.tables import ports
+from ml2core.db.transaction import chunks
+
+_IDS = sa.bindparam("ids", expanding=True, type_=sa.String)
+_ACTIVE = sa.select(ports.c.document).where(ports.c.status == constants.PORT_STATUS_ACTIVE)
+_EVERYWHERE = _ACTIVE.where(ports.c.network_id.in_(_IDS))
+# A host has fewer ports than a network may. The "" keeps SQLite off the network's index.
+_ON_HOST = _ACTIVE.where(ports.c.host == sa.bindparam("host"), (ports.c.network_id + "").in_(_IDS))
+
+
+class _FixedIp(msgspec.Struct):
+    ip_address: str
+
+
+class _Document(msgspec.Struct, rename={"host": "binding:host_id", "levels": "_levels"}):
+    id: str
+    network_id: str
+    host: str
+    levels: msgspec.Raw
+    mac_address: str
+    fixed_ips: list[_FixedIp]
+    revision_number: int
+    updated_at: str
+
+
+def find(
+    connection: sa.Connection, network_ids: Iterable[str], host: str | None
+) -> list[ActivePort]:
+    @functools.cache
+    def bottom_segment(text: bytes) -> Segment | None:
+        """Most ports are bound alike."""
+        levels = msgspec.json.decode(text)
+        return levels[-1]["bound_segment"] if levels else None
+
+    query, decode = (
+        _EVERYWHERE if host is None else _ON_HOST,
+        msgspec.json.Decoder(_Document).decode,
+    )
+    return [
+        ActivePort(
+            port.id,
+            port.network_id,
+            port.host,
+            segment,
+            port.mac_address,
+            tuple([fixed.ip_address for fixed in port.fixed_ips]),
+            port.revision_number,
+            port.updated_at,
+        )
+        for ids in chunks(set(network_ids))
+        for rows in connection.scalars(query, {"ids": ids, "host": host}).partitions(200)
+        for port in map(decode, rows)
+        if (segment := bottom_segment(bytes(port.levels)))
+    ]
