@@ -82,4 +82,5 @@ class Server:
             worker.stop()
             worker.wait()
         self.bus.close()
+        self.plugin.agents.gathered.store()
         self.database.close()

@@ -14,6 +14,7 @@ from ml2core.api import Attribute, BadRequest, RequestContext, ResourceDict, par
 from ml2core.db import tables
 
 from .binding import Binder
+from .gathering import GATHER_SECONDS, GatheredHeartbeats
 from .plugin import Plugin
 from .resource import Document, Request, Resource
 from .store import decode
@@ -25,12 +26,12 @@ _TIME_FORM = "%Y-%m-%d %H:%M:%S"
 _NAME = parsers.text(min_length=1)
 _REQUIRED = {"agent_type": _NAME, "host": _NAME, "binary": parsers.text(), "topic": parsers.text()}
 
-_LOCK_AGENT = (
+_READ_AGENT = (
     sa.select(tables.agents.c.document)
     .where(tables.agents.c.host == sa.bindparam("host"))
     .where(tables.agents.c.agent_type == sa.bindparam("agent_type"))
-    .with_for_update()
 )
+_LOCK_AGENT = _READ_AGENT.with_for_update()
 _HEARD = sa.select(tables.agents.c.document).where(
     tables.agents.c.heartbeat_timestamp >= sa.bindparam("since")
 )
@@ -49,6 +50,11 @@ class Heartbeat:
     started: bool
     #: It is new, revived or restarted, or reports something else than before.
     is_news: bool
+
+
+def _heard_now() -> Document:
+    now = time.time()
+    return {"_heard_at": now, "heartbeat_timestamp": timestamp(now, _TIME_FORM)}
 
 
 def _versions(value: Any) -> dict[str, str]:
@@ -94,6 +100,7 @@ class Agents(Resource):
     def __init__(self, plugin: Plugin, binder: Binder) -> None:
         super().__init__(plugin)
         self._binder = binder
+        self.gathered = GatheredHeartbeats(plugin)
         self.down_seconds: int = plugin.conf.agent_down_time
         #: Told of each heartbeat after its commit. They must not block.
         self.listeners: list[Callable[[Heartbeat], None]] = []
@@ -117,17 +124,30 @@ class Agents(Resource):
     def report_state(self, context: RequestContext, state: Any) -> str:
         """Store a heartbeat. Returns "new", "alive" or "revived"."""
         report, started = _parse_report(state)
-        heartbeat = self.plugin.write(context, lambda write: self._store(write, report, started))
+        heartbeat = self._gather(report) if not started and self.gathered.note_arrival() else None
+        if heartbeat is None:
+            heartbeat = self.plugin.write(context, lambda w: self._store(w, report, started))
         if heartbeat.is_news:
             self._binder.retry(context, tables.ports.c.host == report["host"])
         for listener in self.listeners:
             listener(heartbeat)
         return heartbeat.status
 
+    def _gather(self, report: Document) -> Heartbeat | None:
+        """Put off storing a heartbeat that tells nothing new, of an agent far from dying."""
+        key = {"host": report["host"], "agent_type": report["agent_type"]}
+        found = self.plugin.read(lambda tx: decode(tx.connection.scalars(_READ_AGENT, key)))
+        heard = _heard_now()
+        for old in found:
+            seconds_left = old["_heard_at"] + self.down_seconds - heard["_heard_at"]
+            if old | report == old and seconds_left > 10 * GATHER_SECONDS:
+                self.gathered.add(old["id"], heard)
+                return Heartbeat(old | heard, "alive", started=False, is_news=False)
+        return None
+
     def _store(self, write: Write, report: Document, started: bool) -> Heartbeat:
-        now = time.time()
-        shown = timestamp(now, _TIME_FORM)
-        heard = {"_heard_at": now, "heartbeat_timestamp": shown}
+        heard = _heard_now()
+        shown = heard["heartbeat_timestamp"]
         if started:
             heard["started_at"] = shown
         if not (found := self._lock(write, report)):

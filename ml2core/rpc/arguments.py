@@ -7,12 +7,7 @@ import msgspec
 
 from ml2core.api import Filters, InvalidInput, RequestContext
 
-_CONTEXT_FIELDS = {
-    "project_id": str | None,
-    "user_id": str | None,
-    "roles": tuple[str, ...],
-    "is_admin": bool,
-}
+_CONTEXT_FIELDS = {"project_id": str, "user_id": str, "is_admin": bool}
 # The databases limit how many values one statement may have.
 _FILTER_VALUES = Annotated[list[str | int | bool | None], msgspec.Meta(max_length=20_000)]
 
@@ -36,17 +31,14 @@ def as_filters(name: str, value: object) -> Filters:
 
 def as_service(context: RequestContext) -> RequestContext:
     """Whoever can use the broker is trusted, and sees every project's resources."""
-    return dataclasses.replace(context, is_admin=True)
+    return context if context.is_admin else dataclasses.replace(context, is_admin=True)
 
 
 def context_from(values: dict[str, Any]) -> RequestContext:
     """Senders' contexts differ, and only inform: what does not fit keeps its default."""
-    kept: dict[str, Any] = {}
-    for name, shape in _CONTEXT_FIELDS.items():
-        try:
-            kept[name] = checked(name, values[name], shape)
-        except (KeyError, InvalidInput):
-            continue
+    kept = {k: values[k] for k, kind in _CONTEXT_FIELDS.items() if isinstance(values.get(k), kind)}
+    if isinstance(roles := values.get("roles"), list):
+        kept["roles"] = tuple(map(str, roles))
     request_id = values.get("request_id")
     if isinstance(request_id, str) and request_id.isprintable() and 0 < len(request_id) <= 64:
         kept["request_id"] = request_id

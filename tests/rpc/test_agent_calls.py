@@ -3,6 +3,7 @@ import time
 import pytest
 
 from ml2core.api import BadRequest, InvalidInput, MechanismDriver, RequestContext
+from ml2core.plugin import gathering
 from ml2core.rpc import PluginClient, topics
 from tests.processes import eventually
 from tests.statements import counting
@@ -26,6 +27,23 @@ def test_an_agent_is_new_then_alive_then_revived_and_returns_after_deletion(clou
     assert client.report_state(state) == "revived"
     cloud.delete("agent", agent)
     assert client.report_state(state) == "new"
+
+
+def test_routine_heartbeats_in_a_rush_are_stored_together_and_news_at_once(cloud, monkeypatch):
+    client, hosts = PluginClient(cloud.core.bus, "h1"), [f"h{n}" for n in range(25)]
+    monkeypatch.setattr(gathering, "_BUSY_SECONDS", 600)
+    assert {client.report_state(agent_state(host)) for host in hosts} == {"new"}
+    before = max(agent["heartbeat_timestamp"] for agent in cloud.search("agent"))
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 5)
+    with counting(cloud) as statements:
+        assert {client.report_state(agent_state(host)) for host in hosts} == {"alive"}
+    assert sum(each.startswith("UPDATE") for each in statements) < len(hosts)
+    cloud.delete("agent", cloud.search("agent", "host=h1")[0])
+    assert client.report_state(agent_state("h1")) == "new"
+    client.report_state(agent_state("h2", configurations={"changed": True}))
+    assert cloud.search("agent", "host=h2")[0]["configurations"] == {"changed": True}
+    eventually(lambda: min(a["heartbeat_timestamp"] for a in cloud.search("agent")) > before)
+    assert cloud.search("agent", "host=h2")[0]["configurations"] == {"changed": True}
 
 
 def test_a_heartbeat_from_a_slow_clock_counts(cloud):
