@@ -75,6 +75,9 @@ def worker_megabytes(server):
 
 
 def time_heartbeats(server, bus):
+    cpu = cpu_seconds(server)
+    time.sleep(10)
+    print(f"idle: {(cpu_seconds(server) - cpu) / 10:.1%} of a core in the server")
     cpu, started = cpu_seconds(server), time.monotonic()
     with ThreadPoolExecutor(8) as pool:
         replies = []

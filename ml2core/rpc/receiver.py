@@ -129,7 +129,7 @@ class Receiver:
         return server
 
     def _run_on_connect(self) -> None:
-        if self._on_connect:
+        if self._on_connect is not None:
             with self._one_at_a_time:
                 self._on_connect()
 

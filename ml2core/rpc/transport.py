@@ -1,5 +1,6 @@
 """Send through oslo.messaging, and turn its failures into our errors."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from . import errors
 from .in_process import InProcessDriver
 
 _UNREACHABLE = (oslo_messaging.MessagingException, AMQPError, KombuError, OSError)
+_LONGEST_QUIET = 10.0
 # For the errors whose classes only the server has.
 _KINDS_BY_ENDING = (
     ("NotFound", api.NotFound),
@@ -29,6 +31,8 @@ class Transport:
         self._client = oslo_messaging.get_rpc_client(self.oslo, oslo_messaging.Target(), retry=0)
         self._exchange = conf.control_exchange
         self._has_called = False
+        self._failing_since: float | None = None
+        self._quiet_until = 0.0
 
     def target(self, **address: Any) -> Any:
         return oslo_messaging.Target(exchange=self._exchange, **address)
@@ -47,10 +51,11 @@ class Transport:
         what = f"{method} on {address['topic']}"
         try:
             if timeout is None:
+                self._let_listeners_rejoin()
                 return _cast(client, values, method, arguments)
             if not self._has_called:
                 # A first call would wait for an absent broker for ever, and a cast does not.
-                _cast(client.prepare(topic="ml2core-unheard"), values, "probe", {})
+                self._probe()
                 self._has_called = True
             # Fail at once, not after the timeout, if no server has ever joined the topic.
             client.transport_options = oslo_messaging.TransportOptions(at_least_once=True)
@@ -62,12 +67,28 @@ class Transport:
                 f"Nobody answered {what}. Is `ml2 serve` running, with the same transport_url?"
             ) from None
         except _UNREACHABLE as error:
+            if timeout is None:
+                self._failing_since = self._failing_since or time.monotonic()
             raise ServiceUnavailable(
                 f"Cannot send {what}: {error}. Check the broker and [DEFAULT] transport_url."
             ) from None
 
     def close(self) -> None:
         self.oslo.cleanup()
+
+    def _probe(self) -> None:
+        client = self._client.prepare(exchange=self._exchange, topic="ml2core-unheard")
+        _cast(client, {}, "probe", {})
+
+    def _let_listeners_rejoin(self) -> None:
+        """A restarted broker drops casts until listeners, whose retries back off, are back."""
+        if since := self._failing_since:
+            self._probe()
+            now = time.monotonic()
+            self._quiet_until = now + min(3 + (now - since) / 2, _LONGEST_QUIET)
+            self._failing_since = None
+        if (seconds := self._quiet_until - time.monotonic()) > 0:
+            time.sleep(seconds)
 
 
 def _cast(client: Any, context: Any, method: str, arguments: Mapping[str, Any]) -> None:

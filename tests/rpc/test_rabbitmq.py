@@ -128,7 +128,7 @@ def test_old_and_new_agents_each_get_their_own_version(rabbitmq, serve, bus, tmp
     # It sends no heartbeat, so it hears the old topic only while somebody else needs that.
     eavesdropper, overheard = ConsumerRegistry(bus), Calls()
     eavesdropper.register_resource_class(old_policy_class("1.1"))
-    eavesdropper.register(overheard, "Policy", on_connect=(joined := Calls()).__call__)
+    eavesdropper.register(overheard, "Policy", on_connect=(joined := Calls()))
     eventually(lambda: joined and len(servers[0].search("agent", "alive=true")) == 2, 90)
 
     def received(agent):
@@ -186,6 +186,8 @@ def test_consumers_converge_after_an_outage_of_the_broker(rabbitmq, serve, bus, 
     cache = ResourceCache(ConsumerRegistry(bus), "Port", {})
     wait_for_table(watcher, server)
     eventually(lambda: len(cache.all()) == 2)
+    # This one never pulls, so only the pushes that were held back can tell it.
+    ConsumerRegistry(bus).register(pushed := Calls(), "Port", {gone["id"]})
 
     rabbitmq.stop()
     server.delete("port", gone)
@@ -202,6 +204,7 @@ def test_consumers_converge_after_an_outage_of_the_broker(rabbitmq, serve, bus, 
 
     eventually(cache_is_current, 90)
     assert wait_for_table(watcher, server)[network["id"]].keys() == {endpoint("h2")}
+    eventually(lambda: "deleted" in [event for *_, event in pushed], 90)
     plug(server, bus, network, "h3")
     eventually(cache_is_current, 90)
     wait_for_table(watcher, server)

@@ -62,7 +62,7 @@ class ConsumerRegistry(ResourceClasses):
             others = self._others(callback, resource_type)
             self._subscriptions[resource_type] = [*others, subscription]
             if resource_type in self._listeners:
-                if on_connect:
+                if on_connect is not None:
                     self._listeners[resource_type].catch_up()
                 return
             listener = self._listeners[resource_type] = self._bus.listen(
@@ -110,7 +110,7 @@ class ConsumerRegistry(ResourceClasses):
         failure = None
         for subscription in self._subscriptions.get(resource_type, ()):
             try:
-                if subscription.on_connect:
+                if subscription.on_connect is not None:
                     subscription.on_connect()
             except Exception as error:
                 failure = error
