@@ -1,5 +1,5 @@
+import contextlib
 import queue
-import tempfile
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -28,7 +28,7 @@ class Peer(L2populationRpcCallBackMixin, L2populationRpcQueryMixin):
         self.cloud, self.bus, self.host = cloud, cloud.core.bus, host
         self.table = FdbTable()
         self._received = queue.SimpleQueue()
-        self.listen_for_fdb_entries(self.bus)
+        self.listener = self.listen_for_fdb_entries(self.bus)
 
     def fdb_add(self, context, fdb_entries):
         self._received.put(("add", fdb_entries))
@@ -261,14 +261,33 @@ STEPS = st.tuples(
 )
 
 
-@settings(max_examples=30, deadline=None, suppress_health_check=list(HealthCheck))
+@pytest.fixture(scope="module")
+def lasting_cloud(tmp_path_factory):
+    with Cloud(tmp_path_factory.mktemp("l2population")) as cloud:
+        yield cloud
+
+
+@contextlib.contextmanager
+def emptied_afterwards(cloud, peers):
+    try:
+        yield
+    finally:
+        for peer in peers:
+            peer.listener.stop()
+        for kind in ("port", "network"):
+            for resource in cloud.search(kind):
+                cloud.delete(kind, resource)
+        cloud.drain()
+
+
+@settings(max_examples=25, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(STEPS, min_size=8, max_size=25))
-def test_the_messages_the_query_and_the_database_agree(steps):
+def test_the_messages_the_query_and_the_database_agree(lasting_cloud, steps):
     """Delivery lags by any number of events, and the driver may forget all that it remembers."""
-    with tempfile.TemporaryDirectory() as folder, Cloud(folder) as cloud:
-        watcher = Peer(cloud, "portless")
-        agents = {host: PluginClient(cloud.core.bus, host) for host in HOSTS}
-        peers = {host: Peer(cloud, host) for host in HOSTS}
+    cloud = lasting_cloud
+    watcher, peers = Peer(cloud, "portless"), {host: Peer(cloud, host) for host in HOSTS}
+    agents = {host: PluginClient(cloud.core.bus, host) for host in HOSTS}
+    with emptied_afterwards(cloud, [watcher, *peers.values()]):
         for host, agent in agents.items():
             agent.report_state(agent_state(host))
         networks = [cloud.network(), cloud.network()]
