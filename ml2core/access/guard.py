@@ -73,7 +73,7 @@ class PolicyGuard(Guard):
             if owner != self.context.project_id and visibility.viewer_of(self.context):
                 raise validation.HTTPBadRequest("Only an admin may name another project_id.")
             chosen = {n: v for n, v in request.items() if v != resource.by_name[n].default}
-            target = resource.show(request) | {"project_id": owner, "tenant_id": owner}
+            target = resource.with_defaults(request) | {"project_id": owner, "tenant_id": owner}
             self._require_all(f"create_{resource.rule_name}", resource, target, chosen)
 
     def check_update(self, resource: Resource, resource_id: str, body: Any) -> None:

@@ -148,6 +148,11 @@ class Resource:
         """As in the policy's rule `create_security_group`."""
         return self.name
 
+    @property
+    def object_type(self) -> str:
+        """As RBAC policies name it."""
+        return self.name
+
     def visible_to(self, project_id: str) -> sa.ColumnElement[bool]:
         """The rows that a project's users may see."""
         columns = self.table.c
@@ -165,6 +170,9 @@ class Resource:
         for name in view.keys() - self.by_name.keys():
             del view[name]
         return view
+
+    def with_defaults(self, request: Request) -> Request:
+        return self._defaults | request
 
     def stored_part(self, request: Request) -> Document:
         return {name: value for name, value in request.items() if self.by_name[name].stored}

@@ -1,5 +1,6 @@
 """QoS policies."""
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -35,7 +36,15 @@ class Policies(Resource):
 
     def __init__(self, plugin: Plugin) -> None:
         super().__init__(plugin)
-        self.shared_with.append(lambda project: self.table.c.shared)
+        self.used_by += [functools.partial(self._projects_using, kind) for kind in tables.users]
+
+    @property
+    def object_type(self) -> str:
+        return "qos_policy"
+
+    def _projects_using(self, kind: str, policy_id: str) -> sa.Select[str]:
+        users, owners = tables.users[kind], self.plugin.resources[kind].table
+        return sa.select(owners.c.project_id).join(users).where(users.c.policy_id == policy_id)
 
     @property
     def title(self) -> str:
@@ -50,8 +59,6 @@ class Policies(Resource):
     def update(self, write: Write, document: Document, request: Request) -> None:
         if request.get("is_default") and not document["is_default"]:
             _claim_default(write, [document["project_id"]])
-        if document["shared"] and request.get("shared") is False:
-            _refuse_if_used(write, document, only_by_others=True)
         super().update(write, document, request)
 
     def delete(self, write: Write, document: Document) -> None:
@@ -82,12 +89,9 @@ def _claim_default(write: Write, projects: Sequence[str]) -> None:
         )
 
 
-def _refuse_if_used(write: Write, policy: Document, only_by_others: bool = False) -> None:
+def _refuse_if_used(write: Write, policy: Document) -> None:
     for kind, users in tables.users.items():
         query = sa.select(users.c.owner_id).where(users.c.policy_id == policy["id"])
-        if only_by_others:
-            owners = write.plugin.resources[kind].table
-            query = query.join(owners).where(owners.c.project_id != policy["project_id"])
         if user := write.connection.scalar(query.limit(1)):
             raise InUse(
                 f"QoS policy {policy['id']} is used by {kind} {user}. Clear that {kind}'s "

@@ -31,6 +31,10 @@ class Guards:
         ]
         plugin.preparers["network"].append(_keep_external)
         plugin.resources["network"].before_delete.append(_release_idle_floating_ips)
+        plugin.resources["network"].used_by += [
+            _projects_with_gateways,
+            _projects_with_floating_ips,
+        ]
         plugin.subscribers["port"].append(self._ports_changed)
         plugin.subscribers["subnet"].append(self._subnets_changed)
         plugin.subscribers["network"].append(self._networks_changed)
@@ -156,6 +160,17 @@ def _follow_fixed_ips(write: Write, edits: Sequence[Edit]) -> None:
                 f"Floating IP {floating['id']} leads to {floating['fixed_ip_address']} of port "
                 f"{port['id']}. Disassociate it first."
             )
+
+
+def _projects_with_gateways(network_id: str) -> sa.Select[str]:
+    gateways = sa.select(_PORTS.device_id).where(
+        _PORTS.network_id == network_id, _PORTS.device_owner == topology.GATEWAY
+    )
+    return sa.select(tables.routers.c.project_id).where(tables.routers.c.id.in_(gateways))
+
+
+def _projects_with_floating_ips(network_id: str) -> sa.Select[str]:
+    return sa.select(_FLOATING.project_id).where(_FLOATING.floating_network_id == network_id)
 
 
 def _keep_external(write: Write, edits: Sequence[Edit]) -> None:

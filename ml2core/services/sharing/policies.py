@@ -70,7 +70,7 @@ class Policies(Resource):
         self._refuse_if_needed(write, document)
         self._update_object(write, document)
 
-    def follow_flags(self, kind: str, write: Write, edits: Sequence[Edit]) -> None:
+    def follow_flags(self, resource: Resource, write: Write, edits: Sequence[Edit]) -> None:
         """Add and remove policies as objects of this kind come, go, or have a flag changed."""
         wanted = []
         for edit in edits:
@@ -81,7 +81,11 @@ class Policies(Resource):
             elif edit.request is not None:
                 for action, flag in FLAGS.items():
                     if new.get(flag) and not old.get(flag):
-                        about = {"object_type": kind, "object_id": new["id"], "action": action}
+                        about = {
+                            "object_type": resource.object_type,
+                            "object_id": new["id"],
+                            "action": action,
+                        }
                         owner = {"project_id": new["project_id"], "target_tenant": EVERYONE}
                         wanted.append(self.new_document(write, about | owner))
                     elif old.get(flag) and not new.get(flag):
@@ -97,14 +101,20 @@ class Policies(Resource):
         ]
         write.delete(self.name, withdrawn)
         for policy in withdrawn:
-            self._refuse_if_needed(write, policy, error_type="InvalidSharedSetting")
+            title = self.plugin.resources[self._kind(policy)].title
+            in_use = "InvalidSharedSetting" if title == "Network" else f"{title}InUse"
+            self._refuse_if_needed(write, policy, in_use)
+
+    def _kind(self, policy: Document) -> str:
+        kinds = {r.object_type: r.name for r in self.plugin.resources.values() if r.used_by}
+        if (object_type := policy["object_type"]) not in kinds:
+            raise InvalidInput(f"object_type {object_type!r} is not one of {', '.join(kinds)}.")
+        return kinds[object_type]
 
     def _lock_object(self, write: Write, policy: Document) -> Document:
-        kind, action = policy["object_type"], policy["action"]
-        shareable = {name: each for name, each in self.plugin.resources.items() if each.used_by}
-        if kind not in shareable:
-            raise InvalidInput(f"object_type {kind!r} is not one of {', '.join(shareable)}.")
-        actions = [each for each, flag in FLAGS.items() if flag in shareable[kind].by_name]
+        kind, action = self._kind(policy), policy["action"]
+        attributes = self.plugin.resources[kind].by_name
+        actions = [each for each, flag in FLAGS.items() if flag in attributes]
         if action not in actions:
             raise BadRequest(
                 f"The action {action!r} does not apply to a {kind}; use {' or '.join(actions)}.",
@@ -124,9 +134,9 @@ class Policies(Resource):
         self, write: Write, gone: Document, error_type: str = "RbacPolicyInUse"
     ) -> None:
         """Refuse if a project that uses the object has just lost its access."""
-        kind, object_id = gone["object_type"], gone["object_id"]
+        kind, object_id = self._kind(gone), gone["object_id"]
         left = self._of_object(write, object_id)
-        allowed = {each["target_tenant"] for each in left if each["action"] == gone["action"]}
+        allowed = {each["target_tenant"] for each in left}
         if EVERYONE in allowed:
             return
         allowed |= {"", write.get_one(kind, object_id)["project_id"]}
@@ -143,7 +153,7 @@ class Policies(Resource):
                 )
 
     def _update_object(self, write: Write, policy: Document) -> None:
-        kind = policy["object_type"]
+        kind = self._kind(policy)
         target, present = (
             write.get_one(kind, policy["object_id"]),
             self._of_object(write, policy["object_id"]),

@@ -21,7 +21,7 @@ def attach(plugin: Plugin) -> None:
     plugin.add_resource(rbac := Policies(plugin))
     for kind, resource in plugin.resources.items():
         if resource.used_by:
-            plugin.preparers[kind].append(functools.partial(rbac.follow_flags, kind))
+            plugin.preparers[kind].append(functools.partial(rbac.follow_flags, resource))
             resource.shared_with.append(functools.partial(_granted, resource))
             resource.personal_views.append(_show_as_shared)
             resource.personal_filters["shared"] = functools.partial(_shared_filter, resource)
@@ -36,7 +36,7 @@ def _granted(
 ) -> sa.ColumnElement[bool]:
     objects = sa.select(policies.c.object_id).where(
         policies.c.target_tenant.in_([project_id, EVERYONE]),
-        policies.c.object_type == resource.name,
+        policies.c.object_type == resource.object_type,
         *where,
     )
     return resource.table.c.id.in_(objects)
