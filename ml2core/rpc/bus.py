@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from oslo_config import cfg
 
-from ml2core.api import RequestContext, RpcMethod, ServiceUnavailable
+from ml2core.api import ConfigError, RequestContext, RpcMethod, ServiceUnavailable
 
 if TYPE_CHECKING:
     from .receiver import Receiver
     from .transport import Transport
+
+LOG = logging.getLogger(__name__)
 
 _SERVING_THREADS = 4
 _CLOSE_SECONDS = 3.0
@@ -75,9 +78,18 @@ class MessageBus:
                 self._serve_waiting()
 
     def start_serving(self) -> None:
-        with self._lock:
-            if self._has_broker:
-                self._serve_waiting()
+        """In the background, so that the API need not wait for oslo.messaging to load."""
+
+        def start() -> None:
+            try:
+                with self._lock:
+                    if not self._closed:
+                        self._serve_waiting()
+            except ConfigError as error:
+                LOG.error("No agent can reach this server: %s", error)
+
+        if self._has_broker:
+            threading.Thread(target=start, name="bus", daemon=True).start()
 
     def listen(
         self,

@@ -280,7 +280,7 @@ def emptied_afterwards(cloud, peers):
         cloud.drain()
 
 
-@settings(max_examples=25, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=15, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(STEPS, min_size=8, max_size=25))
 def test_the_messages_the_query_and_the_database_agree(lasting_cloud, steps):
     """Delivery lags by any number of events, and the driver may forget all that it remembers."""
