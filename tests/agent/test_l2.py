@@ -182,6 +182,21 @@ def test_a_port_that_cannot_be_wired_is_down_until_a_repair_succeeds(cloud, run,
     becomes(cloud, port, "ACTIVE")
 
 
+def test_a_status_that_the_server_refuses_is_sent_again(cloud, run, plug, monkeypatch):
+    agent = run(options="repair_interval = 0.1")
+    report = agent.plugin.update_device_list
+
+    def refuse_once(up, down):
+        if not up:
+            return report(up, down)
+        monkeypatch.undo()
+        return {"failed_devices_up": up, "failed_devices_down": []}
+
+    monkeypatch.setattr(agent.plugin, "update_device_list", refuse_once)
+    plug(agent)
+    assert agent.plugin.update_device_list == report
+
+
 def test_a_restart_applies_nothing_partial_and_reports_what_vanished(cloud, run, plug):
     agent, peer = run(1, "extensions = qos"), run(2)
     policy = limit(cloud, 1000)

@@ -36,15 +36,15 @@ def snapshot(host):
 @pytest.fixture
 def reconfigure(site):
     """Restart a host's datapath with more options, until the test ends."""
-    host = site.hosts[0]
-    original = host.ini.read_text()
+    originals = {host: host.ini.read_text() for host in site.hosts}
 
-    def reconfigure(text):
-        host.ini.write_text(original + text)
+    def reconfigure(text, host=site.hosts[0]):
+        host.ini.write_text(originals[host] + text)
         host.start("linuxbridge")
 
     yield reconfigure
-    reconfigure("")
+    for host in site.hosts:
+        reconfigure("", host)
 
 
 class TestLinuxBridge(DatapathContract):
@@ -159,7 +159,26 @@ class TestLinuxBridge(DatapathContract):
         a = site.vm(0, 1, site.new_segment("flat"))
         assert "eth1 has an IP address" in site.try_apply()[a.port_id]
         host.ip(f"address flush dev {host.provider}")
+        # Neutron's agent moved the address to the bridge of the flat network of the day.
+        host.ip("link add name brq00000000-00 type bridge")
+        host.ip(f"link set dev {host.provider} master brq00000000-00")
+        host.ip("address add 198.51.100.1/24 dev brq00000000-00")
+        assert "eth1 is in use" in site.try_apply()[a.port_id]
+        host.ip("link delete dev brq00000000-00")
         site.apply()
+
+    def test_tunnels_run_over_ipv6_with_arp_flooded(self, site, reconfigure, monkeypatch):
+        for number, host in enumerate(site.hosts):
+            monkeypatch.setattr(host, "address", f"2001:db8::{number + 1}")
+            host.ip(f"address add {host.address}/64 dev {host.uplink} nodad")
+            reconfigure(f"[vxlan]\nlocal_ip = {host.address}\narp_responder = false\nttl = 9", host)
+        a, b = site.pair()
+        site.apply()
+        index = a.host.commands.device_indexes()["vxlan-100"]
+        site.apply()
+        assert a.host.commands.device_indexes()["vxlan-100"] == index
+        assert eventually(lambda: a.connects(b))
+        assert a.delivers(b, garp=a.frame(frames.arp(a.mac, "10.0.0.1", "10.0.0.1")))
 
     def test_neutrons_devices_are_taken_over(self, site):
         a, b = site.pair()

@@ -97,7 +97,7 @@ class Wiring:
                 bridge = Bridge(name, segment, parent)
         else:
             raise _Obstacle(f"this host does not carry {segment.network_type}")
-        _check_free(links.get(bridge.uplink or ""), segment)
+        _check_uplink(bridge, links)
         return bridge
 
     def removals(self, bridges: Sequence[Bridge], links: Mapping[str, Link]) -> Iterator[Step]:
@@ -216,10 +216,13 @@ def _has_address_pairs(port: Port) -> bool:
     )
 
 
-def _check_free(uplink: Link | None, segment: Segment) -> None:
-    if uplink is None or uplink.owned or is_bridge_name(uplink.master):
+def _check_uplink(bridge: Bridge, links: Mapping[str, Link]) -> None:
+    uplink = links.get(bridge.uplink or "")
+    if uplink is None or uplink.owned or uplink.master == bridge.name:
         return
-    if segment.network_type == "vxlan" or uplink.master:
+    if is_bridge_name(uplink.master) and not links[str(uplink.master)].addressed:
+        return
+    if bridge.segment.network_type == "vxlan" or uplink.master:
         raise _Obstacle(f"{uplink.name} is in use by something other than this agent")
     if uplink.addressed:
         raise _Obstacle(

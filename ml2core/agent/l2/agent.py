@@ -266,4 +266,6 @@ class L2Agent(Agent):
             d: up for d, up in self._believed_up.items() if up or d in self._details
         }
         if refused:
-            raise ServiceUnavailable(f"The server did not take the status of {sorted(refused)}.")
+            LOG.warning(
+                "The server refused the status of %s; it is sent again later", sorted(refused)
+            )

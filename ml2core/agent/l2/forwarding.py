@@ -82,6 +82,7 @@ class TunnelTable(L2populationRpcCallBackMixin, L2populationRpcQueryMixin):
             return {
                 network_id: _resolve(entries, local.get(network_id, ()))
                 for network_id, entries in self._parsed.items()
+                if entries
             }
 
 
