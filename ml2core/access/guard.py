@@ -77,8 +77,8 @@ class PolicyGuard(Guard):
             self._require_all(f"create_{resource.rule_name}", resource, target, chosen)
 
     def check_update(self, resource: Resource, resource_id: str, body: Any) -> None:
-        view = self._get(resource, resource_id)
         request = validation.parse(resource, body, creating=False)
+        view = self._get(resource, resource_id)
         self._require(f"update_{resource.rule_name}", resource, view)
         self._require_all(f"update_{resource.rule_name}", resource, view | request, request)
 

@@ -189,4 +189,7 @@ def _check_overlaps(prefixes: Sequence[subnet_rules.Prefix]) -> None:
         if lower.version == upper.version and int(upper.network_address) <= int(
             lower.broadcast_address
         ):
-            raise InvalidInput(f"cidr {upper} overlaps with {lower} on the same network.")
+            # On these words, clients such as Tempest try the next prefix.
+            raise InvalidInput(
+                f"cidr {upper} overlaps with another subnet of the network, {lower}."
+            )

@@ -66,10 +66,10 @@ class Collection:
         body = read_json(request)
         bulk = isinstance(body, dict) and self._plural in body
         items = self._bulk_items(body[self._plural]) if bulk else [self._unwrap(body)]
-        self._resource.check_scope(context, scope)
         scoped = [item | scope if scope and isinstance(item, dict) else item for item in items]
         guard = _guard(request)
         guard.check_create(self._resource, scoped)
+        self._resource.check_scope(context, scope)
         views = guard.redacted(self._resource, self._plugin.create(context, self._kind, scoped))
         send(response, {self._plural: views} if bulk else {self._kind: views[0]}, 201)
 

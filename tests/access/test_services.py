@@ -23,6 +23,7 @@ def test_admins_write_qos_policies_and_projects_use_their_own_and_shared_ones(st
     refused = red.request("POST", "networks", {"network": {"qos_policy_id": hidden}})
     assert refused.error == (404, "QosPolicyNotFound")
     assert red.request("GET", "qos/rule-types").status == 200
+    assert red.request("GET", "qos/rule-types/dscp_marking").status == 403
 
 
 def test_only_admins_see_which_agent_serves_a_network(tenants):

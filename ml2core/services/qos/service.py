@@ -5,12 +5,15 @@ from typing import Any
 from oslo_config import cfg
 
 from ml2core.api import AgentMechanismDriverBase, ConfigError, NotFound, RequestContext
+from ml2core.api.rules import ADMIN
 from ml2core.plugin.ml2 import BuiltinService, Ml2Plugin
 from ml2core.plugin.resource import Action
 
 from . import users
 from .policies import Policies
 from .rules import RULE_CLASSES
+
+_DETAILS = "get_rule_type:drivers"
 
 
 class QosService(BuiltinService):
@@ -32,9 +35,9 @@ class QosService(BuiltinService):
             plugin.add_resource(resource(plugin))
         plugin.actions += [
             Action("GET", "/qos/rule-types", self._list_rule_types, rule="get_rule_type"),
-            Action("GET", "/qos/rule-types/{name}", self._show_rule_type, rule="get_rule_type"),
+            Action("GET", "/qos/rule-types/{name}", self._show_rule_type, rule=_DETAILS),
         ]
-        plugin.rules["get_rule_type"] = "role:reader"
+        plugin.rules |= {"get_rule_type": "role:reader", _DETAILS: ADMIN}
         users.attach(plugin)
 
     def initialize(self) -> None:
