@@ -1,7 +1,6 @@
 """Open a database so that SQLite, MariaDB and PostgreSQL behave alike."""
 
 import os
-import socket
 import sqlite3
 import time
 from typing import Any
@@ -93,7 +92,7 @@ def create_engine(conf: cfg.ConfigOpts) -> sa.Engine:
         setup = _MYSQL_SESSION if backend == "mysql" else _POSTGRESQL_SESSION
         sa.event.listen(engine, "connect", lambda connection, _: _run_all(connection, setup))
     if backend == "mysql":
-        sa.event.listen(engine, "connect", lambda connection, _: _probe(connection._sock))
+        sa.event.listen(engine, "do_connect", _connect_mysql)
     exc_filters.register_engine(engine)
     return engine
 
@@ -128,12 +127,10 @@ def _connect_args(backend: str) -> dict[str, Any]:
     }
 
 
-def _probe(link: socket.socket) -> None:
-    """PyMySQL has no options for this, and its limit on reading would end a long migration too."""
-    if link.family != socket.AF_UNIX and hasattr(socket, "TCP_USER_TIMEOUT"):
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _SILENCE_SECONDS // 2)
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1)
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENCE_SECONDS * 1000)
+def _connect_mysql(dialect: object, record: object, arguments: object, options: Any) -> Any:
+    from .mysql import Connection
+
+    return Connection(silence_seconds=_SILENCE_SECONDS, **options)
 
 
 def _run_all(connection: Any, statements: tuple[str, ...]) -> None:
