@@ -25,7 +25,7 @@ class ModelSwitch:
     def __init__(self, *, exclusive=True):
         self.objections = []
         self._exclusive = exclusive
-        self._present, self._revisions, self._deleted = {}, {}, set()
+        self._present, self._revisions, self._users, self._deleted = {}, {}, {}, set()
 
     def view(self):
         assert self.objections == []
@@ -34,23 +34,27 @@ class ModelSwitch:
     def apply(self, hook, resource):
         operation, kind, _ = hook.split("_")
         key, revision = resource["id"], resource["revision_number"]
-        others = [each for other, each in self._present.items() if other != key]
         faults = {"its revision went backwards": revision < self._revisions.get(key, 0)}
         self._revisions[key] = revision
         if operation == "delete":
-            faults["it has children"] = any(key in _parents(other) for _, other in others)
+            faults["it has children"] = any(key in _parents(r) for _, r in self._present.values())
             self._present.pop(key, None)
             self._deleted.add(key)
         else:
-            taken = {claim for other in others for claim in _claims(*other)}
+            claims = _claims(kind, resource)
             faults |= {
                 "it was deleted": key in self._deleted,
                 "it was never created": operation == "update" and key not in self._present,
                 "a parent is missing": not _parents(resource) <= self._present.keys(),
-                "its id is in use": self._exclusive and bool(taken & _claims(kind, resource)),
+                "its id is in use": self._exclusive and any(self._is_taken(c, key) for c in claims),
             }
+            self._users.update(dict.fromkeys(claims, key))
             self._present[key] = kind, resource
         self.objections += [f"{hook} of {key}: {fault}" for fault, found in faults.items() if found]
+
+    def _is_taken(self, claim, asker):
+        user = self._users.get(claim)
+        return user != asker and user in self._present and claim in _claims(*self._present[user])
 
 
 def _parents(resource):

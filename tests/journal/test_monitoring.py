@@ -14,6 +14,7 @@ def test_healthcheck(cloud):
 
 
 @only_sqlite
+@pytest.mark.filterwarnings("ignore:Unknown REQUEST_METHOD")
 def test_requests_are_counted_by_route_whatever_clients_invent(cloud):
     for number in range(3):
         cloud.request("GET", f"ports/{number}")
