@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 
+import pytest
+
 from tests.processes import eventually
 
 from .support import metric, slow
 
-pytestmark = slow
+pytestmark = [slow, pytest.mark.timeout(600)]
 
 INI = "[ml2_type_vlan]\nnetwork_vlan_ranges = physnet1:100:199\n"
 
