@@ -118,6 +118,8 @@ class Resource:
         self.personal_filters: dict[
             str, Callable[[str, Sequence[str]], sa.ColumnElement[bool]]
         ] = {}
+        #: What service plugins compute on reading, for a page of views at once.
+        self.completers: list[Callable[[Sequence[ResourceDict]], None]] = []
         self.required: list[str] = []
         self.unstored: list[str] = []
         self._defaults: dict[str, Any] = {}
@@ -229,3 +231,5 @@ class Resource:
 
     def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
         """Add what is computed on reading."""
+        for complete in self.completers:
+            complete(views)
