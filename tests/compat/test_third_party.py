@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import logging
 import sys
+import uuid
 
 import pytest
 
@@ -72,6 +73,24 @@ class Driver(api.MechanismDriver):
         segments = NetworkSegment.get_objects(admin, physical_network=["physnet2"])
         seen.append([each.segmentation_id for each in segments])
 """
+AGENT_BASED = """
+import uuid
+
+from neutron.plugins.ml2.drivers import mech_agent
+
+
+class Driver(mech_agent.SimpleAgentMechanismDriverBase):
+    resource_provider_uuid5_namespace = uuid.UUID(int=7)
+
+    def __init__(self):
+        super().__init__("Acme agent", "acme", {})
+
+    def get_allowed_network_types(self, agent):
+        return ["vxlan"]
+
+    def get_mappings(self, agent):
+        return agent["configurations"]["bridge_mappings"]
+"""
 
 
 @pytest.fixture
@@ -125,6 +144,17 @@ def test_a_password_that_a_driver_lets_slip_is_hidden(run, caplog, tmp_path):
     assert "hunter2" not in caplog.text
     stored = database_text(tmp_path)
     assert "admin:****@switch" in stored and "hunter2" not in stored
+
+
+@pytest.mark.external
+def test_an_agent_s_driver_claims_its_own_providers(run):
+    cloud = run(AGENT_BASED)
+    bandwidths = {"br-physnet1": {"egress": 1}}
+    cloud.heartbeat("h1", "Acme agent", resource_provider_bandwidths=bandwidths)
+    for place, vif_type in (("h1:br-physnet1", "acme"), ("h1:other", "binding_failed")):
+        profile = {"allocation": str(uuid.uuid5(uuid.UUID(int=7), place))}
+        port = cloud.port(None, {"binding:profile": profile}, host="h1")
+        assert port["binding:vif_type"] == vif_type
 
 
 @pytest.mark.external

@@ -95,7 +95,8 @@ def test_ports_show_their_own_policy_and_their_networks(cloud):
     cloud.update("network", network, qos_policy_id=None)
     with counting(cloud) as statements:
         assert cloud.show("port", port)["qos_network_policy_id"] is None
-    assert len(statements) == 1
+    # The port, and its policy for the resource_request.
+    assert len(statements) == 2
     cloud.call("DELETE", f"{POLICIES}/{first}")
 
 

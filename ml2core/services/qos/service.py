@@ -9,7 +9,7 @@ from ml2core.api.rules import ADMIN
 from ml2core.plugin.ml2 import BuiltinService, Ml2Plugin
 from ml2core.plugin.resource import Action
 
-from . import users
+from . import resource_request, users
 from .policies import Policies
 from .rules import RULE_CLASSES
 
@@ -39,6 +39,7 @@ class QosService(BuiltinService):
         ]
         plugin.rules |= {"get_rule_type": "role:reader", _DETAILS: ADMIN}
         users.attach(plugin)
+        resource_request.attach(plugin)
 
     def initialize(self) -> None:
         self.core.producer.publish("QosPolicy", Policies.name)
