@@ -43,11 +43,11 @@ class Agent:
 
 def agents(lab: Lab) -> Iterator[Agent]:
     for host in lab.hosts:
-        yield _l2_agent(host)
+        yield _l2_agent(lab, host)
     yield Agent(lab.network_host, "dhcp", constants.AGENT_TYPE_DHCP, {})
 
 
-def _l2_agent(host: Host) -> Agent:
+def _l2_agent(lab: Lab, host: Host) -> Agent:
     agent = {"datapath": host.datapath, "extensions": "qos"}
     if host.datapath == "linuxbridge":
         mappings = ",".join(f"{name}:{name}" for name in PHYSICAL_NETWORKS)
@@ -60,6 +60,7 @@ def _l2_agent(host: Host) -> Agent:
     ini = {
         "agent": {**agent, "tunnel_types": "vxlan,gre,geneve"},
         "ovs": {
+            "ovsdb_connection": f"unix:{lab.folder(host.name)}/db.sock",
             "datapath_type": "netdev",
             "local_ip": host.tunnel_address,
             "bridge_mappings": ",".join(f"{name}:br-{name}" for name in PHYSICAL_NETWORKS),
@@ -118,7 +119,7 @@ def start_server(lab: Lab, listener: socket.socket) -> Daemon:
 
 def start_agent(lab: Lab, agent: Agent) -> Daemon:
     daemon = Daemon(lab, agent.host.name, agent.name)
-    ini = _write_ini(daemon, {"agent": {"report_interval": 5, "repair_interval": 5}}, agent.ini)
+    ini = _write_ini(daemon, {"agent": {"report_interval": 10}}, agent.ini)
     daemon.start([*machines.enter(lab, agent.host.name), ml2(), "agent", agent.name, ini])
     return daemon
 

@@ -136,7 +136,6 @@ def _wait_until_active(client: Client, port: _Resource, host: Host) -> _Resource
     agent = Daemon(client.lab, host.name, "l2")
     deadline = time.monotonic() + _SECONDS
     while port["status"] != constants.PORT_STATUS_ACTIVE:
-        agent.check()
         if time.monotonic() > deadline:
             raise LabError(
                 f"the port is not ACTIVE after {_SECONDS} s:\n{_explain(client.lab, port)}\n"

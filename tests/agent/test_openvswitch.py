@@ -7,6 +7,7 @@ from ml2core import config
 from ml2core.agent.l2.datapaths import choose_datapath, load_datapath
 from ml2core.api import ConfigError
 from ml2core.api.commands import Commands
+from ml2core.api.datapath import HostState, Rule
 from ml2core.config.options import AGENT_OPTIONS
 from ml2core.testing import DatapathContract
 from ml2core.testing.machines import eventually
@@ -49,6 +50,35 @@ class UserspaceSwitch(SiteFixtures):
 
 @pytest.mark.packets
 class TestOpenVSwitch(UserspaceSwitch, DatapathContract):
+    def test_whatever_is_changed_by_hand_is_put_right(self, site):
+        a, b = site.pair()
+        b.change(**self.fully_featured(b) | {"rules": frozenset({Rule("ingress", 4, 6, (80, 80))})})
+        site.apply()
+        tap = b.port.device
+        for damage in (
+            "ovs-vsctl del-br br-int",
+            "ovs-vsctl del-port ml2-vxlan",
+            "ovs-vsctl set Interface ml2-vxlan options:dst_port=1",
+            "ovs-vsctl set-fail-mode br-int standalone",
+            "ovs-vsctl set Bridge br-int protocols=OpenFlow10",
+            f"ovs-vsctl del-port {tap} -- add-port br-ex {tap}",
+            f"ip link set dev {tap} down mtu 1000",
+            "ovs-ofctl del-flows br-int table=51",
+            "ovs-ofctl add-flow br-int priority=999,actions=NORMAL",
+            "ovs-ofctl -O OpenFlow13 del-meters br-int",
+        ):
+            b.host.commands.run(*damage.split())
+            site.apply()
+            assert eventually(lambda: a.connects(b, 80)), damage
+            assert not a.connects(b, 81), damage
+
+    def test_ovsdb_connection_names_the_folder_of_the_sockets(self, hosts, load):
+        host = hosts[0]
+        conf = load(f"{host.ini.read_text()}ovsdb_connection = unix:{host.directory}/db.sock\n")
+        datapath = load_datapath("openvswitch", conf, Commands(host.namespace))
+        datapath.initialize()
+        assert datapath.apply(HostState()) == {}
+
     def test_a_port_that_nova_added_is_used_and_left(self, site):
         a, b = site.vm(0, 1), site.vm(0, 2)
         run = a.host.commands.run

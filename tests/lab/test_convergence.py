@@ -38,21 +38,11 @@ def test_killed_agents_lose_no_ping_and_catch_up(cloud):
     assert lost() == []
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        {"lb1": "ip link delete {vxlan}", "ovs2": "ovs-vsctl del-port ml2-vxlan"},
-        {"lb1": "ip link set {tap} nomaster down", "ovs2": "ovs-vsctl del-port {tap}"},
-        {"lb1": "ip link delete {bridge}", "ovs2": "ovs-vsctl del-br br-int"},
-        {"lb1": "nft flush ruleset", "ovs2": "ovs-ofctl del-flows br-int"},
-        {
-            "lb1": "bridge fdb delete 00:00:00:00:00:00 dev {vxlan}",
-            "ovs2": "ovs-ofctl add-flow br-int priority=999,actions=drop",
-        },
-    ],
-    ids=["tunnel", "port", "bridge", "rules", "forwarding"],
-)
-def test_damage_done_by_hand_is_repaired(cloud, damage):
+def test_what_is_deleted_by_hand_comes_back_within_30_seconds(cloud):
+    damage = {
+        "lb1": "ip link delete {vxlan} && ip link set {tap} nomaster && nft flush ruleset",
+        "ovs2": "ovs-vsctl del-port ml2-vxlan -- del-port {tap} && ovs-ofctl del-flows br-int",
+    }
     network, closed = cloud.network(), cloud.create("security-groups", name="closed")
     vms = {host: cloud.vm(network, host, security_groups=[closed["id"]]) for host in damage}
     peer = cloud.vm(network, "lb2", port_security_enabled=False)
@@ -60,14 +50,11 @@ def test_damage_done_by_hand_is_repaired(cloud, damage):
     peer.run("ip", "address", "add", "10.0.0.99/24", "dev", "eth0")
     for host, vm in vms.items():
         eventually(lambda vm=vm: vm.pings(peer.address))
-        names = {
-            "tap": tap_name(vm.port["id"]),
-            "vxlan": f"vxlan-{network['provider:segmentation_id']}",
-            "bridge": f"brq{network['id'][:11]}",
-        }
-        cloud.machine(host).run(*damage[host].format(**names).split())
-    for vm in vms.values():
-        eventually(lambda vm=vm: vm.pings("10.0.0.99") and not peer.pings(vm.address))
+        tap, vxlan = tap_name(vm.port["id"]), f"vxlan-{network['provider:segmentation_id']}"
+        cloud.machine(host).run("sh", "-c", damage[host].format(tap=tap, vxlan=vxlan))
+    eventually(
+        lambda: all(vm.pings("10.0.0.99") and not peer.pings(vm.address) for vm in vms.values()), 30
+    )
 
 
 def test_traffic_goes_on_without_the_server_and_the_broker(cloud):

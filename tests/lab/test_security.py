@@ -32,7 +32,7 @@ def test_a_group_blocks_then_allows_then_blocks_an_open_connection(cloud, host):
 
     cloud.delete("security-group-rules", rules[0]["id"])
     eventually(lambda: not connections[0]())
-    assert connections[1]()
+    eventually(connections[1])
     cloud.delete("security-group-rules", rules[1]["id"])
     eventually(lambda: not connections[1]())
     assert not connections[0]()

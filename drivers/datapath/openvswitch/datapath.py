@@ -31,7 +31,7 @@ class OpenVSwitchDatapath(Datapath):
 
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:
         super().__init__(conf, commands)
-        self._switch = Switch(commands, conf.ovs.integration_bridge)
+        self._switch = Switch(commands, conf.ovs.integration_bridge, conf.ovs.ovsdb_connection)
         self._mappings = options.bridge_mappings(conf)
         self._resource_providers = placement.configurations(conf, "ovs", self._mappings.values())
         self._local_ip = _local_ip(conf) if conf.agent.tunnel_types else None

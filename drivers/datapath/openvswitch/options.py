@@ -22,6 +22,11 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             choices=["system", "netdev"],
             help="system forwards in the kernel, and netdev in user space.",
         ),
+        cfg.StrOpt(
+            "ovsdb_connection",
+            help="unix:PATH, if the switch's sockets are not in their usual folder. Any other "
+            "value means that folder too, since the agent needs the bridges' sockets as well.",
+        ),
         cfg.StrOpt("local_ip", help="This host's tunnel endpoint."),
         cfg.ListOpt(
             "bridge_mappings",

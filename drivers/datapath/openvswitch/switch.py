@@ -1,9 +1,10 @@
 """Read and change Open vSwitch, through ovs-vsctl and ovs-ofctl."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ml2core.api.commands import Commands
@@ -71,11 +72,16 @@ class Meter:
     burst_kbits: int
 
 
-@dataclass(frozen=True)
 class Switch:
-    commands: Commands
-    #: The integration bridge.
-    bridge: str
+    def __init__(self, commands: Commands, bridge: str, connection: str | None) -> None:
+        #: The integration bridge.
+        self.bridge = bridge
+        self._commands = commands
+        self._database: list[str] = []
+        if connection and connection.startswith("unix:/"):
+            folder = {"OVS_RUNDIR": os.path.dirname(connection.removeprefix("unix:"))}
+            self._commands = replace(commands, environment={**commands.environment, **folder})
+            self._database = [f"--db={connection}"]
 
     def read(self) -> Database:
         lists = [(f"--columns={columns}", "list", table) for table, columns in _COLUMNS.items()]
@@ -123,8 +129,8 @@ class Switch:
 
     def switch_normally(self, bridge: str) -> None:
         """Neutron leaves physical bridges in secure mode, in which they start with no flow."""
-        if "flow_count=0" in self.commands.run("ovs-ofctl", "dump-aggregate", bridge):
-            self.commands.run("ovs-ofctl", "add-flow", bridge, "priority=0,actions=NORMAL")
+        if "flow_count=0" in self._commands.run("ovs-ofctl", "dump-aggregate", bridge):
+            self._commands.run("ovs-ofctl", "add-flow", bridge, "priority=0,actions=NORMAL")
 
     def meters(self) -> dict[int, Meter]:
         found = re.findall(
@@ -146,10 +152,12 @@ class Switch:
         if not steps:
             return ""
         words = [word for step in steps for word in ("--", *step)]
-        return self.commands.run("ovs-vsctl", "--format=json", "-vsyslog:off", *words)
+        return self._commands.run(
+            "ovs-vsctl", "--format=json", "-vsyslog:off", *self._database, *words
+        )
 
     def _ofctl(self, *words: str, stdin: str = "") -> str:
-        return self.commands.run("ovs-ofctl", "-O", _OPENFLOW, "--no-names", *words, stdin=stdin)
+        return self._commands.run("ovs-ofctl", "-O", _OPENFLOW, "--no-names", *words, stdin=stdin)
 
 
 def _rows(line: str) -> list[dict[str, Any]]:
