@@ -5,19 +5,33 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .cloud import ApiClient, Cloud, Reply, RequestFailed
+    from .contract import ExtensionDriverContract, MechanismDriverContract, TypeDriverContract
     from .datapath import DatapathContract
     from .fake_agent import FakeAgent
 
-__all__ = ["ApiClient", "Cloud", "DatapathContract", "FakeAgent", "Reply", "RequestFailed"]
+__all__ = [
+    "ApiClient",
+    "Cloud",
+    "DatapathContract",
+    "ExtensionDriverContract",
+    "FakeAgent",
+    "MechanismDriverContract",
+    "Reply",
+    "RequestFailed",
+    "TypeDriverContract",
+]
 
 # pytest imports this package in every run, for the fixtures. So a name loads on first use.
 _MODULES = {
     "ApiClient": "cloud",
     "Cloud": "cloud",
     "DatapathContract": "datapath",
+    "ExtensionDriverContract": "contract",
     "FakeAgent": "fake_agent",
+    "MechanismDriverContract": "contract",
     "Reply": "cloud",
     "RequestFailed": "cloud",
+    "TypeDriverContract": "contract",
 }
 
 if not TYPE_CHECKING:

@@ -13,8 +13,8 @@ from typing import Any, Self
 import falcon.testing
 from oslo_config import cfg
 
-from ml2core import config
 from ml2core.api import Core, Driver, ResourceDict, constants
+from ml2core.config import load
 from ml2core.managers.loading import first_name
 from ml2core.server import Server, load_drivers
 
@@ -132,16 +132,17 @@ class Cloud(ApiClient):
         background: bool = False,
         global_conf: bool = False,
     ) -> None:
-        with contextlib.ExitStack() as cleanup:
-            conf = cleanup.enter_context(borrowed()) if global_conf else None
-            self._server = self._build(_load(Path(directory), config, conf), drivers or {})
-            cleanup.callback(lambda: self._server.stop())
+        with contextlib.ExitStack() as self._cleanup:
+            conf = self._cleanup.enter_context(borrowed()) if global_conf else None
+            conf = load(self._sources(Path(directory), config), conf)
+            self._server = self._build(conf, drivers or {})
+            self._cleanup.callback(self._server.stop)
             self._server.app.secure()
             self._server.schema.prepare()
             self._server.initialize()
             if background:
                 self._server.start()
-            self._cleanup = cleanup.pop_all()
+            self._cleanup = self._cleanup.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -182,6 +183,16 @@ class Cloud(ApiClient):
         """One report of such an agent. Returns "new", "alive" or "revived"."""
         return FakeAgent(lambda: self._server.plugin, host, agent_type, configurations).heartbeat()
 
+    def _sources(self, directory: Path, text: str) -> list[str]:
+        directory.mkdir(parents=True, exist_ok=True)
+        # A folder for each start, since a second server may share the directory's database.
+        folder = Path(tempfile.mkdtemp(prefix="etc-", dir=directory))
+        state_path = str(directory).replace("$", "$$")
+        base = f"[DEFAULT]\nstate_path = {state_path}\n[database]\nsqlite_synchronous = false\n"
+        (folder / "base.ini").write_text(base, encoding="utf-8")
+        (folder / "test.ini").write_text(textwrap.dedent(text), encoding="utf-8")
+        return [f"--config-file={folder / name}" for name in ("base.ini", "test.ini")]
+
     def _build(self, conf: cfg.ConfigOpts, drivers: Mapping[str, Driver]) -> Server:
         return Server(conf, load_drivers(conf, drivers))
 
@@ -193,14 +204,3 @@ class Cloud(ApiClient):
             self._server.app, method, path, query_string=query, body=data, headers=headers
         )
         return result.status_code, result.content, {k.lower(): v for k, v in result.headers.items()}
-
-
-def _load(directory: Path, text: str, conf: cfg.ConfigOpts | None) -> cfg.ConfigOpts:
-    directory.mkdir(parents=True, exist_ok=True)
-    # A folder for each start, since a second server may share the directory's database.
-    folder = Path(tempfile.mkdtemp(prefix="etc-", dir=directory))
-    state_path = str(directory).replace("$", "$$")
-    base = f"[DEFAULT]\nstate_path = {state_path}\n[database]\nsqlite_synchronous = false\n"
-    (folder / "base.ini").write_text(base, encoding="utf-8")
-    (folder / "test.ini").write_text(textwrap.dedent(text), encoding="utf-8")
-    return config.load([f"--config-file={folder / n}" for n in ("base.ini", "test.ini")], conf)

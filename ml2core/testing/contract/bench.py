@@ -1,0 +1,196 @@
+"""The server on which a driver is examined."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import functools
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from oslo_config import cfg
+
+from ml2core import config
+from ml2core.api import ConfigError, Driver, ResourceDict, Worker
+from ml2core.config.options import SERVER_OPTIONS
+from ml2core.db.tables import journal
+from ml2core.managers.loading import first_name, implements
+from ml2core.server import Server
+
+from ..cloud import Cloud, RequestFailed
+from . import rules
+from .report import Report, raised
+
+if TYPE_CHECKING:
+    from .classes import Contract
+
+_DEFAULTS = """
+[ml2]
+mechanism_drivers =
+[ml2_type_vlan]
+network_vlan_ranges = physnet1:100:199,physnet2:200:299
+[ml2_type_vxlan]
+vni_ranges = 1001:1100
+[ml2_type_geneve]
+vni_ranges = 1001:1100
+[ml2_type_gre]
+tunnel_id_ranges = 1001:1100
+"""
+
+
+class CannotStart(Exception):
+    pass
+
+
+class Bench(Cloud):
+    """`first` and `last` are mechanism drivers of the kit's, which go around the configured ones.
+
+    Whatever the configuration says, it uses its own database and no broker.
+    """
+
+    def __init__(
+        self,
+        contract: Contract,
+        report: Report,
+        directory: Path,
+        first: Mapping[str, Driver] = {},
+        last: Mapping[str, Driver] = {},
+    ) -> None:
+        self.report = report
+        self.name = first_name(contract.driver)
+        self._contract = contract
+        self._directory = directory
+        self._first, self._last = first, last
+        self._workers: list[Worker] = []
+        self._threads_before = set(threading.enumerate())
+        #: The first error that a request got.
+        self.refusal = ""
+        with self._starting("cannot start:"):
+            super().__init__(
+                directory, contract.config, drivers={**first, **last}, global_conf=True
+            )
+        self._check_methods()
+
+    @property
+    def server(self) -> Server:
+        return self._server
+
+    @property
+    def subject(self) -> Any:
+        """The driver under test."""
+        return self.driver(self.name)
+
+    @property
+    def has_background(self) -> bool:
+        """Whether the driver may still be at work after its hook has returned."""
+        return bool(self._workers or set(threading.enumerate()) - self._threads_before)
+
+    def close(self) -> None:
+        with self._cleanup:
+            self._stop_workers()
+
+    def drain(self) -> int:
+        # Most steps leave nothing owed, and one query finds that out.
+        owed = journal.select().limit(1)
+        is_owed = self._server.database.read(lambda tx: tx.connection.execute(owed).first())
+        return super().drain() if is_owed else 0
+
+    def start_workers(self) -> None:
+        with self._starting("cannot start its workers:"):
+            for worker in self.subject.get_workers():
+                worker.start()
+                self._workers.append(worker)
+
+    def restart(self) -> None:
+        """Go on with a new server and a new instance of the driver, on the same database."""
+        self._stop_workers()
+        self._server.stop()
+        self._server = self.second_server()
+
+    def second_server(self) -> Server:
+        with self._starting("cannot start on a used database:"):
+            server = super()._build(self._server.conf, {**self._first, **self._last})
+            self._cleanup.callback(server.stop)
+            server.app.secure()
+            server.initialize()
+        return server
+
+    def attempt(self, request: Callable[..., Any], *args: Any) -> ResourceDict | None:
+        """None if the request fails. Whoever watches the driver has judged why."""
+        try:
+            return request(*args) or {}
+        except RequestFailed as failure:
+            self.refusal = self.refusal or failure.reply.message
+            return None
+
+    def intercept(self, names: Iterable[str], watch: Callable[..., Any]) -> None:
+        """Send the server's calls of these methods to `watch(name, method, *arguments)`."""
+        driver = self.subject
+
+        def intercepted(name: str, method: Callable[..., Any], *args: Any, **named: Any) -> Any:
+            # A driver's calls of its own methods are its own business.
+            caller = sys._getframe(1).f_globals["__name__"]
+            if caller.startswith(("ml2core.managers.", "ml2core.plugin.")):
+                return watch(name, method, *args)
+            return method(*args, **named)
+
+        for name in names:
+            if implements(driver, name):
+                setattr(driver, name, functools.partial(intercepted, name, getattr(driver, name)))
+
+    def _sources(self, directory: Path, text: str) -> list[str]:
+        base, own = super()._sources(directory, text)
+        (directory / "kit.ini").write_text(_DEFAULTS)
+        return [base, f"--config-file={directory / 'kit.ini'}", *self._contract._sources, own]
+
+    def _build(self, conf: cfg.ConfigOpts, drivers: Mapping[str, Driver]) -> Server:
+        def override(section: str | None, option: str, value: object) -> None:
+            conf.set_override(option, value, section)
+            self._cleanup.callback(conf.clear_override, option, section)
+
+        config.register(conf, SERVER_OPTIONS)
+        override(None, "state_path", str(self._directory).replace("$", "$$"))
+        override(None, "transport_url", None)
+        override(None, "auth_strategy", "noauth")
+        override("database", "connection", None)
+        option = self._contract._manager.option
+        if self.name not in map(first_name, conf.ml2[option]):
+            # First, since of two drivers for one type the first counts.
+            override("ml2", option, [self.name, *conf.ml2[option]])
+        mechanisms = [*self._first, *conf.ml2.mechanism_drivers, *self._last]
+        override("ml2", "mechanism_drivers", mechanisms)
+        return super()._build(conf, drivers)
+
+    def _stop_workers(self) -> None:
+        with self._starting("cannot stop its workers:"):
+            while self._workers:
+                worker = self._workers.pop()
+                worker.stop()
+                worker.wait()
+
+    @contextlib.contextmanager
+    def _starting(self, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = str(error) if isinstance(error, ConfigError) else raised(error)
+            self.report.fault(rules.STARTS, f"{self.name} {failure}", cause)
+            raise CannotStart from None
+        self.report.check(rules.STARTS, True)
+
+    def _check_methods(self) -> None:
+        """The server would pass over these mistakes in silence."""
+        driver, base = self.subject, self._contract._manager.base
+        hooks = [n for n, _ in inspect.getmembers(base, inspect.isfunction) if n[0] != "_"]
+        for name in hooks:
+            method = getattr(driver, name)
+            if inspect.iscoroutinefunction(method):
+                self.report.fault(rules.STARTS, name, "is async, so it never runs. Use plain def.")
+        for name, _ in inspect.getmembers(type(driver), inspect.isfunction):
+            for hook in difflib.get_close_matches(name, hooks, n=1, cutoff=0.94):
+                if name not in hooks and name[0] != "_" and not implements(driver, hook):
+                    self.report.fault(rules.STARTS, name, f"is no hook. Did you mean {hook}?")

@@ -1,0 +1,224 @@
+"""Stands between the server and a mechanism driver: judges each call, and plays faults."""
+
+import copy
+import operator
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Literal
+
+from oslo_db.exception import RetryRequest
+
+from ml2core.api import ApiError, MechanismDriver, constants
+
+from .. import rules
+from ..bench import Bench
+from ..guards import Forbidden, no_io
+from ..report import Rule, raised
+from .binding import Offer
+
+Hook = Callable[[Any], Any]
+Trouble = Literal["outage", "crash before", "crash after"] | None
+
+_HOOKS = (
+    *(name for name in vars(MechanismDriver) if name.endswith("commit")),
+    *("bind_port", "check_vlan_transparency", "order_key"),
+)
+_MEMBERS = (
+    *("current", "original", "network_segments", "network.current", "network.network_segments"),
+    *("binding_levels", "original_binding_levels", "segments_to_bind"),
+)
+_MAX_CALLS = 60
+
+
+class Crash(BaseException):
+    """The server dies here: no handler of its own catches this."""
+
+
+class Spy:
+    def __init__(self, bench: Bench, read_backend: Callable[[], object] | None) -> None:
+        self._bench, self._report = bench, bench.report
+        self._read_backend = read_backend
+        #: The rule that a raising postcommit hook breaks.
+        self.rule = rules.BEARS_ALL
+        #: Kinds of resource whose creates and updates the driver does not hear of.
+        self.withheld: tuple[str, ...] = ()
+        self.rolls_back = False
+        self.drops_bindings = False
+        self.trouble: Trouble = None
+        #: What the driver's `bind_port` has done so far.
+        self.offers: list[Offer] = []
+        self.agent_types: set[str] = set()
+        self._thread = threading.current_thread()
+        self._stack: list[str] = []
+        self._calls: Counter[str] = Counter()
+        self._rolled_back: set[tuple[object, ...]] = set()
+        self._at_completion: list[object] = []
+
+    def attach(self) -> None:
+        self._bench.intercept(_HOOKS, self._watch)
+        core: Any = self._bench.core
+        add, complete = core.add_provisioning_component, core.provisioning_complete
+
+        def adding(context: Any, object_id: str, object_type: str, entity: str) -> None:
+            if entity != constants.L2_AGENT_ENTITY:
+                self._report.check(rules.BLOCKS, True)
+            add(context, object_id, object_type, entity)
+
+        def completing(*args: Any, **named: Any) -> None:
+            self._check_completion()
+            complete(*args, **named)
+
+        core.add_provisioning_component, core.provisioning_complete = adding, completing
+
+    def next_step(self) -> None:
+        self._calls.clear()
+        self._rolled_back.clear()
+
+    def _watch(self, name: str, hook: Hook, context: Any) -> Any:
+        is_postcommit = name.endswith("postcommit") and name != "wants_postcommit"
+        handle = self._postcommit if is_postcommit else self._in_transaction
+        handle = self._bind if name == "bind_port" else handle
+        if threading.current_thread() is not self._thread:
+            return handle(name, hook, context)
+        self._calls[context.current["id"]] += 1
+        if self._calls[context.current["id"]] > _MAX_CALLS:
+            self._report.fault(rules.RETURNS, name, "is called again and again for one request")
+            return None
+        self._stack.append(name)
+        try:
+            return handle(name, hook, context)
+        finally:
+            self._stack.pop()
+
+    @property
+    def _is_outermost(self) -> bool:
+        """Whether the kit's own request has led straight to this call."""
+        return threading.current_thread() is self._thread and len(self._stack) == 1
+
+    def _call(self, name: str, hook: Hook, context: Any) -> Any:
+        pristine = _fresh(context)
+        try:
+            return hook(context)
+        finally:
+            used = [m for m in _MEMBERS if m.partition(".")[0] in vars(context)]
+            changed = [m for m in used if _member(context, m) != _member(pristine, m)]
+            self._report.check(
+                rules.UNCHANGED, not changed, name, f"changed context.{', context.'.join(changed)}"
+            )
+
+    def _blame(self, rule: Rule, name: str, error: BaseException) -> None:
+        # A hook that fails anyway says nothing about the rule at hand.
+        if not self._report.has_fault(rules.BEARS_ALL, name):
+            self._report.fault(rule, name, raised(error))
+
+    def _backend(self) -> object:
+        """None unless it can be read, and nothing but the hook changes it."""
+        if self._read_backend is None or self._bench.has_background:
+            return None
+        return self._read_backend()
+
+    def _check_backend(self, rule: Rule, before: object, name: str, otherwise: str) -> None:
+        if before is not None and (after := self._backend()) not in (None, before):
+            self._report.fault(rule, name, f"{otherwise}, from {before!r} to {after!r}")
+
+    def _in_transaction(self, name: str, hook: Hook, context: Any) -> Any:
+        rolls_back = self.rolls_back and self._is_outermost and name.endswith("precommit")
+        key = name, context.current["revision_number"]
+        is_rerun = rolls_back and key in self._rolled_back
+        rule = rules.ROLLBACK if is_rerun else rules.BEARS_ALL
+        before = self._backend() if rolls_back else None
+        try:
+            answer = self._call(name, lambda own: self._guarded(name, hook, own), context)
+        except Forbidden:
+            raise RuntimeError(f"the contract kit stopped {name}") from None
+        except (Exception, SystemExit) as error:
+            if is_rerun or not (isinstance(error, ApiError) and error.status < 500):
+                self._blame(rule, name, error)
+            raise
+        self._report.check(rule, True)
+        if name == "check_vlan_transparency":
+            is_valid = answer is None or isinstance(answer, bool)
+            self._report.check(rules.ANSWERS, is_valid, name, f"returned {answer!r}")
+        if rolls_back and not is_rerun:
+            self._check_backend(rules.ROLLBACK, before, name, "changed the backend")
+            self._rolled_back.add(key)
+            raise RetryRequest(RuntimeError("the contract kit plays a deadlock"))
+        return answer
+
+    def _guarded(self, name: str, hook: Hook, context: Any) -> Any:
+        with no_io(self._report, name):
+            return hook(context)
+
+    def _postcommit(self, name: str, hook: Hook, context: Any) -> None:
+        operation, kind, _ = name.split("_")
+        is_withheld = kind in self.withheld
+        if is_withheld and operation != "delete":
+            return
+        trouble = self.trouble if self._is_outermost else None
+        if trouble == "outage":
+            raise ConnectionError("the contract kit plays an outage")
+        if trouble != "crash before":
+            again = _fresh(context)
+            if self._deliver(rules.UNSEEN if is_withheld else self.rule, name, hook, context):
+                self._repeat(name, hook, again)
+        if trouble:
+            raise Crash
+
+    def _repeat(self, name: str, hook: Hook, context: Any) -> None:
+        before = self._backend()
+        if self._deliver(rules.REPEAT, name, hook, context):
+            self._check_backend(rules.REPEAT, before, name, "changed the backend again")
+
+    def _deliver(self, rule: Rule, name: str, hook: Hook, context: Any) -> bool:
+        """An error stops here, so that the server neither undoes the create nor retries."""
+        self._at_completion.clear()
+        try:
+            self._call(name, hook, context)
+        except (Exception, SystemExit) as error:
+            self._blame(rule, name, error)
+            return False
+        for before in self._at_completion[-1:]:
+            what = "called provisioning_complete, and only then changed the backend"
+            self._check_backend(rules.BLOCKS, before, name, what)
+        return self._report.check(rule, True)
+
+    def _check_completion(self) -> None:
+        is_ours = threading.current_thread() is self._thread and self._stack
+        name = self._stack[-1] if is_ours else "A thread of the driver"
+        if self._bench.server.database.in_transaction:
+            self._report.fault(rules.BLOCKS, name, "called provisioning_complete in a transaction")
+        elif name == "bind_port":
+            self._report.fault(rules.BLOCKS, name, "called provisioning_complete too early")
+        elif is_ours:
+            self._at_completion.append(self._backend())
+
+    def _bind(self, name: str, hook: Hook, context: Any) -> None:
+        """It is asked twice, as after a lost race, and the first result is dropped."""
+        dropped = _fresh(context)
+        dropped.reasons = []
+        for each in [dropped] if self.drops_bindings else [dropped, context]:
+            offer = Offer(self._report, each)
+            try:
+                self._call(name, hook, each)
+            except (Exception, SystemExit) as error:
+                offer.judge(error)
+            else:
+                offer.judge(None)
+            self.agent_types |= offer.agent_types
+            self.offers.append(offer)
+
+
+def _fresh(context: Any) -> Any:
+    """The context as the server made it. It copies each member from the change on first use."""
+    fresh = copy.copy(context)
+    for name in (*_MEMBERS, "network"):
+        vars(fresh).pop(name, None)
+    return fresh
+
+
+def _member(context: Any, path: str) -> object:
+    try:
+        return operator.attrgetter(path)(context)
+    except AttributeError:
+        return None
