@@ -1,0 +1,1 @@
+"""Alembic revisions, which `ml2 db upgrade` applies."""
