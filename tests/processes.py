@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +14,22 @@ from pathlib import Path
 
 from ml2core.testing import ApiClient
 
+ROOT = Path(__file__).parents[1]
 ML2 = str(Path(sys.executable).with_name("ml2"))
+
+
+def run(*command, **options):
+    """The output of a command that must succeed."""
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def copy_checkout(folder):
+    """For pip, which would leave its build files in the checkout."""
+    for name in run("git", "ls-files", cwd=ROOT).splitlines():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
 
 
 def free_port():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from . import resync
+from . import authoring, resync
 from .command import Subparsers, add_command, add_group, load_config, print_table
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ def add_commands(commands: Subparsers) -> None:
     group = add_group(commands, "drivers", "Work with drivers.")
     add_command(group, "list", list_drivers, table=True)
     resync.add_commands(group)
+    authoring.add_commands(group)
 
 
 def list_drivers(args: argparse.Namespace) -> None:

@@ -1,30 +1,17 @@
 """ml2core as a user installs it, outside the checkout."""
 
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.processes import ServerProcess
+from tests.processes import ServerProcess, copy_checkout, run
 
 pytestmark = [pytest.mark.external, pytest.mark.timeout(900)]
-
-ROOT = Path(__file__).parents[2]
-
-
-def run(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 def test_a_wheel_and_a_git_url_each_give_a_server_that_needs_no_configuration(tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"
-    for name in run("git", "ls-files", cwd=ROOT).splitlines():
-        (source / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, source / name)
+    copy_checkout(source)
     who = ("-c", "user.name=test", "-c", "user.email=test@example.com")
     for command in (["init"], ["add", "."], ["commit", "-m", "All"]):
         run("git", *who, *command, cwd=source)

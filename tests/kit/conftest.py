@@ -1,0 +1,79 @@
+import sys
+import tomllib
+
+import pytest
+
+from ml2core.testing.contract import classes
+from ml2core.testing.contract.report import Report
+from tests import processes
+
+
+class Decided(BaseException):
+    pass
+
+
+def publish(site, project):
+    """Give `site` the entry points of a package's folder, and return the PYTHONPATH for both."""
+    groups = tomllib.loads((project / "pyproject.toml").read_text())["project"]["entry-points"]
+    lines = [f"[{g}]\n{n} = {value}" for g, points in groups.items() for n, value in points.items()]
+    processes.install(site, f"published_{project.name.replace('-', '_')}", "", "\n".join(lines))
+    return f"{site}:{project / 'src'}"
+
+
+@pytest.fixture
+def contract_for(tmp_path, monkeypatch):
+    """Installs a driver class as `acme`, and returns its contract with these attributes."""
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
+
+    def contract_for(driver_class, **attributes):
+        base = next(c for c in classes.CONTRACTS if issubclass(driver_class, c._manager.base))
+        entry = f"[{base._manager.group}]\nacme = {driver_class.__module__}:{driver_class.__name__}"
+        processes.install(tmp_path, "acme", "", entry)
+        described = getattr(driver_class, "contract", {}) | attributes
+        return type("Contract", (base,), {"driver": "acme", **described})()
+
+    return contract_for
+
+
+@pytest.fixture
+def verdicts(contract_for):
+    """Examines a driver that must break no rule."""
+
+    def verdicts(driver_class, **attributes):
+        found = classes.examine(contract_for(driver_class, **attributes))
+        assert not [verdict.detail for verdict in found if verdict.result == "failed"]
+        return {verdict.rule: verdict for verdict in found}
+
+    return verdicts
+
+
+@pytest.fixture
+def expect_failure(contract_for, monkeypatch):
+    """Checks that the driver's first fault is the one in its `breaks`, and stops the kit there."""
+    check = Report.check
+
+    def expect_failure(driver_class):
+        name, *words = driver_class.breaks
+        found = []
+
+        def check_and_stop(report, rule, *args):
+            if not check(report, rule, *args):
+                found.append((rule, report.verdict(rule)))
+                raise Decided
+            return True
+
+        monkeypatch.setattr(Report, "check", check_and_stop)
+        with pytest.raises(Decided):
+            classes.examine(contract_for(driver_class))
+        rule, verdict = found[0]
+        assert (verdict.rule, verdict.result) == (name, "failed"), verdict.detail
+        for expected in (f"Rule {name}: ", *words, f"Cure: {rule.cure}"):
+            assert expected in verdict.detail
+
+    return expect_failure
+
+
+def broken_drivers(namespace):
+    """Parametrizes a test with each class of a module that says which rule it `breaks`."""
+    found = [c for c in namespace.values() if isinstance(c, type) and "breaks" in vars(c)]
+    return pytest.mark.parametrize("driver_class", found)

@@ -1,0 +1,35 @@
+"""The reference pages name all that they are the reference of."""
+
+import inspect
+import re
+
+from ml2core import api, testing
+from ml2core.testing.contract import classes
+from tests.processes import ROOT
+
+
+def words_in_code(page):
+    text = (ROOT / "docs" / page).read_text()
+    return set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))
+
+
+def members(cls):
+    names = {*vars(cls), *inspect.get_annotations(cls)}
+    return {name for name in names if not name.startswith(("_", "test_"))}
+
+
+def test_the_driver_reference_covers_the_api():
+    wanted = {*api.__all__, *api.parsers.__all__}
+    for value in map(vars(api).get, api.__all__):
+        wanted |= members(value) if inspect.isclass(value) else set()
+    # The page gives these as patterns.
+    patterns = r"(create|update|delete)_\w+_p(re|ost)commit|process_\w+|extend_\w+_dict"
+    missing = wanted - words_in_code("drivers.md")
+    assert not {name for name in missing if not re.fullmatch(patterns, name)}
+
+
+def test_the_kits_page_covers_its_rules_and_settings():
+    wanted = {*testing.__all__, *members(classes.Contract)}
+    for cls in (*classes.CONTRACTS, testing.ApiClient, testing.Cloud, testing.FakeAgent):
+        wanted |= members(cls) | {rule.name for rule in getattr(cls, "_rules", ())}
+    assert not wanted - words_in_code("contract-kit.md")

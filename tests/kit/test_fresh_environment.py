@@ -1,0 +1,73 @@
+"""A driver's author at work, in a virtual environment outside the checkout."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.processes import ROOT, ServerProcess, copy_checkout, free_port, run
+
+pytestmark = [pytest.mark.external, pytest.mark.timeout(900), pytest.mark.xdist_group("author")]
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("author")
+    copy_checkout(folder / "source")
+    run(sys.executable, "-m", "venv", folder / "venv")
+    run(folder / "venv/bin/pip", "install", f"{folder / 'source'}[testing]")
+    return folder / "venv"
+
+
+def test_the_tutorial(venv, tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text()
+    commands = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.M | re.S))
+    port, output = str(free_port()), tmp_path / "output"
+    environment = os.environ | {"PATH": f"{venv}/bin:{os.defpath}", "OS_DEFAULT__BIND_PORT": port}
+    with output.open("w") as log:
+        shell = subprocess.Popen(
+            ["bash", "-euo", "pipefail", "-c", commands.replace("9696", port)],
+            cwd=tmp_path,
+            env=environment,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        assert shell.wait() == 0, output.read_text()
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+    for shown in re.findall(r"^```text\n(.*?)^```", page, re.M | re.S):
+        for line in shown.splitlines():
+            pattern = ".*".join(map(re.escape, line.strip().split("...")))
+            assert re.search(pattern, output.read_text()), output.read_text()
+    assert "Collecting ml2core" not in output.read_text()
+
+
+def test_a_type_and_an_extension_driver_reach_a_running_server(venv, tmp_path):
+    for name, kind in (("fabric", "type"), ("tiers", "extension")):
+        run(venv / "bin/ml2", "drivers", "new", name, "--kind", kind, cwd=tmp_path)
+    assert "Collecting" not in run(venv / "bin/pip", "install", "./fabric", "./tiers", cwd=tmp_path)
+    for name in ("fabric", "tiers"):
+        assert " passed" in run(venv / "bin/pytest", cwd=tmp_path / name)
+        assert list(venv.glob(f"lib/*/site-packages/ml2_{name}/py.typed"))
+    ini = "[ml2]\ntype_drivers = vxlan,fabric\nextension_drivers = port_security,tiers"
+    with ServerProcess(tmp_path / "state", ini, command=venv / "bin/ml2") as server:
+        network = server.network({"provider:network_type": "fabric", "tiers:tier": "gold"})
+        assert network["provider:segmentation_id"] == 1
+        assert server.port(network)["tiers:tier"] == "gold"
+
+
+def test_db_upgrade_adds_the_table_of_the_example(venv, tmp_path):
+    run(venv / "bin/pip", "install", venv.parent / "source/examples/tor")
+    with ServerProcess(tmp_path, command=venv / "bin/ml2"):
+        pass
+    server = ServerProcess(tmp_path, "[ml2]\nmechanism_drivers = tor", command=venv / "bin/ml2")
+    assert "the schema of tor" in server.ml2("db", "check").stderr
+    assert server.ml2("db", "upgrade").returncode == 0
+    assert server.ml2("db", "check").returncode == 0
