@@ -135,7 +135,8 @@ class TorMechanismDriver(MechanismDriver):
         for segment in self.core.get_network_segments(request, port["network_id"], True):
             if segment["physical_network"] in racks - {None}:
                 users = self.core.get_ports_on_segment(request, segment)
-                if all(user["id"] == port["id"] for user in users):
+                # A port that is being deleted is still listed.
+                if all(user["id"] == port["id"] and not context.original for user in users):
                     context.release_dynamic_segment(segment["id"])
 
     def _program(self, mapping: Mapping) -> None:
