@@ -4,7 +4,6 @@ Run it from the repository's root, as `python -m benchmarks.messaging`.
 """
 
 import contextlib
-import os
 import statistics
 import tempfile
 import time
@@ -20,6 +19,8 @@ from ml2core.testing import Cloud
 from tests.processes import ServerProcess, eventually
 from tests.rabbitmq import Broker
 from tests.statements import counting
+
+from .measuring import cpu_seconds, worker_megabytes
 
 PORTS, HOSTS = 10_000, 500
 AGENTS, REPORT_INTERVAL = 1000, 30
@@ -55,23 +56,6 @@ def fill(folder):
             f"FDB query: {len(statements)} statements, {time.process_time() - clock:.3f} s of CPU"
         )
         return network["id"]
-
-
-def processes(server):
-    pid = server.process.pid
-    return [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
-
-
-def cpu_seconds(server):
-    stats = (
-        Path(f"/proc/{pid}/stat").read_text().split(")")[-1].split() for pid in processes(server)
-    )
-    return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
-
-
-def worker_megabytes(server):
-    pages = Path(f"/proc/{processes(server)[-1]}/statm").read_text().split()[1]
-    return int(pages) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 def time_heartbeats(server, bus):
