@@ -88,6 +88,28 @@ def _latest_earlier(*same: str, lower_stage: bool = False) -> sa.ScalarSelect[An
     return query.order_by(earlier.c.id.desc()).limit(1).scalar_subquery()
 
 
+def _latest_earlier_on_mysql(same: str, stage: int | None = None) -> sa.ColumnElement[Any]:
+    """In a subquery MariaDB can only walk equal keys from one end, so both ends are asked."""
+    other = journal.alias()
+    index = f"ix_journal_{same}_driver{'' if stage is None else '_stage'}_id"
+    others = sa.select(other.c.id).with_hint(other, f"FORCE INDEX ({index})")
+    others = others.limit(1).where(
+        *(other.c[name] == journal.c[name] for name in (same, "driver")),
+        other.c.lease.is_distinct_from(journal.c.lease),
+    )
+    applies = journal.c[same].is_not(None) if stage is None else journal.c.stage > stage
+    if stage is not None:
+        others = others.where(other.c.stage == stage)
+    first = others.order_by(other.c.id).scalar_subquery()
+    latest = others.where(other.c.id < journal.c.id).order_by(other.c.id.desc()).scalar_subquery()
+    return sa.case((applies & (first < journal.c.id), latest))
+
+
+_MYSQL_BLOCKERS = (
+    _latest_earlier_on_mysql("resource_id"),
+    _latest_earlier_on_mysql("order_key"),
+    *(_latest_earlier_on_mysql("network_id", stage) for stage in range(max(_STAGES.values()))),
+)
 _BLOCKERS = (
     _latest_earlier("resource_id"),
     _latest_earlier("order_key"),
@@ -102,6 +124,7 @@ _IS_DUE = _c.due_at <= DatabaseNow()
 
 _COLUMNS = [_c[name] for name in Call.__annotations__ if name != "blocker"]
 _LEASED = sa.select(*_COLUMNS, *_BLOCKERS).where(_MINE)
+_MYSQL_LEASED = sa.select(*_COLUMNS, *_MYSQL_BLOCKERS).where(_MINE)
 _STRIKE = journal.delete().where(_IDS, _MINE)
 _RENEW = journal.update().where(_MINE).values(due_at=_LATER)
 _RELEASE = (
@@ -177,7 +200,8 @@ def insert(connection: sa.Connection, rows: Sequence[dict[str, Any]], lease_seco
 
 def leased(connection: sa.Connection, token: str) -> list[Call]:
     """A delivery's calls, in order."""
-    rows = sorted(connection.execute(_LEASED, {"token": token}), key=lambda row: row[0])
+    query = _MYSQL_LEASED if connection.dialect.name == "mysql" else _LEASED
+    rows = sorted(connection.execute(query, {"token": token}), key=lambda row: row[0])
     width = len(_COLUMNS)
     return [
         Call(*row[:width], blocker=max(filter(None, row[width:]), default=None))  # type: ignore[misc]

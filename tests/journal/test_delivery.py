@@ -9,14 +9,31 @@ import sqlalchemy as sa
 from oslo_db.exception import DBDeadlock
 
 from ml2core import logs
-from ml2core.api import ExtensionDriver, InvalidInput, MechanismDriver, PermanentFailure
+from ml2core.api import (
+    ExtensionDriver,
+    InvalidInput,
+    MechanismDriver,
+    PermanentFailure,
+    RequestContext,
+)
 from ml2core.db.tables import journal
 from ml2core.journal.backlog import Selection
 from tests.processes import eventually
 from tests.recorder import Recorder, bind_first_segment
 from tests.statements import counting
 
-from .support import DOWN, Crash, backlog, catch_up, let_time_pass, names, owed, states, stuck_in
+from .support import (
+    DOWN,
+    Crash,
+    backlog,
+    catch_up,
+    let_time_pass,
+    names,
+    owed,
+    slow,
+    states,
+    stuck_in,
+)
 
 UPDATE = "update_network_postcommit"
 
@@ -274,3 +291,28 @@ def test_a_late_hook_works_under_its_request_id(start, caplog):
     assert [r.levelno for r in caplog.records if "driver a failed" in r.message] == [
         logging.WARNING
     ]
+
+
+@pytest.mark.parametrize("database", [pytest.param("mariadb", marks=slow)], indirect=True)
+def test_mariadb_does_not_walk_the_backlog_for_each_call(start):
+    a = Recorder(update_port_postcommit=DOWN)
+    cloud = start(a=a)
+    port, plugin = cloud.update("port", cloud.port(), name="1"), cloud._server.plugin
+
+    def pile_up(write):
+        change = write.describe("port", "update", write.lock_one("port", port["id"]))
+        plugin.journal.queue(write.tx, "a", [change] * 2000)
+
+    def rows_read():
+        query = sa.text("SHOW GLOBAL STATUS LIKE 'Handler_read%'")
+        return plugin.read(lambda tx: sum(int(row[1]) for row in tx.connection.execute(query)))
+
+    plugin.write(RequestContext(), pile_up)
+    before = rows_read()
+    cloud.update("port", port, name="2")
+    cloud.port({"id": port["network_id"]})
+    assert rows_read() - before < 1000
+    let_time_pass(cloud)
+    before = rows_read()
+    assert cloud._server.sweep._lanes["a"].deliver_batch()
+    assert rows_read() - before < 50_000
