@@ -71,6 +71,9 @@ class AgentExtensionManager(NamedExtensionManager[Any]):
             on_missing_entrypoints_callback=missing,
             on_load_failure_callback=broken,
         )
+        # An extension may have two names, and must not run twice.
+        first = {each.entry_point.value: each for each in reversed(self.extensions)}
+        self.extensions = [each for each in self.extensions if each in first.values()]
         self._conf = conf
         self._base = base
         self._runners: list[_Runner] = []

@@ -37,6 +37,7 @@ from .errors import (
     VlanIdInUse,
 )
 from .extension_driver import ExtensionDriver
+from .firewall_driver import FirewallNotificationDriver
 from .mechanism_driver import MechanismDriver
 from .service_plugin import ServicePlugin
 from .type_driver import PoolUsage, TypeDriver
@@ -57,6 +58,7 @@ __all__ = [
     "ExtensionDriver",
     "ExtensionDriverError",
     "Filters",
+    "FirewallNotificationDriver",
     "FlatNetworkInUse",
     "HostContext",
     "IdPool",

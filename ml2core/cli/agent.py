@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import signal
 import socket
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ml2core.api import ConfigError
@@ -21,6 +23,7 @@ _CAP_NET_ADMIN = 12
 def add_commands(parent: Subparsers) -> None:
     group = add_group(parent, "agent", "Run one of a host's agents.")
     add_command(group, "l2", l2)
+    add_command(group, "l3", l3)
     add_command(group, "dhcp", dhcp)
 
 
@@ -31,6 +34,14 @@ def l2(args: argparse.Namespace) -> None:
     _run(args, L2Agent)
 
 
+def l3(args: argparse.Namespace) -> None:
+    """Run routers, each in a namespace, with NAT and extensions such as the firewall."""
+    from ml2core.agent.l3.agent import L3Agent
+
+    defaults = getattr(args, "default_extensions", ())
+    _run(args, functools.partial(L3Agent, default_extensions=defaults))
+
+
 def dhcp(args: argparse.Namespace) -> None:
     """Give ports their addresses and options, with a dnsmasq for each network."""
     from ml2core.agent.dhcp.agent import DhcpAgent
@@ -38,7 +49,7 @@ def dhcp(args: argparse.Namespace) -> None:
     _run(args, DhcpAgent)
 
 
-def _run(args: argparse.Namespace, agent_class: type[Agent]) -> None:
+def _run(args: argparse.Namespace, build: Callable[..., Agent]) -> None:
     from ml2core import config
     from ml2core.rpc import MessageBus
 
@@ -53,7 +64,7 @@ def _run(args: argparse.Namespace, agent_class: type[Agent]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
     try:
-        agent = agent_class(conf, bus)
+        agent = build(conf, bus)
         config.log_warnings(conf)
         if not _may_configure_network():
             raise CommandError("an agent changes the host's networking; run it as root")

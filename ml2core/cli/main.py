@@ -25,7 +25,7 @@ _COMMAND_MODULES = (
 )
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, **presets: object) -> int:
     parser = argparse.ArgumentParser(
         prog="ml2", description="A network control plane with Neutron's API and ML2's drivers."
     )
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMAND_MODULES:
         importlib.import_module(f".{name}", __package__).add_commands(commands)
-    args = parser.parse_args(argv)
+    args = parser.parse_args(argv, argparse.Namespace(**presets))
     try:
         return args.run(args) or 0
     except (ApiError, CommandError, ConfigError) as error:

@@ -246,6 +246,11 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
 #: The agent programs' own options. Their plugins, like the server's, declare `options`.
 AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [
+        cfg.ListOpt(
+            "extension_drivers",
+            deprecated_group="agent",
+            help="The L3 agent's extensions, such as firewall, besides any in [agent] extensions.",
+        ),
         cfg.IntOpt(
             "dhcp_lease_duration",
             default=86400,

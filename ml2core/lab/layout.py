@@ -105,7 +105,7 @@ class Lab(Site):
 
     @property
     def network_host(self) -> Host:
-        """Where DHCP servers run: with Open vSwitch if possible, which carries every type."""
+        """Where DHCP servers and routers run: on Open vSwitch if possible, for every type."""
         return next((h for h in self.hosts if h.datapath == "openvswitch"), self.hosts[0])
 
     def host(self, name: str) -> Host:

@@ -7,13 +7,14 @@ import shutil
 import signal
 import socket
 from collections.abc import Callable, Iterator
+from ipaddress import ip_interface
 from pathlib import Path
 
 from ml2core.api.commands import Commands
 
 from . import machines, processes, services
 from .client import Client, Unreachable
-from .layout import Lab, LabError, Site
+from .layout import OUTSIDE_ADDRESSES, Lab, LabError, Site
 from .processes import Daemon, wait_for
 
 #: Debian's packages, each with the programs that the lab or its agents run.
@@ -105,6 +106,24 @@ def _start(lab: Lab, listener: socket.socket, report: Callable[[str], None]) -> 
     started = [(agent, services.start_agent(lab, agent)) for agent in services.agents(lab)]
     for agent, daemon in started:
         _wait_for_heartbeat(lab, server, agent, daemon)
+    _add_external_network(Client(lab))
+
+
+def _add_external_network(client: Client) -> None:
+    """Its gateway is the outside host."""
+    provider = {"provider:network_type": "flat", "provider:physical_network": "public"}
+    body = {"network": {"name": "public", "router:external": True, **provider}}
+    network = client.request("POST", "networks", body)
+    for outside in map(ip_interface, OUTSIDE_ADDRESSES):
+        subnet = {
+            "name": f"public-ipv{outside.version}",
+            "network_id": network["id"],
+            "ip_version": outside.version,
+            "cidr": str(outside.network),
+            "gateway_ip": str(outside.ip),
+            "enable_dhcp": False,
+        }
+        client.request("POST", "subnets", {"subnet": subnet})
 
 
 def _wait_for_heartbeat(lab: Lab, server: Daemon, agent: services.Agent, daemon: Daemon) -> None:

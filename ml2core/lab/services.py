@@ -21,7 +21,7 @@ _AMQP_PORT = 5672
 # The rabbitmq-server on Debian's PATH is a wrapper that switches to the system's broker.
 _DEBIAN_RABBITMQ = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
 _SERVER: _Ini = {
-    "DEFAULT": {"service_plugins": "qos"},
+    "DEFAULT": {"service_plugins": "qos,router,firewall", "agent_down_time": 20},
     "ml2": {"extension_drivers": "port_security,qos"},
     "ml2_type_flat": {"flat_networks": ",".join(PHYSICAL_NETWORKS)},
     "ml2_type_vlan": {"network_vlan_ranges": "physnet1:100:199"},
@@ -45,6 +45,8 @@ def agents(lab: Lab) -> Iterator[Agent]:
     for host in lab.hosts:
         yield _l2_agent(lab, host)
     yield Agent(lab.network_host, "dhcp", constants.AGENT_TYPE_DHCP, {})
+    firewall = {"DEFAULT": {"extension_drivers": "firewall"}}
+    yield Agent(lab.network_host, "l3", constants.AGENT_TYPE_L3, firewall)
 
 
 def _l2_agent(lab: Lab, host: Host) -> Agent:

@@ -22,7 +22,7 @@ LOG = logging.getLogger(__name__)
 _D = TypeVar("_D", bound=Driver)
 
 # The journal stores the first name, so that changing the spelling loses no call.
-_FIRST_NAMES = {"ovs": "openvswitch", "l2pop": "l2population"}
+_FIRST_NAMES = {"ovs": "openvswitch", "l2pop": "l2population", "firewall_v2": "firewall"}
 
 
 def first_name(name: str) -> str:

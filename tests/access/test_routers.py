@@ -1,11 +1,11 @@
 import pytest
 
-from tests.services.routing import Site
+from tests.services.routing import Fwaas, Site
 
 
 @pytest.fixture
 def tenants(start_tenants):
-    return start_tenants("service_plugins = router\n")
+    return start_tenants("service_plugins = router,firewall\n")
 
 
 @pytest.fixture
@@ -41,3 +41,18 @@ def test_another_project_cannot_reach_in(tenants, site):
     assert site.floating(port_id=port["id"]).error == (404, "PortNotFound")
     claim = {"device_id": router["id"], "device_owner": "network:router_interface"}
     assert site.put("port", blue.port(), **claim).error == (409, "DeviceIDNotOwnedByTenant")
+
+
+def test_a_firewall_uses_only_what_its_project_owns_or_an_admin_has_shared(tenants, site):
+    admin, red, blue = map(Fwaas, (tenants.admin, tenants.red, tenants.blue))
+    interface = site.ports(site.router())["interface"]["id"]
+    private, shared = red.make("rule"), admin.make("rule", shared=True)
+    assert red.post("rule", shared=True).status == 403
+    assert blue.post("policy", firewall_rules=[private["id"]]).status == 404
+    assert blue.post("group", ports=[interface]).error == (404, "PortNotFound")
+    policy = red.make("policy", firewall_rules=[private["id"], shared["id"]])
+    assert blue.post("group", ingress_firewall_policy_id=policy["id"]).status == 404
+    assert blue.put("rule", shared, action="allow").status == 403
+    assert blue.get("rule", shared)["firewall_policy_id"] == []
+    assert admin.put("rule", shared, shared=False).error == (409, "FirewallRuleInUse")
+    red.make("group", ingress_firewall_policy_id=policy["id"], ports=[interface])

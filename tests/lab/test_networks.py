@@ -133,6 +133,5 @@ def test_a_port_follows_its_admin_state_its_mtu_and_a_move(cloud, host):
 
 
 def test_a_flat_network_on_public_reaches_the_outside_host(cloud):
-    subnet = {"cidr": "203.0.113.0/24"}
-    network = cloud.network("flat", subnet=subnet, **{"provider:physical_network": "public"})
+    [network] = cloud.api.find("networks", name="public")
     assert cloud.vm(network, "ovs2").pings("203.0.113.1")

@@ -13,6 +13,7 @@ FINGERPRINTS = {
     "Port": "1.0-89c9fa95f9c2",
     "SecurityGroup": "1.0-521ec58c6b3d",
     "QosPolicy": "1.0-a1db238f3117",
+    "FirewallGroup": "1.0-8f9945ef859c",
 }
 
 

@@ -46,3 +46,30 @@ class Site:
 
     def hosts(self, router):
         return [a["host"] for a in self.cloud.call("GET", f"routers/{router['id']}/l3-agents")]
+
+
+class Fwaas:
+    """The kinds are "rule", "policy" and "group"."""
+
+    def __init__(self, client):
+        self.client = client
+
+    def make(self, kind, **body):
+        return self.client.call("POST", _path(kind), {f"firewall_{kind}": body})
+
+    def post(self, kind, **body):
+        return self.client.request("POST", _path(kind), {f"firewall_{kind}": body})
+
+    def put(self, kind, resource, **body):
+        return self.client.request("PUT", _path(kind, resource), {f"firewall_{kind}": body})
+
+    def get(self, kind, resource):
+        return self.client.call("GET", _path(kind, resource))
+
+    def delete(self, kind, resource):
+        return self.client.request("DELETE", _path(kind, resource))
+
+
+def _path(kind, resource=None):
+    path = f"fwaas/firewall_{kind}s".replace("ys", "ies")
+    return f"{path}/{resource['id']}" if resource else path

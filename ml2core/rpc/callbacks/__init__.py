@@ -12,7 +12,16 @@ from . import events, resources
 from .cache import ResourceCache
 from .consumer import ConsumerCallback, ConsumerRegistry
 from .events import CREATED, DELETED, UPDATED
-from .objects import JsonField, Network, Port, QosPolicy, Resource, SecurityGroup, Subnet
+from .objects import (
+    FirewallGroup,
+    JsonField,
+    Network,
+    Port,
+    QosPolicy,
+    Resource,
+    SecurityGroup,
+    Subnet,
+)
 from .producer import ProducerRegistry
 
 __all__ = [
@@ -24,6 +33,7 @@ __all__ = [
     "CallbacksMaxLimitReached",
     "ConsumerCallback",
     "ConsumerRegistry",
+    "FirewallGroup",
     "IncompatibleResourceVersion",
     "InvalidResourceType",
     "JsonField",

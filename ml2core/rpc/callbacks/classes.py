@@ -3,7 +3,7 @@
 from oslo_versionedobjects.base import VersionedObject
 
 from ..errors import InvalidResourceType
-from .objects import Network, Port, QosPolicy, SecurityGroup, Subnet
+from .objects import FirewallGroup, Network, Port, QosPolicy, SecurityGroup, Subnet
 
 
 class ResourceClasses:
@@ -11,7 +11,8 @@ class ResourceClasses:
 
     def __init__(self) -> None:
         self._classes: dict[str, type[VersionedObject]] = {
-            cls.obj_name(): cls for cls in (Network, Subnet, Port, SecurityGroup, QosPolicy)
+            cls.obj_name(): cls
+            for cls in (Network, Subnet, Port, SecurityGroup, QosPolicy, FirewallGroup)
         }
 
     def register_resource_class(self, cls: type[VersionedObject]) -> None:

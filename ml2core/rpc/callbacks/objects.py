@@ -139,3 +139,18 @@ class QosPolicy(Resource):
         # As the API shows them, each with its `type`.
         "rules": JsonField(),
     }
+
+
+class FirewallGroup(Resource):
+    VERSION = "1.0"
+    fields = {
+        "admin_state_up": ovo.BooleanField(),
+        "ports": JsonField(),
+        # In order, each with its id and the attributes that bear on traffic.
+        "ingress_rule_list": JsonField(),
+        "egress_rule_list": JsonField(),
+        # It rises whenever one of the above changes.
+        "generation": ovo.IntegerField(),
+        # By port id, whether an agent could load this generation.
+        "loaded": JsonField(),
+    }

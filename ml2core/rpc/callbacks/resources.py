@@ -2,6 +2,7 @@
 
 from typing import Final
 
+FIREWALL_GROUP: Final = "FirewallGroup"
 NETWORK: Final = "Network"
 PORT: Final = "Port"
 QOS_POLICY: Final = "QosPolicy"

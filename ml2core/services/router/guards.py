@@ -18,7 +18,7 @@ from .routers import INFO
 from .scheduler import RouterScheduler
 
 _PORTS, _FLOATING = core_tables.ports.c, tables.floating_ips.c
-_PORT_NEWS = ("fixed_ips", "mac_address", "admin_state_up")
+_PORT_NEWS = ("fixed_ips", "mac_address", "admin_state_up", "status")
 
 
 class Guards:

@@ -1,0 +1,184 @@
+"""Run the routers that the server gives to this host."""
+
+import contextlib
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg
+
+from ml2core.api import (
+    Bus,
+    ConfigError,
+    PeriodicWorker,
+    RequestContext,
+    ResourceDict,
+    constants,
+    parsers,
+)
+from ml2core.api.commands import CommandFailed, Commands
+from ml2core.rpc import checked, topics
+
+from ..base import Agent, Work
+from .extension import L3AgentExtensionAPI, L3AgentExtensionManager, RouterInfo
+from .router import Router
+
+LOG = logging.getLogger(__name__)
+
+# Few enough that a call ends well within its timeout on a busy server.
+_ROUTERS_PER_CALL = 50
+_RETRY_SECONDS = 3
+_TOOLS = {
+    "ip": "iproute2",
+    "nft": "nftables",
+    "conntrack": "conntrack",
+    "ethtool": "ethtool",
+    "dnsmasq": "dnsmasq-base",
+}
+
+
+class L3Agent(Agent):
+    agent_type = constants.AGENT_TYPE_L3
+    binary = "ml2-l3-agent"
+    topic = topics.L3_AGENT
+
+    extensions: L3AgentExtensionManager
+
+    def __init__(
+        self,
+        conf: cfg.ConfigOpts,
+        bus: Bus,
+        commands: Commands | None = None,
+        default_extensions: Sequence[str] = (),
+    ) -> None:
+        super().__init__(conf, bus, commands)
+        self.extensions = L3AgentExtensionManager(conf, default_extensions)
+        self._folder = Path(conf.state_path).resolve() / "routers"
+        self._wanted: dict[str, ResourceDict] = {}
+        self._routers: dict[str, Router] = {}
+        #: What extensions see.
+        self._infos: dict[str, RouterInfo] = {}
+        self._added: set[str] = set()
+        #: Those that the server has described anew, until extensions have been told.
+        self._changed: set[str] = set()
+        self._troubles: dict[str, str] = {}
+        self._statuses: dict[str, str] = {}
+
+    def initialize(self) -> None:
+        self.commands.require(_TOOLS)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"[DEFAULT] state_path: cannot use {self._folder}: {error.strerror}"
+            ) from None
+        api = L3AgentExtensionAPI(self._infos, self.mark)
+        self.extensions.initialize(self.bus, "l3", api, self.resources, self.resync)
+        self.listeners.append(
+            self.bus.listen(
+                self.topic, [self.routers_updated], host=self.host, on_connect=self.resync
+            )
+        )
+        self.workers.append(PeriodicWorker(self._retry, _RETRY_SECONDS))
+
+    def configurations(self) -> dict[str, Any]:
+        return {"agent_mode": "legacy", "routers": len(self._wanted)}
+
+    def routers_updated(self, context: RequestContext, routers: Any, **_: Any) -> None:
+        self.mark(*checked("routers", routers, list[str]))
+
+    def learn(self, work: Work) -> None:
+        ids = {each for each in work.marked if isinstance(each, str)}
+        if work.resync:
+            ids = {*self._call("get_router_ids", host=self.host), *self._wanted}
+        listed, found = sorted(ids), {}
+        for start in range(0, len(listed), _ROUTERS_PER_CALL):
+            some = listed[start : start + _ROUTERS_PER_CALL]
+            for router in self._call("sync_routers", host=self.host, router_ids=some):
+                found[parsers.identifier(router["id"])] = router
+        self._wanted = {i: router for i, router in self._wanted.items() if i not in ids} | found
+        self._changed |= found.keys()
+
+    def apply(self, repair: bool) -> None:
+        for router_id in self._on_host() - self._wanted.keys():
+            with self._noting_trouble(router_id):
+                self._remove(router_id)
+        self._changed &= self._wanted.keys()
+        if due := sorted(self._wanted if repair else self._changed, key=self._added.__contains__):
+            taps = {device["ifname"] for device in self.commands.json("ip", "-json", "link")}
+            for router_id in due:
+                with self._noting_trouble(router_id):
+                    self._serve(self._wanted[router_id], taps)
+
+    def report(self) -> None:
+        for router_id, router in self._wanted.items():
+            status = self._statuses.get(router_id)
+            if status and (news := [f for f in router["_floatingips"] if f["status"] != status]):
+                statuses = {each["id"]: status for each in news}
+                self._call("update_floatingip_statuses", router_id=router_id, fip_statuses=statuses)
+                for each in news:
+                    each["status"] = status
+
+    def _serve(self, data: ResourceDict, taps: Collection[str]) -> None:
+        router_id, context = data["id"], RequestContext()
+        router, is_news = self._router(router_id), router_id in self._changed
+        self._changed.discard(router_id)
+        self._statuses[router_id] = "ERROR"
+        router.prepare()
+        self._infos[router_id] = RouterInfo(data, router.namespace.commands)
+        closed, may_open = self.extensions.guard_ports(context, data)
+        router.converge(data, taps, closed, may_open)
+        self._statuses[router_id] = "ACTIVE"
+        if router_id not in self._added:
+            self._added.add(router_id)
+            self.extensions.notify("add_router", context, data)
+        elif is_news:
+            self.extensions.notify("update_router", context, data)
+        if not may_open:
+            raise CommandFailed("an extension that guards its interfaces has not answered")
+
+    def _remove(self, router_id: str) -> None:
+        router = self._router(router_id)
+        # It may have left while the agent was down.
+        if router_id not in self._infos and (data := router.last_applied()):
+            self._infos[router_id] = RouterInfo(data, router.namespace.commands)
+        if info := self._infos.get(router_id):
+            self.extensions.call("delete_router", RequestContext(), info.router)
+            del self._infos[router_id]
+        self._added.discard(router_id)
+        self._statuses.pop(router_id, None)
+        router.remove()
+        del self._routers[router_id]
+
+    def _router(self, router_id: str) -> Router:
+        if router_id not in self._routers:
+            self._routers[router_id] = Router(self.commands, self._folder / router_id)
+        return self._routers[router_id]
+
+    def _on_host(self) -> set[str]:
+        found = set(self._routers)
+        for folder in self._folder.glob("*"):
+            with contextlib.suppress(ValueError):
+                found.add(parsers.identifier(folder.name))
+        return found
+
+    @contextlib.contextmanager
+    def _noting_trouble(self, router_id: str) -> Iterator[None]:
+        """One router's trouble holds up no other."""
+        try:
+            yield
+        except Exception as error:
+            if self._troubles.get(router_id) != str(error):
+                unforeseen = not isinstance(error, CommandFailed | OSError)
+                LOG.warning("Will try router %s again: %s", router_id, error, exc_info=unforeseen)
+            self._troubles[router_id] = str(error)
+        else:
+            self._troubles.pop(router_id, None)
+
+    def _retry(self) -> None:
+        if self._troubles:
+            self.mark(*list(self._troubles))
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        return self.bus.call(None, topics.L3_PLUGIN, method, arguments)

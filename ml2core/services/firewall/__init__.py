@@ -1,0 +1,1 @@
+"""Firewall as a service: `service_plugins = firewall`."""

@@ -1,0 +1,140 @@
+"""Firewall groups, and their status.
+
+Each change of what must be enforced is a new generation. Agents report on a generation port by
+port, so a late report cannot vouch for newer rules, nor one host for another.
+"""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, Conflict, InUse, parsers
+from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.resource import Document, Index, Request
+from ml2core.plugin.write import Edit, Write
+
+from ..router import topology
+from . import base, tables
+
+#: The attribute that names the policy of each direction.
+POLICY_KEYS = {"ingress": "ingress_firewall_policy_id", "egress": "egress_firewall_policy_id"}
+
+_ENFORCED = ("ports", "admin_state_up", *POLICY_KEYS.values())
+_MEMBERS = tables.group_ports.c
+
+
+def with_status(group: Document) -> Document:
+    loaded = [group["_loaded"].get(port) for port in group["ports"]]
+    if False in loaded:
+        status = "ERROR"
+    elif not loaded or not any(group[key] for key in POLICY_KEYS.values()):
+        status = "INACTIVE"
+    elif None in loaded:
+        status = "PENDING_UPDATE" if group["_generation"] > 1 else "PENDING_CREATE"
+    else:
+        status = "ACTIVE" if group["admin_state_up"] else "DOWN"
+    return group | {"status": status}
+
+
+def using(write: Write, policies: Sequence[Document]) -> list[Document]:
+    ids, columns = [policy["id"] for policy in policies], tables.groups.c
+    return write.find(base.GROUP, sa.or_(*(columns[key].in_(ids) for key in POLICY_KEYS.values())))
+
+
+def policies_changed(write: Write, policies: Sequence[Document]) -> None:
+    write.update(base.GROUP, [_renewed(group) for group in using(write, policies)])
+
+
+def _renewed(group: Document) -> Document:
+    return with_status(group | {"_generation": group.get("_generation", 0) + 1, "_loaded": {}})
+
+
+def _holding(port_ids: Sequence[str]) -> sa.ColumnElement[bool]:
+    return tables.groups.c.id.in_(
+        sa.select(_MEMBERS.group_id).where(_MEMBERS.port_id.in_(port_ids))
+    )
+
+
+class Groups(base.FirewallResource):
+    name = base.GROUP
+    collection = "firewall_groups"
+    path = "fwaas/firewall_groups"
+    table = tables.groups
+    indexes = (Index(_MEMBERS.group_id, lambda group: [{"port_id": p} for p in group["ports"]]),)
+    attributes = (
+        *base.ATTRIBUTES,
+        Attribute("admin_state_up", parsers.boolean, default=True),
+        Attribute("status"),
+        Attribute("ports", parsers.list_of(parsers.identifier, unique=True), default=[]),
+        *(
+            Attribute(key, parsers.optional(parsers.identifier), default=None)
+            for key in POLICY_KEYS.values()
+        ),
+    )
+    rules = base.sharing_rules(name, collection)
+
+    def __init__(self, plugin: Plugin) -> None:
+        super().__init__(plugin)
+        self.filters["ports"] = _holding
+        plugin.preparers["port"].append(self._drop_deleted_ports)
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        groups = [_renewed(self.new_document(write, request)) for request in requests]
+        # One by one, so that each sees the ports of those before it.
+        for group, request in zip(groups, requests, strict=True):
+            self._check(write, group, group["ports"])
+            write.insert(self.name, [group], [request])
+        return groups
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        new = document | request
+        self._check(write, new, [each for each in new["ports"] if each not in document["ports"]])
+        is_news = any(new[key] != document[key] for key in _ENFORCED)
+        write.update(self.name, [_renewed(new) if is_news else new], [request])
+
+    def delete(self, write: Write, document: Document) -> None:
+        if document["ports"]:
+            raise InUse(
+                f"Firewall group {document['id']} still guards ports. Set its ports to [] first.",
+                error_type="FirewallGroupInUse",
+            )
+        write.delete(self.name, [document])
+
+    def _check(self, write: Write, group: Document, new_ports: Sequence[str]) -> None:
+        base.lock_firewall(write)
+        for policy_id in filter(None, map(group.get, POLICY_KEYS.values())):
+            policy = write.lock_one(base.POLICY, policy_id)
+            base.check_usable(group, policy, "FirewallPolicyConflict")
+        ports = self.plugin.resources["port"].lock_many(write, new_ports)
+        for port in write.all_of("port", new_ports, ports).values():
+            if (
+                port["project_id"] != group["project_id"]
+                and port["device_owner"] != topology.GATEWAY
+            ):
+                raise Conflict(
+                    f"Port {port['id']} belongs to another project than the group.",
+                    error_type="FirewallGroupPortInvalidProject",
+                )
+            if port["device_owner"] != topology.INTERFACE or not topology.owner_of(write, port):
+                raise Conflict(
+                    f"Port {port['id']} is not an interface of a router.",
+                    error_type="FirewallGroupPortInvalid",
+                )
+        for port_id, _ in base.pairs(write.connection, _MEMBERS.port_id, _MEMBERS.group_id, ports):
+            raise InUse(
+                f"Port {port_id} is in another firewall group. Take it out of that first.",
+                error_type="FirewallGroupPortInUse",
+            )
+
+    def _drop_deleted_ports(self, write: Write, edits: Sequence[Edit]) -> None:
+        gone = [
+            edit.original["id"]
+            for edit in edits
+            if edit.original and not edit.document
+            if edit.original["device_owner"] == topology.INTERFACE
+        ]
+        if gone:
+            base.lock_firewall(write)
+            for group in write.find(self.name, _holding(gone)):
+                rest = [each for each in group["ports"] if each not in gone]
+                write.update(self.name, [_renewed(group | {"ports": rest})])

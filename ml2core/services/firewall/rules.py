@@ -1,0 +1,143 @@
+"""Firewall rules."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from ipaddress import ip_interface
+from typing import Any
+
+import sqlalchemy as sa
+
+from ml2core.api import Attribute, BadRequest, InUse, RequestContext, ResourceDict, parsers
+from ml2core.plugin import visibility
+from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.resource import Document, Request
+from ml2core.plugin.subnets import parse_ip_version
+from ml2core.plugin.write import Write
+
+from . import base, groups, tables
+
+#: The attributes that bear on traffic.
+MATCH = (
+    *("action", "enabled", "ip_version", "protocol"),
+    *("source_ip_address", "source_port", "destination_ip_address", "destination_port"),
+)
+
+_PROTOCOL_NAMES = {"6": "tcp", "17": "udp", "1": "icmp", "any": None, "0": None}
+_LISTED = tables.policy_rules.c
+
+
+def _action(value: Any) -> str:
+    return parsers.one_of("allow", "deny", "reject")(parsers.text()(value).lower())
+
+
+def _protocol(value: Any) -> str | None:
+    text = str(value).lower()
+    if re.fullmatch("[0-9]{1,3}", text) and int(text) <= 255:
+        text = str(int(text))
+    elif text not in ("tcp", "udp", "icmp", "any"):
+        raise BadRequest(
+            f"The protocol {text[:40]!r} is not tcp, udp, icmp, null or a number up to 255.",
+            error_type="FirewallRuleInvalidProtocol",
+        )
+    return _PROTOCOL_NAMES.get(text, text)
+
+
+def _address(value: Any) -> str:
+    if isinstance(value, str) and "/" in value:
+        parsers.cidr(value)
+        return str(ip_interface(value))
+    return parsers.ip_address(value)
+
+
+def _ports(value: Any) -> str:
+    if match := re.fullmatch("([0-9]{1,5})(?::([0-9]{1,5}))?", str(value)):
+        first, last = int(match[1]), int(match[2] or match[1])
+        if 1 <= first <= last <= 65535:
+            return str(first) if first == last else f"{first}:{last}"
+    raise ValueError(f"{str(value)[:40]!r} is no port such as 80, or range such as 80:90")
+
+
+class Rules(base.FirewallResource):
+    name = base.RULE
+    collection = "firewall_rules"
+    path = "fwaas/firewall_rules"
+    table = tables.rules
+    attributes = (
+        *base.ATTRIBUTES,
+        Attribute("action", _action, default="deny"),
+        Attribute("enabled", parsers.boolean, default=True),
+        Attribute("ip_version", parse_ip_version, default=4),
+        Attribute("protocol", parsers.optional(_protocol), default=None),
+        Attribute("source_ip_address", parsers.optional(_address), default=None),
+        Attribute("destination_ip_address", parsers.optional(_address), default=None),
+        Attribute("source_port", parsers.optional(_ports), default=None),
+        Attribute("destination_port", parsers.optional(_ports), default=None),
+        Attribute("firewall_policy_id", stored=False),
+    )
+    rules = base.sharing_rules(name, collection)
+
+    def __init__(self, plugin: Plugin) -> None:
+        super().__init__(plugin)
+        self.filters["firewall_policy_id"] = lambda ids: self.table.c.id.in_(
+            sa.select(_LISTED.rule_id).where(_LISTED.policy_id.in_(ids))
+        )
+
+    def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        documents = [_checked(self.new_document(write, request)) for request in requests]
+        write.insert(self.name, documents, requests)
+        return documents
+
+    def update(self, write: Write, document: Document, request: Request) -> None:
+        new, policies = _checked(document | request), self._policies(write, document)
+        for policy in policies:
+            base.check_usable(policy, new, "FirewallRuleInUse")
+        write.update(self.name, [new], [request])
+        if any(new[key] != document[key] for key in MATCH):
+            write.update(base.POLICY, [policy | {"audited": False} for policy in policies])
+            groups.policies_changed(write, policies)
+
+    def delete(self, write: Write, document: Document) -> None:
+        if self._policies(write, document):
+            raise InUse(
+                f"Firewall rule {document['id']} is in a policy. Remove it from there first.",
+                error_type="FirewallRuleInUse",
+            )
+        write.delete(self.name, [document])
+
+    def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
+        ids, policies = [view["id"] for view in views], defaultdict(list)
+        seen = []
+        if viewer := visibility.viewer_of(context):
+            visible = self.plugin.resources[base.POLICY].visible_to(viewer.project_id)
+            seen.append(_LISTED.policy_id.in_(sa.select(tables.policies.c.id).where(visible)))
+        for rule_id, policy_id in self.plugin.read(
+            lambda tx: base.pairs(tx.connection, _LISTED.rule_id, _LISTED.policy_id, ids, *seen)
+        ):
+            policies[rule_id].append(policy_id)
+        for view in views:
+            view["firewall_policy_id"] = policies[view["id"]]
+
+    def _policies(self, write: Write, rule: Document) -> list[Document]:
+        listing = sa.select(_LISTED.policy_id).where(_LISTED.rule_id == rule["id"])
+        return write.find(base.POLICY, tables.policies.c.id.in_(listing))
+
+
+def _checked(rule: Document) -> Document:
+    """Judges the whole rule, so a change of one attribute must fit the stored others."""
+    for end in ("source", "destination"):
+        address = rule[f"{end}_ip_address"]
+        if address and ip_interface(address).version != rule["ip_version"]:
+            raise BadRequest(
+                f"{end}_ip_address {address} does not fit the rule's ip_version, "
+                f"{rule['ip_version']}.",
+                error_type="FirewallIpAddressConflict",
+            )
+        if rule[f"{end}_port"] and rule["protocol"] not in ("tcp", "udp"):
+            raise BadRequest(
+                f"A {end}_port needs the protocol tcp or udp.",
+                error_type="FirewallRuleInvalidICMPParameter"
+                if rule["protocol"]
+                else "FirewallRuleWithPortWithoutProtocolInvalid",
+            )
+    return rule
