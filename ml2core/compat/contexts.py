@@ -49,12 +49,12 @@ class HookContext:
         self._context: Any = context
         self._plugin = plugin
         self.plugin_context = self._plugin_context = PluginContext.of(context.plugin_context)
-        if isinstance(context, NetworkContext):
+        if isinstance(context, NetworkContext) and _PROVIDER_KEYS[0] not in context.current:
             # With several segments these keys are absent. networking-baremetal would raise a
             # KeyError, which Neutron logs once but the journal would retry for ever.
-            for network in filter(None, (context.current, context.original)):
-                for key in _PROVIDER_KEYS:
-                    network.setdefault(key, None)
+            blank = dict.fromkeys(_PROVIDER_KEYS)
+            self.current = blank | context.current
+            self.original = context.original and blank | context.original
 
     @functools.cached_property
     def network(self) -> "HookContext":

@@ -113,6 +113,12 @@ def test_a_machine_s_old_port_is_unplugged_before_its_new_one_is_plugged(tmp_pat
         assert "shutdown" not in switch.received
 
 
+def test_the_contract_kit_runs_it(tmp_path):
+    ini = "[genericswitch:leaf]\ndevice_type = netmiko_fake\n"
+    examined = ServerProcess(tmp_path, ini).ml2("drivers", "test", "genericswitch")
+    assert examined.returncode == 0, examined.stdout + examined.stderr
+
+
 def test_the_commands_know_the_driver_and_open_no_connection(tmp_path, switch):
     server = configure(tmp_path, switch)
     rows = {row["name"]: row for row in json.loads(server.ml2("drivers", "list", "--json").stdout)}
