@@ -102,6 +102,11 @@ class ForgetsInACrash(Plugs):
             super().delete_port_postcommit(context)
 
 
+class HasAFaultyReader(Plugs):
+    breaks = "calls_end", "The examination raised ZeroDivisionError", __file__
+    contract = {"read_backend": lambda _: 1 / 0}
+
+
 class HasAWorker(Plugs):
     """Correct: a thread of its own plugs ports, and completes their blocks."""
 

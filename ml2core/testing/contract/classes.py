@@ -18,7 +18,7 @@ from ..cloud import Cloud
 from . import extension, mechanism, rules, segments
 from .bench import CannotStart
 from .guards import Stuck, watchdog
-from .report import Report, Rule, Verdict, place
+from .report import Report, Rule, Verdict, place, raised
 
 
 class Contract:
@@ -54,10 +54,17 @@ def examine(contract: Contract) -> list[Verdict]:
             report.abandoned = f"the driver breaks the rule {rules.STARTS.name}"
         except Stuck as stuck:
             called = [frame.name for frame in traceback.extract_tb(stuck.__traceback__)]
-            where = [name for name in called if hasattr(contract._manager.base, name)]
+            where = [
+                name for name in called if name[0] != "_" and hasattr(contract._manager.base, name)
+            ]
             what = f"has not returned after {contract.timeout} s{place(stuck)}"
-            report.fault(rules.RETURNS, where[-1] if where else "The driver", what)
+            if not report.is_closed(rules.RETURNS):
+                report.fault(rules.RETURNS, where[-1] if where else "The driver", what)
             report.abandoned = f"the driver breaks the rule {rules.RETURNS.name}"
+        except Exception as error:
+            # Such as from a property of the driver, or from the class's own `read_backend`.
+            report.fault(rules.RETURNS, "The examination", raised(error))
+            report.abandoned = f"the examination raised {type(error).__name__}"
     report.check(rules.RETURNS, True)
     return [report.verdict(rule) for rule in contract._rules]
 

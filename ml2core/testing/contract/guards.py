@@ -5,6 +5,7 @@ import contextlib
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -107,10 +108,17 @@ def watchdog(progress: Callable[[], int], seconds: float) -> Iterator[None]:
         raise Stuck
 
     def watch() -> None:
-        seen = progress()
+        # On a busy machine the thread is merely slow. Stuck, it uses no CPU time or a lot.
+        clock = time.pthread_getcpuclockid(main)
+        seen, last = progress(), time.clock_gettime(clock)
+        at_progress = last
         while not done.wait(seconds):
-            if seen == (seen := progress()):
+            used = time.clock_gettime(clock)
+            if seen != (seen := progress()):
+                at_progress = used
+            elif used - last < seconds / 200 or used - at_progress > seconds:
                 signal.pthread_kill(main, signal.SIGUSR2)
+            last = used
 
     previous = signal.signal(signal.SIGUSR2, interrupt)
     thread = threading.Thread(target=watch, daemon=True)

@@ -132,7 +132,7 @@ class _Pool:
             self.report.check(rule, found == segment, where, f"left {segment} in use after {after}")
 
     def expect_taken(self, rule: Rule, segment: Segment) -> None:
-        if self.accepts(segment):
+        if self.accepts(segment) and not self.report.is_closed(rules.UNIQUE):
             self.reserve(segment, rule)
             self.report.check(rule, True)
 

@@ -13,7 +13,7 @@ from ml2core.api import ApiError, MechanismDriver, constants
 
 from .. import rules
 from ..bench import Bench
-from ..guards import Forbidden, no_io
+from ..guards import Forbidden, Stuck, no_io
 from ..report import Rule, raised
 from .binding import Offer
 
@@ -84,7 +84,7 @@ class Spy:
         self._calls[context.current["id"]] += 1
         if self._calls[context.current["id"]] > _MAX_CALLS:
             self._report.fault(rules.RETURNS, name, "is called again and again for one request")
-            return None
+            raise Stuck
         self._stack.append(name)
         try:
             return handle(name, hook, context)
