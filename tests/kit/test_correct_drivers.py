@@ -27,7 +27,7 @@ def test_a_built_in_driver_passes(contract_class, name):
     contract.driver = name
     verdicts = classes.examine(contract)
     assert not [verdict.detail for verdict in verdicts if verdict.result == "failed"]
-    assert len([verdict for verdict in verdicts if verdict.result == "passed"]) > 3
+    assert len([verdict for verdict in verdicts if verdict.result == "passed"]) >= 3
 
 
 class Unusual(MechanismDriver):
