@@ -22,7 +22,7 @@ from ml2core.lab.processes import Daemon
 
 
 def restart_with_defaults(lab):
-    """The lab's agents repair and report more often than an operator's."""
+    """The lab's agents report more often than an operator's."""
     defaults = {o.name: o.default for o in AGENT_OPTIONS["agent"] if o.name.endswith("_interval")}
     agent = next(agent for agent in services.agents(lab) if agent.name == "l2")
     Daemon(lab, agent.host.name, "l2").stop(signal.SIGTERM)

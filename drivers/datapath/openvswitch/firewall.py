@@ -26,6 +26,8 @@ _ZONE = f"zone={FILTERED}[0..15]"
 
 
 def shared_flows() -> Iterator[str]:
+    for match in _UNADDRESSED:
+        yield flow(Table.UNADDRESSED, 1, match, visit(Table.EGRESS))
     for match in (*_DHCP_REPLIES, _ROUTER_ADVERTISEMENT, _NEIGHBOUR_ADVERTISEMENT):
         yield flow(Table.CLAIMS, 1, match)
     yield flow(Table.CLAIMS, 0, "", visit(Table.EGRESS))
@@ -66,8 +68,7 @@ def source_flows(number: int, sources: frozenset[Source]) -> Iterator[str]:
     for mac in {source.mac for source in sources}:
         sender = f"in_port={number},dl_src={mac}"
         yield flow(Table.SOURCES, 1, f"{sender},arp,arp_sha={mac},arp_spa=0.0.0.0", onward)
-        for match in _UNADDRESSED:
-            yield flow(Table.SOURCES, 1, f"{sender},{match}", onward)
+        yield flow(Table.SOURCES, 0, sender, visit(Table.UNADDRESSED))
     for source in sources:
         sender, prefix = f"in_port={number},dl_src={source.mac}", source.prefix
         if prefix.version == 4:

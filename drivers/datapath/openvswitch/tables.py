@@ -12,7 +12,8 @@ from enum import IntEnum
 class Table(IntEnum):
     CLASSIFY = 0
     SOURCES = 10
-    CLAIMS = 11
+    UNADDRESSED = 11
+    CLAIMS = 12
     EGRESS = 20
     EGRESS_TRACKED = 21
     EGRESS_VERDICT = 22
