@@ -12,6 +12,7 @@ from ml2core.config.options import AGENT_OPTIONS
 from ml2core.testing import DatapathContract
 from ml2core.testing.machines import eventually
 from ml2core.testing.site import SiteFixtures
+from ml2drivers.datapath.openvswitch.switch import Switch
 
 
 def start_daemon(host, *words):
@@ -71,6 +72,16 @@ class TestOpenVSwitch(UserspaceSwitch, DatapathContract):
             site.apply()
             assert eventually(lambda: a.connects(b, 80)), damage
             assert not a.connects(b, 81), damage
+
+    def test_a_repair_that_finds_nothing_leaves_the_flows_alone(self, site, monkeypatch):
+        a, b = site.pair()
+        for vm in (a, b):
+            vm.change(**self.fully_featured(vm))
+        site.apply()
+        assert eventually(lambda: a.connects(b))
+        monkeypatch.delattr(Switch, "replace_flows")
+        site.apply()
+        monkeypatch.undo()
 
     def test_ovsdb_connection_names_the_folder_of_the_sockets(self, hosts, load):
         host = hosts[0]

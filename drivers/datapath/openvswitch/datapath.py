@@ -36,6 +36,7 @@ class OpenVSwitchDatapath(Datapath):
         self._resource_providers = placement.configurations(conf, "ovs", self._mappings.values())
         self._local_ip = _local_ip(conf) if conf.agent.tunnel_types else None
         self._compiled: tuple[Pipeline, str] | None = None
+        self._may_have_meters = True
 
     def initialize(self) -> None:
         ovs = dict.fromkeys(("ovs-vsctl", "ovs-ofctl"), "openvswitch-switch")
@@ -78,7 +79,8 @@ class OpenVSwitchDatapath(Datapath):
         failed = {p.id: f"{p.device} is gone" for p in wanted.ports if p.device not in taps}
         failed |= self._set_links(present, taps)
 
-        old_meters = self._switch.meters()
+        self._may_have_meters |= any(port.qos.egress or port.qos.ingress for port in present)
+        old_meters = self._switch.meters() if self._may_have_meters else {}
         ports: dict[int, Port] = {}
         uplinks: dict[Segment, int] = {}
         for port in present:
@@ -102,6 +104,7 @@ class OpenVSwitchDatapath(Datapath):
         used = {meter for number, port in ports.items() for meter in meters(number, port)}
         for meter in old_meters.keys() - used:
             self._switch.delete_meter(meter)
+        self._may_have_meters = bool(used)
         return failed
 
     def _check_physical_bridges(self, database: Database) -> None:
@@ -221,6 +224,8 @@ class OpenVSwitchDatapath(Datapath):
     def _set_flows(self, pipeline: Pipeline) -> None:
         if self._compiled is None or self._compiled[0] != pipeline:
             self._compiled = pipeline, "\n".join(pipeline.flows())
+        elif self._switch.has_flows(self._compiled[1]):
+            return
         self._switch.replace_flows(self._compiled[1])
 
 

@@ -120,6 +120,12 @@ class Switch:
             steps.append(("set", "Interface", name, f'type="{wanted.type}"', *settings))
         self._vsctl(steps)
 
+    def has_flows(self, flows: str) -> bool:
+        """Whether the bridge has exactly these, apart from what it has learned."""
+        # The status is 2 if there is a difference.
+        said = self._ofctl("diff-flows", self.bridge, "/dev/stdin", stdin=flows, ok=(0, 2))
+        return all(line.startswith(f"-table={Table.LEARNED} ") for line in said.splitlines())
+
     def replace_flows(self, flows: str) -> None:
         """Change only the flows that differ, all at one instant, and keep what was learned."""
         # Otherwise a first fragment would hide its ports from the anti-spoofing flows.
@@ -156,8 +162,10 @@ class Switch:
             "ovs-vsctl", "--format=json", "-vsyslog:off", *self._database, *words
         )
 
-    def _ofctl(self, *words: str, stdin: str = "") -> str:
-        return self._commands.run("ovs-ofctl", "-O", _OPENFLOW, "--no-names", *words, stdin=stdin)
+    def _ofctl(self, *words: str, stdin: str = "", ok: Sequence[int] = (0,)) -> str:
+        return self._commands.run(
+            "ovs-ofctl", "-O", _OPENFLOW, "--no-names", *words, stdin=stdin, ok=ok
+        )
 
 
 def _rows(line: str) -> list[dict[str, Any]]:
