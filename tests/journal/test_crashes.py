@@ -68,7 +68,10 @@ def test_a_dead_workers_calls_counts_and_request_id_live_on(site):
     site.lift("a.before.stuck", "b.before.late")
     eventually(lambda: site.in_step(server))
     assert f"[{reply.headers['x-openstack-request-id']}] b applies late" in server.log.read_text()
+    starts = server.log.read_text().count("serving on")
+    server.process.send_signal(signal.SIGHUP)
     list(site.clients.map(lambda _: server.network(), range(40)))
+    eventually(lambda: server.log.read_text().count("serving on") > starts)
     for _ in range(5):
         assert metric(server, "ml2_request_duration_seconds_count", method="POST") == 80
 
