@@ -52,7 +52,8 @@ def run(site, port_count):
     )
     print(f"Owed to the driver that is down: {down:.0f}; to the other: {up:.0f}")
     site.lift("a.before.port")
-    assert server.ml2("journal", "retry", "--driver", "a").returncode == 0
+    retry = server.ml2("journal", "retry", "--driver", "a")
+    assert retry.returncode == 0, retry.stderr
     started = time.perf_counter()
     eventually(lambda: time.sleep(0.5) or metric(server, "ml2_journal_backlog") == 0, 900)
     print(f"Caught up {time.perf_counter() - started:.1f} s after `ml2 journal retry`")
