@@ -1,14 +1,11 @@
 """A driver's author at work, in a virtual environment outside the checkout."""
 
-import contextlib
 import os
-import re
-import signal
-import subprocess
 import sys
 
 import pytest
 
+from tests.pages import run_examples
 from tests.processes import ROOT, ServerProcess, copy_checkout, free_port, run
 
 pytestmark = [pytest.mark.external, pytest.mark.timeout(900), pytest.mark.xdist_group("author")]
@@ -25,28 +22,9 @@ def venv(tmp_path_factory):
 
 def test_the_tutorial(venv, tmp_path):
     page = (ROOT / "docs/tutorial.md").read_text()
-    commands = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.M | re.S))
-    port, output = str(free_port()), tmp_path / "output"
-    environment = os.environ | {"PATH": f"{venv}/bin:{os.defpath}", "OS_DEFAULT__BIND_PORT": port}
-    with output.open("w") as log:
-        shell = subprocess.Popen(
-            ["bash", "-euo", "pipefail", "-c", commands.replace("9696", port)],
-            cwd=tmp_path,
-            env=environment,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    try:
-        assert shell.wait() == 0, output.read_text()
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(shell.pid, signal.SIGKILL)
-    for shown in re.findall(r"^```text\n(.*?)^```", page, re.M | re.S):
-        for line in shown.splitlines():
-            pattern = ".*".join(map(re.escape, line.strip().split("...")))
-            assert re.search(pattern, output.read_text()), output.read_text()
-    assert "Collecting ml2core" not in output.read_text()
+    port = str(free_port())
+    environment = {"PATH": f"{venv}/bin:{os.defpath}", "OS_DEFAULT__BIND_PORT": port}
+    assert "Collecting ml2core" not in run_examples(page, tmp_path, port, environment)
 
 
 def test_a_type_and_an_extension_driver_reach_a_running_server(venv, tmp_path):
