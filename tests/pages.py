@@ -12,7 +12,7 @@ def blocks(page, language):
 
 
 def run_examples(page, folder, port, environment, prelude=""):
-    """Runs the sh blocks with `port` for 9696, and checks the text blocks, where ... is anything."""
+    """Runs the sh blocks with `port` for 9696, and checks the text blocks; ... is anything."""
     commands, path = prelude + "".join(blocks(page, "sh")), folder / "output"
     with path.open("w") as log:
         shell = subprocess.Popen(
