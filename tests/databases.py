@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from ml2core.db import tables
 from ml2core.db.schema import History
+from ml2core.testing import Cloud
 from tests.processes import free_port
 
 
@@ -30,11 +31,15 @@ def _program(name, package):
 class Sqlite:
     name = "sqlite"
 
-    def __init__(self, folder):
-        self.url = f"sqlite:///{folder}/test.db"
+    def __init__(self, folder, template=None):
+        self._path = Path(folder) / "test.db"
+        self.url = f"sqlite:///{self._path}"
+        if template:
+            shutil.copy(template, self._path)
 
     def wipe(self):
-        """Every test has a new file anyway."""
+        for path in self._path.parent.glob("test.db*"):
+            path.unlink()
 
 
 class _Server:
@@ -192,6 +197,14 @@ class PostgreSQL(_Server):
 
 
 @pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    """A file with the schema. Copying it is much quicker than migrating."""
+    folder = tmp_path_factory.mktemp("template")
+    Cloud(folder).close()
+    return folder / "ml2core.db"
+
+
+@pytest.fixture(scope="session")
 def mariadb():
     with MariaDB() as server:
         yield server
@@ -213,7 +226,7 @@ def postgresql():
 def database(request, tmp_path):
     """A database with no rows, though perhaps with the core's tables. It has `name` and `url`."""
     if request.param == "sqlite":
-        return Sqlite(tmp_path)
+        return Sqlite(tmp_path, request.getfixturevalue("sqlite_template"))
     server = request.getfixturevalue(request.param)
     server.reset()
     return server

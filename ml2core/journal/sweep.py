@@ -19,6 +19,8 @@ LOG = logging.getLogger(__name__)
 _POLL_SECONDS = 1.0
 # Calls that fall due within this time travel together.
 _GATHER_SECONDS = 0.02
+# A steady trickle goes in batches this far apart, since a batch costs about what one call does.
+_REST_SECONDS = 0.1
 _BATCH = 100
 _MAX_THREADS = 8
 
@@ -98,7 +100,7 @@ class _Lane:
         self._name = name
         self._changed = threading.Condition()
         self._threads: dict[threading.Thread, Delivery | None] = {}
-        self._look_at = 0.0
+        self._look_at = self._rest_until = 0.0
         self._stopping = threading.Event()
 
     @property
@@ -108,7 +110,7 @@ class _Lane:
 
     def expect(self, seconds: float) -> None:
         with self._changed:
-            look_at = time.monotonic() + seconds + _GATHER_SECONDS
+            look_at = max(time.monotonic() + seconds + _GATHER_SECONDS, self._rest_until)
             if look_at < self._look_at:
                 self._look_at = look_at
                 self._changed.notify()
@@ -139,6 +141,7 @@ class _Lane:
         ids = journal.database.read(lambda tx: calls.find_due(tx.connection, self._name, _BATCH))
         if not ids:
             return None
+        self._rest_until = 0 if len(ids) == _BATCH else time.monotonic() + _REST_SECONDS
         delivery = Delivery(journal, token)
         if journal.database.write(
             lambda tx: calls.take(tx.connection, ids, token, journal.lease_seconds)

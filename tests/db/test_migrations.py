@@ -8,7 +8,8 @@ import ml2core
 from ml2core.db import tables
 
 
-def test_the_migrations_make_the_tables_that_the_code_declares(cloud):
+def test_the_migrations_make_the_tables_that_the_code_declares(start, database_url):
+    cloud = start()
     for module in pkgutil.walk_packages(ml2core.__path__, "ml2core."):
         if module.name.endswith(".tables"):
             import_module(module.name)
