@@ -89,18 +89,19 @@ class L2populationMechanismDriver(MechanismDriver):
     def refresh_network_postcommit(self, context: HostContext) -> None:
         """Send the host the whole table, and everyone what is behind the host's endpoint."""
         request, network_id, host = context.plugin_context, context.current["id"], context.host
-        ports = self.core.get_active_ports(request, [network_id], host)
         was = _Endpoints([context.original_agent] if context.original_agent else [])
         now = self._endpoints(request, [host])
-        if not (ports := [p for p in ports if was.of_port(p) or now.of_port(p)]):
-            return
-        segment = ports[0].bottom_segment
-        old, new = _by_endpoint(ports, was), _by_endpoint(ports, now)
-        if moved := {address: entries for address, entries in old.items() if address not in new}:
-            self._cast(request, "remove_fdb_entries", _table(network_id, segment, moved))
-        if new:
+        served = [port for port in context.original_ports if was.of_port(port)]
+        ports = self.core.get_active_ports(request, [network_id], host)
+        ports = [port for port in ports if now.of_port(port)]
+        entries = _by_endpoint(ports, now)
+        if stale := _without(_by_endpoint(served, was), entries):
+            table = _table(network_id, served[0].bottom_segment, stale)
+            self._cast(request, "remove_fdb_entries", table)
+        if entries:
             self._send_table(request, network_id, host)
-            self._cast(request, "add_fdb_entries", _table(network_id, segment, new))
+            table = _table(network_id, ports[0].bottom_segment, entries)
+            self._cast(request, "add_fdb_entries", table)
 
     def get_fdb_entries(
         self, context: RequestContext, network_ids: Any, host: Any = None, source: Any = None
@@ -240,6 +241,13 @@ def _by_endpoint(ports: Iterable[ActivePort], endpoints: _Endpoints) -> dict[str
             behind = entries.setdefault(address, [FLOODING_ENTRY])
             behind += [PortInfo(port.mac_address, ip) for ip in port.ip_addresses]
     return entries
+
+
+def _without(
+    entries: dict[str, list[PortInfo]], others: dict[str, list[PortInfo]]
+) -> dict[str, list[PortInfo]]:
+    rest = {at: sorted({*behind} - {*others.get(at, ())}) for at, behind in entries.items()}
+    return {at: behind for at, behind in rest.items() if behind}
 
 
 def _segment_for(

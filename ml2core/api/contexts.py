@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
+    from .core import ActivePort
+
 #: A network, subnet, port or agent, with the keys that the API shows.
 ResourceDict = dict[str, Any]
 #: `network_type`, `physical_network` and `segmentation_id`; once stored, `id` and `network_id`.
@@ -87,7 +89,12 @@ class HostContext(NetworkContext):
     @property
     @abstractmethod
     def original_agent(self) -> ResourceDict | None:
-        """The host's agent as it was, if it has changed or been deleted."""
+        """The host's agent as it was, if its settings have changed or it has been deleted."""
+
+    @property
+    @abstractmethod
+    def original_ports(self) -> list[ActivePort]:
+        """What `original_agent` served here. Since then they, and the network, may have gone."""
 
 
 class SubnetContext(ResourceContext):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ml2core.api import RequestContext, ResourceDict, Segment
+from ml2core.api import ActivePort, RequestContext, ResourceDict, Segment
 
 Operation = Literal["create", "update", "delete", "refresh"]
 
@@ -32,6 +32,7 @@ class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: Only for a network's refresh, which is owed to mechanism drivers alone. See `HostContext`.
     host: str = ""
     original_agent: ResourceDict | None = None
+    original_ports: list[ActivePort] = []
 
     @property
     def context(self) -> RequestContext:

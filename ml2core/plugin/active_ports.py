@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 import sqlalchemy as sa
 
-from ml2core.api import ActivePort, Segment, constants
+from ml2core.api import ActivePort, ResourceDict, Segment, constants
 from ml2core.db.tables import ports
 from ml2core.db.transaction import chunks
 
@@ -61,3 +61,16 @@ def find(
         for port in map(decode, rows)
         if (segment := bottom_segment(bytes(port.levels)))
     ]
+
+
+def from_view(port: ResourceDict, bottom_segment: Segment) -> ActivePort:
+    return ActivePort(
+        port["id"],
+        port["network_id"],
+        port["binding:host_id"],
+        bottom_segment,
+        port["mac_address"],
+        tuple(fixed["ip_address"] for fixed in port["fixed_ips"]),
+        port["revision_number"],
+        port["updated_at"],
+    )

@@ -67,6 +67,11 @@ class HostContext(NetworkContext, api.HostContext):
     def original_agent(self) -> ResourceDict | None:
         return self._change.original_agent and dict(clone(self._change.original_agent))
 
+    @cached_property
+    def original_ports(self) -> list[api.ActivePort]:
+        ports = self._change.original_ports
+        return [port._replace(bottom_segment=dict(port.bottom_segment)) for port in ports]
+
 
 class _OnNetwork(_Copy):
     @cached_property

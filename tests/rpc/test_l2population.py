@@ -199,6 +199,25 @@ def test_the_table_follows_an_agent_that_changes_endpoint_or_is_deleted(
         assert peer.table.networks == peer.query([network]) == expected
 
 
+@pytest.mark.parametrize("fate", ["deleted", "moved"])
+@pytest.mark.parametrize("order", ["agent port", "port agent", "port network agent"])
+def test_nothing_stays_behind_an_endpoint_that_went_before_the_delivery(
+    cloud, network, agents, peers, bring_up, order, fate
+):
+    port, peer = bring_up("h1"), peers["h2"]
+    peer.messages()
+    assert peer.table.networks
+    moved = agent_state("h1", configurations=agent_state("h9")["configurations"])
+    gone = {"port": port, "network": network, "agent": cloud.search("agent", "host=h1")[0]}
+    for kind in order.split():
+        if (kind, fate) == ("agent", "moved"):
+            agents["h1"].report_state(moved)
+        else:
+            cloud.delete(kind, gone[kind])
+    peer.messages()
+    assert peer.table.networks == {}
+
+
 def test_the_query(cloud, network, peers, bring_up):
     one, two, peer = bring_up("h1"), bring_up("h2", fixed_ips=[]), peers["h3"]
     vlan, vxlan = {"provider:network_type": "vlan"}, {"provider:network_type": "vxlan"}
