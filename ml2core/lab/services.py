@@ -43,13 +43,13 @@ class Agent:
 
 def agents(lab: Lab) -> Iterator[Agent]:
     for host in lab.hosts:
-        yield _l2_agent(lab, host)
+        yield l2_agent(lab, host)
     yield Agent(lab.network_host, "dhcp", constants.AGENT_TYPE_DHCP, {})
     firewall = {"DEFAULT": {"extension_drivers": "firewall"}}
     yield Agent(lab.network_host, "l3", constants.AGENT_TYPE_L3, firewall)
 
 
-def _l2_agent(lab: Lab, host: Host) -> Agent:
+def l2_agent(lab: Lab, host: Host) -> Agent:
     agent = {"datapath": host.datapath, "extensions": "qos"}
     if host.datapath == "linuxbridge":
         mappings = ",".join(f"{name}:{name}" for name in PHYSICAL_NETWORKS)
@@ -121,7 +121,7 @@ def start_server(lab: Lab, listener: socket.socket) -> Daemon:
 
 def start_agent(lab: Lab, agent: Agent) -> Daemon:
     daemon = Daemon(lab, agent.host.name, agent.name)
-    ini = _write_ini(daemon, {"agent": {"report_interval": 10}}, agent.ini)
+    ini = _write_ini(daemon, {"agent": {"report_interval": 5}}, agent.ini)
     daemon.start([*machines.enter(lab, agent.host.name), ml2(), "agent", agent.name, ini])
     return daemon
 

@@ -56,6 +56,7 @@ def plug(lab: Lab, reference: str, host_name: str) -> _Resource:
     for kind, resource in (("port", port), ("network", network)):
         if not resource["admin_state_up"]:
             raise LabError(f"{kind} {resource['name'] or resource['id']} is disabled; enable it")
+    _wait_for_agent(client, host)
     unplug(lab, port["id"])
     try:
         port = _bind(client, port, host)
@@ -112,6 +113,16 @@ def _find_port(client: Client, reference: str) -> _Resource:
     if len(ports) > 1:
         raise LabError(f"several ports are called {reference!r}; give an id")
     return ports[0]
+
+
+def _wait_for_agent(client: Client, host: Host) -> None:
+    """After an outage, the server takes an agent for dead until its next heartbeat."""
+    kind = services.l2_agent(client.lab, host).agent_type
+    wait_for(
+        lambda: any(a["alive"] for a in client.find("agents", host=host.name, agent_type=kind)),
+        f"the L2 agent on {host.name} is dead; see {Daemon(client.lab, host.name, 'l2').log}",
+        _SECONDS,
+    )
 
 
 def _bind(client: Client, port: _Resource, host: Host) -> _Resource:
