@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from ml2core.api import BadRequest, InvalidInput, Segment, parsers
 from ml2core.db.tables import networks, segments
-from ml2core.managers.type_manager import SEGMENT_KEYS
+from ml2core.managers.type_manager import SEGMENT_KEYS, TypeManager
 
 from .resource import Document, FilterClause, Index, Request
 from .validation import parse_value
@@ -75,11 +75,17 @@ def _requested(request: Request) -> list[Segment]:
     return [_from_provider(each) for each in request["segments"]]
 
 
+def _allocator(write: Write) -> TypeManager:
+    """Writes take turns, so a type driver may simply read what is free and then take it."""
+    write.tx.lock_names(["segments"])
+    return write.plugin.drivers.types
+
+
 def reserve(
     write: Write, documents: Sequence[Document], requests: Sequence[Request]
 ) -> list[list[Segment]]:
     """The segments of each new network."""
-    types, context = write.plugin.drivers.types, write.context
+    types, context = _allocator(write), write.context
     wanted = [_requested(request) for request in requests]
     whole: list[tuple[int, int]] = []
     partial: list[tuple[int, int]] = []
@@ -120,7 +126,7 @@ def change(write: Write, network: Document, request: Request, *, in_use: bool) -
         raise InvalidInput(
             "provider:segmentation_id cannot change while ports are bound; unbind them first."
         )
-    old, types = network["_segments"][0], write.plugin.drivers.types
+    old, types = network["_segments"][0], _allocator(write)
     wanted = _from_provider(network | request)
     types.validate(write.context, wanted)
     new = types.reserve(write.context, wanted, network) | {"id": old["id"]}
@@ -130,11 +136,12 @@ def change(write: Write, network: Document, request: Request, *, in_use: bool) -
 
 def allocate_dynamic(write: Write, network_id: str, wanted: Segment) -> Segment:
     """Under the network's lock, so that two ports that bind at once share one segment."""
-    network, types = write.lock_one("network", network_id), write.plugin.drivers.types
+    network = write.lock_one("network", network_id)
     given = [key for key in SEGMENT_KEYS if wanted.get(key) is not None]
     for present in network["_dynamic"]:
         if given and all(present[key] == wanted[key] for key in given):
             return dict(present)
+    types = _allocator(write)
     types.validate(write.context, wanted)
     segment = types.reserve(write.context, wanted, network)
     write.amend("network", network | {"_dynamic": [*network["_dynamic"], segment]})
