@@ -85,6 +85,7 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
         return adapted | {entry.name: Installed(entry) for entry in points.select(group=cls.group)}
 
     def initialize(self, core: Core, only: Mapping[str, _D] | None = None) -> None:
+        self.core = core
         for name, driver in (self.drivers if only is None else only).items():
             with self._starting(name, "failed in initialize()"):
                 driver.core = core

@@ -51,6 +51,11 @@ class _Copy:
     def plugin_context(self) -> RequestContext:
         return self._plugin_context
 
+    @property
+    def _plugin(self) -> api.Core:
+        """Private in Neutron too, like `_plugin_context`, but drivers are used to both."""
+        return self._owner.drivers.mechanisms.core
+
 
 class NetworkContext(_Copy, api.NetworkContext):
     @cached_property

@@ -129,3 +129,11 @@ def test_deleting_a_network_tells_drivers_of_its_subnets_first(start):
         "delete_subnet_postcommit",
         "delete_network_postcommit",
     ]
+
+
+def test_a_hook_may_call_back_by_the_private_names_of_neutron(start):
+    def activate(context):
+        context._plugin.update_port_status(context._plugin_context, context.current["id"], "ACTIVE")
+
+    cloud = start(a=Recorder(create_port_postcommit=activate))
+    assert cloud.show("port", cloud.port())["status"] == "ACTIVE"
