@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import BadRequest, Conflict, RequestContext, parsers, rules
+from ml2core.api import Conflict, NotFound, RequestContext, parsers, rules
 from ml2core.config.authentication import authenticates
 from ml2core.config.options import DEFAULT_QUOTAS
 from ml2core.db.tables import quotas
@@ -38,6 +38,7 @@ class Quotas:
         plugin.aliases["quotas"] = "Limits on what a project may create"
         plugin.aliases["quota_details"] = "How much of its quotas a project has used"
         plugin.aliases["quota-check-limit"] = "Refusing a limit that is below the usage"
+        plugin.aliases["quota-check-limit-default"] = "Doing so unless the request has `force`"
         plugin.rules |= {
             "get_quota": rules.READER,
             "update_quota": rules.ADMIN,
@@ -118,7 +119,8 @@ class Quotas:
             raise HTTPBadRequest('The body must be {"quota": {...}}.')
         sent = dict(body["quota"])
         forced = parse_value("force", parsers.boolean, sent.pop("force", False))
-        checking = parse_value("check_limit", parsers.boolean, sent.pop("check_limit", False))
+        # Older clients ask for the check, which is now always made.
+        sent.pop("check_limit", None)
         if unknown := [name for name in sent if name not in self._defaults]:
             raise HTTPBadRequest(
                 f"Unrecognized attribute(s) {unknown[0]!r}; the quotas are "
@@ -130,10 +132,13 @@ class Quotas:
 
         def work(write: Write) -> None:
             write.tx.lock_names([_lock_name(project_id)])
-            for kind, maximum in limits.items() if checking and not forced else ():
+            for kind, maximum in () if forced else limits.items():
                 used = self._usage(write.connection, kind, [project_id])[project_id]
                 if 0 <= maximum < used:
-                    raise BadRequest(f"The quota of {kind} cannot be below the {used} in use.")
+                    raise HTTPBadRequest(
+                        f"The quota of {kind} cannot be below the {used} in use, unless force "
+                        "is true."
+                    )
             write.connection.execute(quotas.delete().where(own, quotas.c.resource.in_(limits)))
             rows = [
                 {"project_id": project_id, "resource": k, "maximum": n} for k, n in limits.items()
@@ -146,7 +151,10 @@ class Quotas:
 
     def _delete(self, context: RequestContext, body: Any, project_id: str) -> None:
         statement = quotas.delete().where(quotas.c.project_id == _checked(project_id))
-        self._plugin.write(context, lambda write: write.connection.execute(statement))
+        if not self._plugin.write(context, lambda w: w.connection.execute(statement).rowcount):
+            raise NotFound(
+                f"Project {project_id} has no quota of its own.", error_type="TenantQuotaNotFound"
+            )
 
 
 def _checked(project_id: str) -> str:

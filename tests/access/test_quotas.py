@@ -46,9 +46,11 @@ def test_the_quota_api(tenants):
     assert red.call("GET", f"{path}/default")["network"] == 100
     assert red.request("PUT", path, {"quota": {"network": -1}}).status == 403
     assert tenants.blue.request("GET", path).status == red.request("GET", "quotas").status == 403
-    for bad in ({"gadget": 1}, {"port": -2}, {"port": 2**31}, {"network": 0, "check_limit": True}):
+    for bad in ({"gadget": 1}, {"port": -2}, {"port": 2**31}, {"network": 0}):
         assert limit(tenants, red, **bad).status == 400
+    assert limit(tenants, red, network=0, force=True).status == 200
     admin.call("DELETE", path)
+    assert admin.request("DELETE", path).error == (404, "TenantQuotaNotFound")
     assert red.call("GET", path)["network"] == 100
 
 
