@@ -1,6 +1,5 @@
 """Subnets."""
 
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -83,10 +82,7 @@ class Subnets(OnNetwork):
         self.prefix_sources: list[Callable[[Write, Sequence[Request]], None]] = []
         networks = plugin.resources["network"]
         self.shared_with.append(lambda project: self.on_networks(networks.visible_to(project)))
-        for name, column in (("shared", "shared"), ("router:external", "external")):
-            self.filters[name] = functools.partial(
-                self._network_filter, name, tables.networks.c[column]
-            )
+        self.filters["router:external"] = self._external_filter
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         networks = self.lock_networks(write, requests)
@@ -148,10 +144,9 @@ class Subnets(OnNetwork):
         rest = [each for each in network["subnets"] if each != document["id"]]
         write.update("network", [network | {"subnets": rest}], derived=True)
 
-    def _network_filter(
-        self, name: str, column: sa.Column[bool], values: Sequence[str]
-    ) -> sa.ColumnElement[bool]:
-        return self.on_networks(column.in_([parse_value(name, parsers.boolean, v) for v in values]))
+    def _external_filter(self, values: Sequence[str]) -> sa.ColumnElement[bool]:
+        wanted = [parse_value("router:external", parsers.boolean, value) for value in values]
+        return self.on_networks(tables.networks.c.external.in_(wanted))
 
     def _new_subnet(self, write: Write, request: Request, network: Document) -> Document:
         if not request.get("cidr"):

@@ -18,7 +18,8 @@ def test_a_network_is_shared_with_one_project_for_as_long_as_it_uses_it(tenants)
     policy = share(red, "network", network, blue.project_id)
     assert [len(user.search("subnet")) for user in (red, blue, green)] == [1, 1, 0]
     assert [user.show("network", network)["shared"] for user in (red, blue)] == [False, True]
-    assert [len(user.search("network", "shared=true")) for user in (red, blue)] == [0, 1]
+    for kind in ("network", "subnet"):
+        assert [len(user.search(kind, "shared=true")) for user in (red, blue)] == [0, 1]
 
     port = blue.port(network)
     assert unshare(red, policy).error == (409, "RbacPolicyInUse")
@@ -70,3 +71,12 @@ def test_a_shared_security_group_can_be_used_and_read_but_not_changed(tenants):
     rule = {"security_group_id": group["id"], "direction": "ingress"}
     assert blue.request("POST", "security-group-rules", {"security_group_rule": rule}).status == 403
     assert unshare(red, policy).error == (409, "RbacPolicyInUse")
+
+
+def test_a_default_subnet_pool_serves_only_those_who_may_see_it(tenants):
+    red, admin = tenants.red, tenants.admin
+    pool = admin.create("subnetpool", prefixes=["10.0.0.0/8"], is_default=True)
+    subnet = {"network_id": red.network()["id"], "ip_version": 4, "use_default_subnetpool": True}
+    assert red.request("POST", "subnets", {"subnet": subnet}).status == 400
+    share(admin, "subnetpool", pool, red.project_id)
+    assert red.create("subnet", subnet)["subnetpool_id"] == pool["id"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from ml2core.api import RequestContext, ResourceDict, parsers
-from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.plugin.resource import Document, Resource
 from ml2core.plugin.validation import parse_value
 
@@ -16,7 +16,7 @@ from .tables import policies
 _ALIASES = {"security_group": "rbac-security-groups", "subnetpool": "rbac-subnetpool"}
 
 
-def attach(plugin: Plugin) -> None:
+def attach(plugin: Ml2Plugin) -> None:
     """Call it once the other services have added their resources."""
     plugin.add_resource(rbac := Policies(plugin))
     for kind, resource in plugin.resources.items():
@@ -29,6 +29,9 @@ def attach(plugin: Plugin) -> None:
                 plugin.aliases[_ALIASES[kind]] = (
                     f"Sharing {resource.collection} with chosen projects"
                 )
+    plugin.subnets.personal_filters["shared"] = lambda project, values: plugin.subnets.on_networks(
+        _shared_filter(plugin.resources["network"], project, values)
+    )
 
 
 def _granted(

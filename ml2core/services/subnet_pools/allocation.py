@@ -31,7 +31,9 @@ def fill_requests(pools: Pools, write: Write, requests: Sequence[Request]) -> No
         if request.get("use_default_subnetpool"):
             if request.get("subnetpool_id"):
                 raise BadRequest("Give either subnetpool_id or use_default_subnetpool, not both.")
-            if not (found := pools.defaults(write, request["ip_version"])):
+            default = {"is_default": [True], "ip_version": [request["ip_version"]]}
+            found = write.plugin.search(write.context, pools.name, default, for_caller=True)
+            if not found:
                 raise BadRequest(f"IPv{request['ip_version']} has no default subnet pool.")
             request["subnetpool_id"] = found[0]["id"]
         if pool_id := request.get("subnetpool_id"):

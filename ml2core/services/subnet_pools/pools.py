@@ -107,13 +107,11 @@ class Pools(Resource):
             )
         write.delete(self.name, [document])
 
-    def defaults(self, write: Write, ip_version: int) -> list[Document]:
-        return write.find(self.name, self.table.c.is_default, self.table.c.ip_version == ip_version)
-
     def _check_one_default(self, write: Write, written: Sequence[Document]) -> None:
         for version in {pool["ip_version"] for pool in written if pool["is_default"]}:
             write.tx.lock_names(["default subnet pool"])
-            if len(self.defaults(write, version)) > 1:
+            columns = self.table.c
+            if len(write.find(self.name, columns.is_default, columns.ip_version == version)) > 1:
                 raise InvalidInput(f"is_default: IPv{version} has a default subnet pool already.")
 
 
