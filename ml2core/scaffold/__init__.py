@@ -49,6 +49,7 @@ KINDS = MappingProxyType(
             "extension_drivers",
             ("port_security",),
         ),
+        "l3-extension": Kind("ml2core.agent.l3.extensions", "Extension", "agent", "extensions"),
     }
 )
 

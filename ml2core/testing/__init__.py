@@ -5,7 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .cloud import ApiClient, Cloud, Reply, RequestFailed
-    from .contract import ExtensionDriverContract, MechanismDriverContract, TypeDriverContract
+    from .contract import (
+        ExtensionDriverContract,
+        L3AgentExtensionContract,
+        MechanismDriverContract,
+        TypeDriverContract,
+    )
     from .datapath import DatapathContract
     from .fake_agent import FakeAgent
 
@@ -15,6 +20,7 @@ __all__ = [
     "DatapathContract",
     "ExtensionDriverContract",
     "FakeAgent",
+    "L3AgentExtensionContract",
     "MechanismDriverContract",
     "Reply",
     "RequestFailed",
@@ -28,6 +34,7 @@ _MODULES = {
     "DatapathContract": "datapath",
     "ExtensionDriverContract": "contract",
     "FakeAgent": "fake_agent",
+    "L3AgentExtensionContract": "contract",
     "MechanismDriverContract": "contract",
     "Reply": "cloud",
     "RequestFailed": "cloud",

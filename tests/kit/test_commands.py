@@ -43,8 +43,8 @@ def attempt(tmp_path):
 
 
 def test_a_package_of_each_kind_and_the_example_pass_their_tests(tmp_path):
-    # One run of pytest serves all four. The names are awkward for Python.
-    names = {"mechanism": "my-switch", "type": "json", "extension": "class"}
+    # One run of pytest serves all. The names are awkward for Python.
+    names = {"mechanism": "my-switch", "type": "json", "extension": "class", "l3-extension": "gate"}
     for kind, name in names.items():
         assert main(["drivers", "new", name, "--kind", kind]) == 0
     projects = [*map(tmp_path.joinpath, names.values()), ROOT / "examples/tor"]
@@ -56,6 +56,7 @@ def test_a_package_of_each_kind_and_the_example_pass_their_tests(tmp_path):
         "TestMySwitch::test_bind_picks_offered_segment",
         "TestJson::test_exhaustion_is_reported",
         "TestClass::test_attributes_round_trip",
+        "TestGate::test_hooks_bear_repeat",
         "TestContract::test_dynamic_segments_released",
         "TestContract::test_backend_matches_database",
     ):

@@ -157,8 +157,8 @@ class Bench(Cloud):
         override(None, "transport_url", None)
         override(None, "auth_strategy", "noauth")
         override("database", "connection", None)
-        option = self._contract._manager.option
-        if self.name not in map(first_name, conf.ml2[option]):
+        section, option = self._contract._manager.section, self._contract._manager.option
+        if section == "ml2" and self.name not in map(first_name, conf.ml2[option]):
             # First, since of two drivers for one type the first counts.
             override("ml2", option, [self.name, *conf.ml2[option]])
         mechanisms = [*self._first, *conf.ml2.mechanism_drivers, *self._last]

@@ -15,7 +15,7 @@ from ml2core.managers.mechanism_manager import MechanismManager
 from ml2core.managers.type_manager import TypeManager
 
 from ..cloud import Cloud
-from . import extension, mechanism, rules, segments
+from . import extension, l3_extension, mechanism, rules, segments
 from .bench import CannotStart
 from .guards import Stuck, watchdog
 from .report import Report, Rule, Verdict, place, raised
@@ -151,4 +151,19 @@ class ExtensionDriverContract(Contract):
         extension.examine(self, report, directory)
 
 
-CONTRACTS = (MechanismDriverContract, TypeDriverContract, ExtensionDriverContract)
+class L3AgentExtensionContract(Contract):
+    """Set `driver`. As root the router has a real namespace; otherwise no program is run."""
+
+    _manager = l3_extension.Installed
+    _rules = rules.L3_EXTENSION_RULES
+
+    def _examine(self, report: Report, directory: Path) -> None:
+        l3_extension.examine(self, report, directory)
+
+
+CONTRACTS = (
+    MechanismDriverContract,
+    TypeDriverContract,
+    ExtensionDriverContract,
+    L3AgentExtensionContract,
+)

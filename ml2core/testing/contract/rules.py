@@ -221,6 +221,25 @@ OLDER = Rule(
     "Give the attribute a default, and expect your table to have no row for the resource.",
 )
 
+BEARS_ROUTERS = Rule(
+    "hooks_bear_every_router",
+    "Hooks and handlers raise nothing, whatever ports a router has, and also for a router that "
+    "the extension has never seen.",
+    "Expect gw_port to be None, the API's look-ups to give None, and delete_router to come first.",
+)
+ROUTER_REPEAT = Rule(
+    "hooks_bear_repeat",
+    "A hook or push that is repeated, even after a restart, raises nothing and changes "
+    "nothing more.",
+    "Set the whole state each time, as NftTable.ensure does, and do not add to it.",
+)
+HANDS_OFF = Rule(
+    "routing_left_alone",
+    "The agent's devices, addresses, static routes and nftables table stay as it made them.",
+    "Use a table of your own. To keep an interface down, return its id from guard_ports.",
+    "the kit cannot make network namespaces; run it as root",
+)
+
 MECHANISM_RULES = (
     *(STARTS, RETURNS, NO_IO, BEARS_ALL, ROLLBACK, REPEAT, UNSEEN, LATE, UNCHANGED, DECLINES),
     *(OFFERED, VIF, CHAIN, DESCRIBED, AGENT, DYNAMIC, BLOCKS, ANSWERS, PLACEMENT),
@@ -228,3 +247,4 @@ MECHANISM_RULES = (
 )
 TYPE_RULES = (STARTS, RETURNS, NO_IO, WHOLE, VALIDATES, UNIQUE, RELEASE, FORGETS, EXHAUSTION, MTU)
 EXTENSION_RULES = (STARTS, RETURNS, NO_IO, BEARS_ALL, ROUND_TRIP, REFUSES, ONLY_READS, OLDER)
+L3_EXTENSION_RULES = (STARTS, RETURNS, BEARS_ROUTERS, ROUTER_REPEAT, HANDS_OFF)
