@@ -155,7 +155,7 @@ class Scheduler(ABC):
             present = sa.select(sa.func.count()).where(
                 self.hosted == self.needy.selected_columns[0], self._host.in_(counted)
             )
-            short = present.scalar_subquery() < min(self._copies, len(counted))
+            short = present.scalar_subquery() < min(self._copies, sum(agents.values()))
             queries.append(self.needy.where(short))
         ids = self.plugin.read(lambda tx: {i for q in queries for i in tx.connection.scalars(q)})
         found = self.plugin.documents(self.kind, ids) if ids else {}

@@ -16,7 +16,7 @@ from ml2core.rpc import checked, topics
 from ..base import Agent, Work
 from . import files
 from .dnsmasq import Dnsmasq, is_open_to_all
-from .namespace import Namespace
+from .namespace import DhcpNamespace
 from .network import Network, Port
 
 LOG = logging.getLogger(__name__)
@@ -150,24 +150,25 @@ class DhcpAgent(Agent):
         folder = self._folder / network.id
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o755)
-        namespace, server = Namespace(self.commands, network.id), self._server(network.id)
+        namespace, server = DhcpNamespace(self.commands, network.id), self._server(network.id)
         if (device := namespace.device(network)) is None:
             server.stop()
-            device = namespace.create(network)
-        namespace.configure(network, device, routed=bool(self.conf.dnsmasq_dns_servers))
+            device = namespace.rebuild(network)
+        namespace.serve(network, device, routed=bool(self.conf.dnsmasq_dns_servers))
         if network.id not in self._texts:
             self._texts[network.id] = files.render(network, self.conf.dns_domain.rstrip("."))
-        server.converge(network, self._texts[network.id], namespace.enter)
+        server.converge(network, self._texts[network.id])
 
     def _remove(self, network_id: str) -> None:
         self._server(network_id).stop()
-        Namespace(self.commands, network_id).remove()
+        DhcpNamespace(self.commands, network_id).remove()
         shutil.rmtree(self._folder / network_id, ignore_errors=True)
         del self._servers[network_id]
 
     def _server(self, network_id: str) -> Dnsmasq:
         if network_id not in self._servers:
-            self._servers[network_id] = Dnsmasq(self.conf, self.commands, self._folder / network_id)
+            inside = DhcpNamespace(self.commands, network_id).commands
+            self._servers[network_id] = Dnsmasq(self.conf, inside, self._folder / network_id)
         return self._servers[network_id]
 
     def _hosted(self) -> Iterable[str]:

@@ -1,11 +1,8 @@
-"""One network's dnsmasq. It outlives the agent, which finds it again by its command line."""
+"""One network's dnsmasq: its arguments, its files and its leases."""
 
-import contextlib
 import os
-import select
 import signal
 import stat
-from collections.abc import Sequence
 from ipaddress import ip_network
 from pathlib import Path
 
@@ -13,12 +10,12 @@ from oslo_config import cfg
 
 from ml2core.api.commands import Commands
 
+from ..dnsmasq import DnsmasqProcess
 from . import files
 from .network import Address, Network, Subnet
 
 # The most that dnsmasq allows is set when it starts, and only counts.
 _MOST_LEASES = 1_000_000
-_EXIT_MILLISECONDS = 5000
 
 
 def is_open_to_all(folder: Path) -> bool:
@@ -26,14 +23,14 @@ def is_open_to_all(folder: Path) -> bool:
     return all(each.stat().st_mode & stat.S_IXOTH for each in (folder, *folder.parents))
 
 
-class Dnsmasq:
+class Dnsmasq(DnsmasqProcess):
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands, folder: Path) -> None:
-        self._conf, self._commands, self._folder = conf, commands, folder
-        self._pid_option = f"--pid-file={folder / 'pid'}"
+        super().__init__(commands, folder)
+        self._conf, self._folder = conf, folder
         # What an earlier agent wrote, it may not have lived to announce.
         self._has_read_files = False
 
-    def converge(self, network: Network, texts: dict[str, str], enter: Sequence[str]) -> None:
+    def converge(self, network: Network, texts: dict[str, str]) -> None:
         """It is restarted only for what it cannot read from its files."""
         arguments = self._arguments(network)
         stale = {name: text for name, text in texts.items() if self._read(name) != text}
@@ -42,30 +39,14 @@ class Dnsmasq:
         for name, text in stale.items():
             self._has_read_files = False
             self._write(name, text)
-        pid = self._read("pid").strip()
-        if not pid.isdecimal() or _command_line(pid)[1:] != arguments:
+        if (pid := self.pid_with(arguments)) is None:
             self.stop()
             for name in texts.keys() - stale.keys():
                 self._write(name, texts[name])
-            self._commands.run(*enter, "dnsmasq", *arguments)
+            self.start(arguments)
         elif not self._has_read_files:
-            os.kill(int(pid), signal.SIGHUP)
+            os.kill(pid, signal.SIGHUP)
         self._has_read_files = True
-
-    def stop(self) -> None:
-        """The pid file may be lost, and does not name the children that answer over TCP."""
-        for pid in filter(str.isdecimal, os.listdir("/proc")):
-            if self._is_ours(pid):
-                with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(int(pid))) as held:
-                    if self._is_ours(pid):
-                        signal.pidfd_send_signal(held.fileno(), signal.SIGKILL)
-                        exited = select.poll()
-                        exited.register(held, select.POLLIN)
-                        exited.poll(_EXIT_MILLISECONDS)
-
-    def _is_ours(self, pid: str) -> bool:
-        words = _command_line(pid)
-        return self._pid_option in words and words[0].endswith("dnsmasq")
 
     def _end_leases(self, given: set[tuple[str, str]]) -> None:
         """dnsmasq refuses an address to its new port while the former port's lease lasts."""
@@ -86,7 +67,6 @@ class Dnsmasq:
         ranges = sorted({f"{_range(subnet, address)},{lease}" for subnet, address in own})
         return [
             f"--conf-file={conf.dnsmasq_config_file or os.devnull}",
-            self._pid_option,
             f"--user={'nobody' if is_open_to_all(folder) else 'root'}",
             "--no-hosts",
             "--no-resolv",
@@ -129,10 +109,3 @@ def _range(subnet: Subnet, own: Address) -> str:
     # Of a larger prefix, dnsmasq serves only the /64 that its own address is in.
     prefix = ip_network((own, max(prefix.prefixlen, 64)), strict=False)
     return f"set:{subnet.id},{prefix.network_address},static,{prefix.prefixlen}"
-
-
-def _command_line(pid: str) -> list[str]:
-    try:
-        return os.fsdecode(Path("/proc", pid, "cmdline").read_bytes()).split("\0")[:-1]
-    except OSError:
-        return []

@@ -106,7 +106,7 @@ class L3Agent(Agent):
                 self._remove(router_id)
         self._changed &= self._wanted.keys()
         if due := sorted(self._wanted if repair else self._changed, key=self._added.__contains__):
-            taps = {device["ifname"] for device in self.commands.json("ip", "-json", "link")}
+            taps = self.commands.device_indexes()
             for router_id in due:
                 with self._noting_trouble(router_id):
                     self._serve(self._wanted[router_id], taps)

@@ -5,8 +5,6 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import sqlalchemy as sa
-
 from ml2core.api import (
     ApiError,
     RequestContext,
@@ -24,8 +22,8 @@ from ml2core.plugin.validation import parse_value
 from ml2core.plugin.write import Write
 from ml2core.rpc.arguments import as_service, checked
 
+from ..scheduling import Scheduler, hosts_of
 from . import hosting
-from .scheduler import Scheduler
 
 LOG = logging.getLogger(__name__)
 
@@ -44,10 +42,8 @@ class Calls:
         ]
 
     def get_dhcp_network_ids(self, context: RequestContext, host: Any) -> list[str]:
-        hosts = hosting.table.c
-        query = sa.select(hosts.network_id).where(hosts.host == _host(host))
         self._scheduler.fill()
-        return self._plugin.read(lambda tx: list(tx.connection.scalars(query)))
+        return self._scheduler.ids_on(_host(host))
 
     def get_dhcp_networks(
         self, context: RequestContext, host: Any, network_ids: Any
@@ -55,7 +51,7 @@ class Calls:
         """Those that the host should serve. Its port on each is made, or brought up to date."""
         context, host = as_service(context), _host(host)
         found = self._plugin.documents("network", checked("network_ids", network_ids, list[str]))
-        ours = (each for each in found.values() if host in hosting.hosts_of(each))
+        ours = (each for each in found.values() if host in hosts_of(each))
         return list(filter(None, (self._describe(context, host, network) for network in ours)))
 
     def get_dhcp_ports(self, context: RequestContext, port_ids: Any) -> list[ResourceDict]:
@@ -124,7 +120,7 @@ class Calls:
 def _fit(network_id: str, host: str, adding: Sequence[str], write: Write) -> None:
     """Give the host's port addresses on these subnets, and take away those not served."""
     network = write.lock("network", [network_id]).get(network_id)
-    if network is None or host not in hosting.hosts_of(network):
+    if network is None or host not in hosts_of(network):
         return
     plugin, device = write.plugin, hosting.device_id(network_id, host)
     served = {subnet["id"] for subnet in hosting.served_subnets(write, network)}

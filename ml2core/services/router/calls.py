@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from ml2core.api import RequestContext, ResourceDict
+from ml2core.api import RequestContext, ResourceDict, parsers
 from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.plugin.resource import Document
+from ml2core.plugin.validation import parse_value
 from ml2core.plugin.write import Write
 from ml2core.rpc.arguments import as_service, checked
 
@@ -21,7 +22,7 @@ class Calls:
     def get_router_ids(self, context: RequestContext, host: Any, **_: Any) -> list[str]:
         """An agent that has just started need not wait for the next round of scheduling."""
         self._scheduler.fill()
-        return self._scheduler.ids_on(checked("host", host, str))
+        return self._scheduler.ids_on(parse_value("host", parsers.text(), host))
 
     def sync_routers(
         self, context: RequestContext, host: Any, router_ids: Any, **_: Any
