@@ -29,7 +29,7 @@ class Host(Commands):
     pid: int = 0
 
     def _argv(self, words):
-        return ["nsenter", f"--target={self.pid}", "--net", "--mount", *map(str, words)]
+        return ["nsenter", f"--target={self.pid}", "--net", "--mount", *super()._argv(words)]
 
     def taps(self):
         return [d["ifname"] for d in self.json("ip", "-j", "link") if d["ifname"].startswith("tap")]

@@ -109,6 +109,9 @@ def test_a_group_is_active_once_every_port_has_its_latest_rules(cloud, fw):
     assert [report(port, 1) for port in ports] == ["PENDING_UPDATE"] * 2
     assert [report(ports[0], 2, False), report(ports[1], 2)] == ["ERROR"] * 2
     assert report(ports[0], 2) == "ACTIVE"
+    cloud.agent("a-new-host", "L3 agent")
+    cloud.driver("router").scheduler.fill()
+    assert fw.get("group", group)["status"] == "PENDING_UPDATE"
 
 
 def test_the_default_driver_pushes_a_group_when_one_of_its_rules_changes(start):

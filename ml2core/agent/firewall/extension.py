@@ -11,7 +11,7 @@ from ml2core.agent.l3 import L3AgentExtension, NftTable, RouterInfo
 from ml2core.api import Bus, RequestContext, ResourceDict
 from ml2core.api.commands import CommandFailed
 from ml2core.rpc import topics
-from ml2core.rpc.callbacks import ConsumerCallback
+from ml2core.rpc.callbacks import CallbackNotFound, ConsumerCallback
 
 from . import ruleset
 
@@ -91,7 +91,13 @@ class FirewallExtension(L3AgentExtension):
         for info in infos:
             self._routers[info.router_id].is_stale = True
         ports = [port["id"] for info in infos for port in info.internal_ports]
-        pulled = self.resources.bulk_pull(_TYPE, {"ports": ports}) if ports else []
+        try:
+            pulled = self.resources.bulk_pull(_TYPE, {"ports": ports}) if ports else []
+        except CallbackNotFound:
+            # The server has no firewall plugin. If rules are in force, that may be a mistake.
+            if any(map(_guarded_devices, infos)):
+                raise
+            pulled = []
         by_port = {
             p: group for group in (each.to_document() for each in pulled) for p in group["ports"]
         }
@@ -121,8 +127,7 @@ class FirewallExtension(L3AgentExtension):
         self._remove_tables(info, kept=wanted)
 
     def _remove_tables(self, info: RouterInfo, kept: Collection[str]) -> None:
-        present = info.commands.run("nft", "list", "tables", "inet", ok=(0, 1))
-        for name in set(re.findall(rf"{_TABLE}(\S+)", present)):
+        for name in _guarded_devices(info):
             # An interface that has left the router forwards until the agent has unplugged it.
             is_known = name in map(info.device_name, self._routers[info.router_id].groups)
             if _TABLE + name not in kept and (is_known or not _exists(info, name)):
@@ -145,6 +150,11 @@ class FirewallExtension(L3AgentExtension):
             self._bus.call(
                 None, topics.FIREWALL_PLUGIN, "report_firewall_ports", {"ports": reports}
             )
+
+
+def _guarded_devices(info: RouterInfo) -> list[str]:
+    present = info.commands.run("nft", "list", "tables", "inet", ok=(0, 1))
+    return re.findall(rf"^table inet {_TABLE}(qr-\S+)", present, re.MULTILINE)
 
 
 def _exists(info: RouterInfo, device: str) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from ml2core.api import Attribute, Conflict, InUse, parsers
+from ml2core.journal.change import Change
 from ml2core.plugin.plugin import Plugin
 from ml2core.plugin.resource import Document, Index, Request
 from ml2core.plugin.write import Edit, Write
@@ -77,6 +78,7 @@ class Groups(base.FirewallResource):
         super().__init__(plugin)
         self.filters["ports"] = _holding
         plugin.preparers["port"].append(self._drop_deleted_ports)
+        plugin.subscribers["port"].append(self._follow_moves)
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         groups = [_renewed(self.new_document(write, request)) for request in requests]
@@ -138,3 +140,15 @@ class Groups(base.FirewallResource):
             for group in write.find(self.name, _holding(gone)):
                 rest = [each for each in group["ports"] if each not in gone]
                 write.update(self.name, [_renewed(group | {"ports": rest})])
+
+    def _follow_moves(self, write: Write, changes: Sequence[Change]) -> None:
+        """What a router's former host has loaded says nothing of its new one."""
+        moved = [
+            change.current["id"]
+            for change in changes
+            if change.alters("binding:host_id")
+            and change.current["device_owner"] == topology.INTERFACE
+        ]
+        if moved:
+            base.lock_firewall(write)
+            write.update(self.name, list(map(_renewed, write.find(self.name, _holding(moved)))))
