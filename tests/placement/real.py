@@ -9,8 +9,8 @@ import socket
 import subprocess
 import threading
 import uuid
-import venv
-from pathlib import Path
+
+from tests.environments import from_pypi
 
 PACKAGES = ["openstack-placement==16.0.0", "gunicorn>=27"]
 _HEADERS = {
@@ -30,11 +30,8 @@ sync_on_startup = true
 
 @contextlib.contextmanager
 def running(folder):
-    """Yields its port. It is installed in $PLACEMENT_VENV, or in `folder`, unless it is there."""
-    programs = Path(os.environ.get("PLACEMENT_VENV") or folder / "venv").absolute() / "bin"
-    if not (programs / "placement-manage").exists():
-        venv.create(programs.parent, with_pip=True)
-        subprocess.run([programs / "python", "-m", "pip", "install", "-q", *PACKAGES], check=True)
+    """Yields its port."""
+    programs = from_pypi(*PACKAGES) / "bin"
     (folder / "placement.conf").write_text(_CONFIG.format(folder=folder))
     with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "log").open("w") as log:
         port, descriptor = listener.getsockname()[1], listener.fileno()
