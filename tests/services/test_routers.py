@@ -227,3 +227,8 @@ def test_routers_wait_for_an_agent_and_leave_a_dead_one(start):
     second = site.agent("b")
     eventually(lambda: second.heartbeat() and site.hosts(router) == ["b"])
     assert {port["binding:host_id"] for port in site.ports(router).values()} == {"b"}
+
+
+def test_routers_have_one_service_provider(cloud):
+    provider = {"service_type": "L3_ROUTER_NAT", "name": "single_node", "default": True}
+    assert cloud.request("GET", "/v2.0/service-providers").body == {"service_providers": [provider]}

@@ -6,6 +6,7 @@ from oslo_config import cfg
 
 from ml2core.api import Worker
 from ml2core.plugin.ml2 import BuiltinService, Ml2Plugin
+from ml2core.plugin.resource import Action
 from ml2core.rpc import topics
 
 from ..notices import Notices
@@ -14,6 +15,9 @@ from .floating_ips import FloatingIps
 from .guards import Guards
 from .routers import Routers
 from .scheduler import RouterScheduler
+
+# Each router lives on one L3 agent: the provider that Neutron calls single_node.
+_PROVIDER = {"service_type": "L3_ROUTER_NAT", "name": "single_node", "default": True}
 
 
 class RouterService(BuiltinService):
@@ -43,9 +47,18 @@ class RouterService(BuiltinService):
         self.scheduler = routers.scheduler = RouterScheduler(plugin, notices)
         Guards(plugin, self.scheduler)
         self._calls = Calls(plugin, self.scheduler)
+        plugin.aliases["service-type"] = "The providers that implement routers"
+        plugin.rules["get_service_provider"] = "role:reader"
+        plugin.actions.append(
+            Action("GET", "/service-providers", _providers, rule="get_service_provider")
+        )
 
     def initialize(self) -> None:
         self.core.bus.serve(topics.L3_PLUGIN, self._calls.methods)
 
     def get_workers(self) -> Sequence[Worker]:
         return [self.scheduler.worker()]
+
+
+def _providers(*_: object) -> dict[str, object]:
+    return {"service_providers": [_PROVIDER]}
