@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,9 +11,9 @@ from dataclasses import dataclass
 
 from ml2core.lab import machines, services, vms
 from ml2core.lab.client import Client
-from ml2core.lab.layout import CONTROLLER
+from ml2core.lab.layout import CONTROLLER, Lab
 from ml2core.lab.processes import Daemon
-from tests.processes import ML2
+from tests.processes import ML2, free_port
 
 _ECHO_SERVER = """
 import socket, socketserver, sys
@@ -45,6 +46,20 @@ for _ in sys.stdin:
 def ml2_lab(directory, command, *words, **options):
     argv = [ML2, "lab", command, "--dir", str(directory), *map(str, words)]
     return subprocess.run(argv, capture_output=True, text=True, timeout=170, **options)
+
+
+@contextlib.contextmanager
+def running_lab(directory, datapaths):
+    hosts = [f"--host={name}={datapath}" for name, datapath in datapaths.items()]
+    try:
+        started = ml2_lab(directory, "up", "--port", free_port(), *hosts)
+        assert started.returncode == 0, started.stderr
+        yield Lab.load(directory)
+    finally:
+        # pytest keeps its last few folders, so the logs can be read after a failure.
+        for log in directory.glob("machines/*/*.log"):
+            shutil.copy(log, directory / f"{log.parent.name}-{log.name}")
+        ml2_lab(directory, "down", check=True)
 
 
 @dataclass

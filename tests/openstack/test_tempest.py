@@ -1,0 +1,12 @@
+from .deployment import MARKS
+from .tempest import run_tempest
+
+pytestmark = MARKS
+
+
+def test_the_network_api_passes_tempest(deployment, tmp_path):
+    outcome = run_tempest(deployment, tmp_path, "tempest.api.network")
+
+    assert outcome.failed == 0, outcome.report
+    # Of 262, the rest need Nova, metering, distributed routers or the retired `tag` extension.
+    assert outcome.passed >= 239, outcome.report
