@@ -101,6 +101,25 @@ def source_seen(receiver, sender, address):
     return seen().split(" > ")[-2].split()[-1]
 
 
+def test_a_disabled_router_is_silent_but_stays_wired(site, cloud):
+    floating = site.floating_ip(site.a)
+    paths = [(site.a, to) for to in (site.b.address, site.b.address6, OUTSIDE, "10.0.1.1")]
+    paths.append((site.outside, floating["floating_ip_address"]))
+
+    def status(collection, resource_id):
+        return cloud.api.request("GET", f"{collection}/{resource_id}")["status"]
+
+    eventually(lambda: status("floatingips", floating["id"]) == "ACTIVE")
+    cloud.update("routers", site.router["id"], admin_state_up=False)
+    try:
+        eventually(lambda: status("floatingips", floating["id"]) == "DOWN")
+        assert [to for machine, to in paths if machine.pings(to)] == []
+        assert {status("ports", each) for each in site.interfaces} == {"ACTIVE"}
+    finally:
+        cloud.update("routers", site.router["id"], admin_state_up=True)
+    eventually(lambda: all(machine.pings(to) for machine, to in paths), 60)
+
+
 def test_vms_reach_each_other_and_the_outside(site, cloud):
     a, b, router = site.a, site.b, site.router
     assert a.connection(b.address, 80)()

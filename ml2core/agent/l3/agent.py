@@ -129,7 +129,7 @@ class L3Agent(Agent):
         self._infos[router_id] = RouterInfo(data, router.namespace.commands)
         closed, may_open = self.extensions.guard_ports(context, data)
         router.converge(data, taps, closed, may_open)
-        self._statuses[router_id] = "ACTIVE"
+        self._statuses[router_id] = "ACTIVE" if data["admin_state_up"] else "DOWN"
         if router_id not in self._added:
             self._added.add(router_id)
             self.extensions.notify("add_router", context, data)

@@ -59,7 +59,9 @@ class Router:
         devices, up = self._plug(plan, taps), []
         for link in plan.links:
             device, port = devices[link.name], link.port
-            if link is plan.gateway or (port["id"] not in closed and (may_open or is_up(device))):
+            is_open = port["id"] not in closed and (may_open or is_up(device))
+            # A disabled router stays plugged in, so its ports are wired and ready.
+            if router["admin_state_up"] and (link is plan.gateway or is_open):
                 self.namespace.configure(device, port["mac_address"], port["mtu"], link.addresses)
                 self._announce(link)
                 up.append(link)
@@ -68,7 +70,7 @@ class Router:
         try:
             self._route(plan, up)
         finally:
-            self._advertise(plan.advertising())
+            self._advertise(plan.advertising() if router["admin_state_up"] else [])
 
     def remove(self) -> None:
         self._advertiser.stop()

@@ -30,7 +30,7 @@ class Calls:
         """Those of these routers that the host should run, with their ports and floating IPs."""
         plugin, context = self._plugin, as_service(context)
         found = plugin.documents("router", checked("router_ids", router_ids, list[str]))
-        routers = [r for r in found.values() if r["admin_state_up"] and host in hosts_of(r)]
+        routers = [r for r in found.values() if host in hosts_of(r)]
         ports = self._ports([each for router in routers for each in topology.port_ids(router)])
         floating = plugin.search(context, "floatingip", {"router_id": [r["id"] for r in routers]})
         return [
