@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from ml2core.api import Attribute, BadRequest, InUse, InvalidInput, constants, parsers, rules
 from ml2core.db import tables
+from ml2core.journal.change import Change
 
 from . import addresses, subnet_rules
 from .networks import OnNetwork, check_mtu
@@ -43,6 +44,14 @@ def parse_ip_version(value: Any) -> int:
 parse_route = parsers.record({"destination": _destination, "nexthop": parsers.ip_address})
 
 
+def _copy_external_flag(write: Write, changes: Sequence[Change]) -> None:
+    for change in changes:
+        network, flag = change.current, "router:external"
+        if change.original and change.original[flag] != network[flag]:
+            for subnet in write.get("subnet", network["subnets"]).values():
+                write.amend("subnet", subnet | {flag: network[flag]})
+
+
 class Subnets(OnNetwork):
     name = "subnet"
     collection = "subnets"
@@ -57,6 +66,7 @@ class Subnets(OnNetwork):
         Attribute("allocation_pools", parsers.list_of(_POOL)),
         Attribute("dns_nameservers", parsers.list_of(parsers.ip_address, unique=True), default=[]),
         Attribute("host_routes", parsers.list_of(parse_route, unique=True), default=[]),
+        Attribute("router:external", default=False, inherit=True),
         Attribute("enable_dhcp", parsers.boolean, default=True),
         Attribute("ipv6_ra_mode", _MODE, default=None, allow_put=False),
         Attribute("ipv6_address_mode", _MODE, default=None, allow_put=False),
@@ -74,12 +84,16 @@ class Subnets(OnNetwork):
         "update_subnet": f"{rules.MEMBER} or (role:member and rule:network_owner)",
         "delete_subnet": f"{rules.MEMBER} or (role:member and rule:network_owner)",
     }
-    aliases = {"subnet-service-types": "Subnets kept for ports of given device owners"}
+    aliases = {
+        "subnet-external-network": "An external network's subnets are marked, and visible",
+        "subnet-service-types": "Subnets kept for ports of given device owners",
+    }
 
     def __init__(self, plugin: Plugin) -> None:
         super().__init__(plugin)
         #: They may fill in the `cidr` of new subnets' requests, once the networks are locked.
         self.prefix_sources: list[Callable[[Write, Sequence[Request]], None]] = []
+        plugin.subscribers["network"].append(_copy_external_flag)
         networks = plugin.resources["network"]
         self.shared_with.append(lambda project: self.on_networks(networks.visible_to(project)))
         self.filters["router:external"] = self._external_filter

@@ -157,3 +157,11 @@ def test_only_ports_of_the_dhcp_service_give_way_to_a_delete(cloud):
     cloud.subnet(network)
     cloud.delete("network", network)
     assert cloud.search("port") == cloud.search("subnet") == []
+
+
+def test_a_subnet_shows_whether_its_network_is_external(cloud):
+    network = cloud.network({"router:external": True})
+    subnet = cloud.subnet(network, "203.0.113.0/24")
+    assert subnet["router:external"] is True
+    cloud.update("network", network, **{"router:external": False})
+    assert cloud.show("subnet", subnet) == subnet | {"router:external": False}
