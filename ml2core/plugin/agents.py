@@ -100,6 +100,10 @@ class Agents(Resource):
     def __init__(self, plugin: Plugin, binder: Binder) -> None:
         super().__init__(plugin)
         self._binder = binder
+        # Clients ask for "DHCP Agent", which Neutron on MySQL takes for "DHCP agent".
+        self.filters["agent_type"] = lambda values: sa.func.lower(self.table.c.agent_type).in_(
+            [sa.func.lower(each) for each in values]
+        )
         self.gathered = GatheredHeartbeats(plugin)
         self.down_seconds: int = plugin.conf.agent_down_time
         #: Told of each heartbeat after its commit. They must not block.

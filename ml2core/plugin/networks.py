@@ -111,7 +111,9 @@ class Networks(Resource):
         )
         if user := write.connection.scalar(users.limit(1)):
             raise InUse(
-                f"Network {document['id']} still has ports, such as {user}. Delete them first.",
+                # Clients match the first words.
+                f"There are one or more ports still in use on the network {document['id']}, such "
+                f"as {user}. Delete them first.",
                 error_type="NetworkInUse",
             )
         for port in self._ports(write, document):

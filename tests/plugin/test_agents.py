@@ -42,3 +42,10 @@ def test_a_malformed_heartbeat_is_named_and_changes_nothing(cloud, bad):
 
 def test_the_api_cannot_create_an_agent(cloud):
     assert cloud.request("POST", "agents", {"agent": {}}).error == (400, "BadRequest")
+
+
+def test_agents_are_found_by_their_type_in_any_case(cloud):
+    cloud.heartbeat("h1")
+    [agent] = cloud.search("agent")
+    assert cloud.search("agent", "agent_type=open+VSWITCH+Agent") == [agent]
+    assert cloud.search("agent", "agent_type=other") == []
