@@ -72,7 +72,12 @@ class PolicyGuard(Guard):
             owner = request.get("project_id") or self.context.project_id
             if owner != self.context.project_id and visibility.viewer_of(self.context):
                 raise validation.HTTPBadRequest("Only an admin may name another project_id.")
-            chosen = {n: v for n, v in request.items() if v != resource.by_name[n].default}
+            # Naming the default is no choice, unless it overrides the network's value.
+            chosen = {
+                name: value
+                for name, value in request.items()
+                if value != resource.by_name[name].default or resource.by_name[name].inherit
+            }
             target = resource.with_defaults(request) | {"project_id": owner, "tenant_id": owner}
             self._require_all(f"create_{resource.rule_name}", resource, target, chosen)
 
@@ -103,8 +108,7 @@ class PolicyGuard(Guard):
         ]
 
     def redacted(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
-        guarded = {name: f"get_{resource.rule_name}:{name}" for name in resource.by_name}
-        guarded = {name: rule for name, rule in guarded.items() if rule in self._policy}
+        guarded = self._policy.attribute_rules(f"get_{resource.rule_name}")
         results = []
         for view in views:
             hidden = [n for n, rule in guarded.items() if not self._may_read(rule, resource, view)]

@@ -50,6 +50,11 @@ class Policy:
         except re.error as error:
             raise ConfigError(f"a field: check in the policy has a bad pattern: {error}") from None
         self._enforcer.rules = self._rules
+        self._attribute_rules: dict[str, dict[str, str]] = {}
+        for name in checks:
+            rule, colon, attribute = name.partition(":")
+            if colon:
+                self._attribute_rules.setdefault(rule, {})[attribute] = name
         try:
             self._enforcer.check_rules(raise_on_violation=True)
         except oslo.InvalidDefinitionError as error:
@@ -59,6 +64,10 @@ class Policy:
 
     def __contains__(self, rule: str) -> bool:
         return rule in self._rules
+
+    def attribute_rules(self, rule: str) -> Mapping[str, str]:
+        """By attribute, declared or not, the rules such as `get_port:binding:host_id`."""
+        return self._attribute_rules.get(rule, {})
 
     def allows(self, rule: str, target: Mapping[str, Any], credentials: dict[str, Any]) -> bool:
         """A rule that does not exist allows nothing."""

@@ -65,7 +65,10 @@ class Networks(Resource):
             ),
         ),
     )
-    rules = {"get_network": f"{rules.READER} or rule:service_api or rule:shared or rule:external"}
+    rules = {
+        "get_network": f"{rules.READER} or rule:service_api or rule:shared or rule:external "
+        "or rule:context_is_advsvc"
+    }
     aliases = {
         "external-net": "Networks that lead outside the cloud",
         "multi-provider": "Networks of several segments",

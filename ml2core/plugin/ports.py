@@ -80,12 +80,17 @@ class Ports(OnNetwork):
     )
     rules = {
         "network_device": "field:port:device_owner=~^network:",
+        # Operators' policy files, copied from Neutron's, name these three.
+        "compute_device": "field:port:device_owner=~^compute:",
+        "baremetal_device": "field:port:device_owner=~^baremetal:",
+        "manila_device": "field:port:device_owner=~^manila:",
         "get_port": f"{rules.READER} or rule:service_api or (role:reader and rule:network_owner)",
         "create_port": _ON_OWN_OR_SHARED,
         "create_port:fixed_ips": _ON_OWN_OR_SHARED,
         "create_port:fixed_ips:ip_address": rules.NETWORK_MEMBER,
         "update_port": f"{rules.MEMBER} or rule:service_api",
         "update_port:fixed_ips": rules.NETWORK_MEMBER,
+        "update_port:fixed_ips:ip_address": rules.NETWORK_MEMBER,
         "update_port:mac_address": f"{rules.ADMIN_OR_SERVICE} "
         "or (role:manager and rule:network_owner)",
         "delete_port": f"{rules.MEMBER} or {rules.NETWORK_MEMBER}",

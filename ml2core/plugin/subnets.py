@@ -78,8 +78,9 @@ class Subnets(OnNetwork):
         ),
     )
     rules = {
-        "get_subnet": f"{rules.READER} or rule:service_api or rule:shared or rule:external "
-        "or (role:reader and rule:network_owner)",
+        "external_network": "rule:external",
+        "get_subnet": f"{rules.READER} or rule:service_api or rule:shared "
+        "or rule:external_network or (role:reader and rule:network_owner)",
         "create_subnet": f"{rules.ADMIN} or (role:member and rule:network_owner)",
         "update_subnet": f"{rules.MEMBER} or (role:member and rule:network_owner)",
         "delete_subnet": f"{rules.MEMBER} or (role:member and rule:network_owner)",

@@ -122,6 +122,24 @@ def test_provider_and_binding_attributes_are_for_admins_and_services(tenants):
     assert bound["binding:vif_type"] == "binding_failed"
 
 
+def test_an_override_may_name_neutrons_helper_rules(start_tenants, tmp_path):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text(
+        '"delete_port": "rule:service_api or (rule:owner and not rule:compute_device)"\n'
+        '"get_subnet": "rule:owner or rule:external_network"\n'
+    )
+    tenants = start_tenants(f"[oslo_policy]\npolicy_file = {policy}")
+    port = tenants.red.port(device_owner="compute:nova")
+    assert tenants.red.request("DELETE", f"ports/{port['id']}").error == DENIED
+    tenants.user("nova", "service").delete("port", port)
+
+
+def test_a_guest_cannot_override_what_its_port_inherits_by_naming_the_default(tenants):
+    network = tenants.admin.network(shared=True, port_security_enabled=False)
+    port = {"network_id": network["id"], "port_security_enabled": True}
+    assert post(tenants.red, "port", port).error == DENIED
+
+
 def test_a_members_list_costs_the_same_however_long(tenants):
     network, costs = tenants.red.network(), []
     for count in (2, 200):
@@ -141,6 +159,9 @@ class Badge(ExtensionDriver):
         ]
     }
 
+    def extend_network_dict(self, session, base_model, result):
+        result["undeclared"] = "secret"
+
 
 def test_an_extensions_attributes_get_policy_and_operators_override_it(start_tenants, tmp_path):
     policy = tmp_path / "policy.yaml"
@@ -148,12 +169,13 @@ def test_an_extensions_attributes_get_policy_and_operators_override_it(start_ten
         '"create_network:shared": "role:member"\n'
         '"update_network:colour": "not field:networks:colour=gold"\n'
         '"get_port": "rule:admin_only"\n'
+        '"get_network:undeclared": "rule:admin_only"\n'
     )
     ini = f"[ml2]\nextension_drivers = badge\n[oslo_policy]\npolicy_file = {policy}"
     red = start_tenants(ini, badge=Badge()).red
     assert post(red, "network", vip=True).error == DENIED
     network = red.network(shared=True, colour="red")
-    assert (network["vip"], "cost" in network) == (False, False)
+    assert (network["vip"], network.keys() & {"cost", "undeclared"}) == (False, set())
     assert put(red, "network", network, colour="gold").error == DENIED
     assert put(red, "network", network, colour="blue").status == 200
     port = red.port(network)
