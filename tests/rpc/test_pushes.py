@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+from oslo_versionedobjects import base, fields
 
 from ml2core.api import BadRequest, RequestContext
 from ml2core.journal.backlog import Backlog, Selection
@@ -165,3 +166,36 @@ def test_with_the_broker_down_writes_succeed_and_their_pushes_are_kept(start, cl
     [call] = [each for each in calls if each.resource_id == network["id"]]
     assert call.state == "retrying"
     assert "transport_url" in call.last_error
+
+
+class Rule(Resource):
+    VERSION = "1.0"
+    fields = {"rate": fields.IntegerField()}
+
+
+class Plan(Resource):
+    VERSION = "1.0"
+    fields = {"first": fields.ObjectField("Rule"), "rules": fields.ListOfObjectsField("Rule")}
+
+
+class Plain(base.VersionedObject):
+    """Not in oslo's own registry either."""
+
+    VERSION = "1.0"
+    fields = {"id": fields.StringField(), "plan": fields.ObjectField("Plan", nullable=True)}
+
+
+def test_child_objects_and_plain_versioned_objects_travel(cloud):
+    consumer, calls = ConsumerRegistry(cloud.core.bus), Calls()
+    for cls in (Rule, Plan, Plain):
+        cloud.core.producer.register_resource_class(cls)
+        consumer.register_resource_class(cls)
+    consumer.register(calls, "Plain")
+    sent = Plain(id="a", plan=Plan(id="p", first=Rule(rate=1), rules=[Rule(rate=2)]))
+    cloud.core.producer.provide(lambda *_, context: sent, "Plain")
+    cloud.core.producer.push([sent, Plain(id="b", plan=None)], UPDATED)
+    assert cloud.drain() == 2
+    pushed, bare = calls.wait_for(1)[0][2]
+    assert bare.plan is None
+    for got in (pushed, consumer.pull("Plain", "a"), *consumer.bulk_pull("Plain", {"id": ["a"]})):
+        assert (got.plan.first.rate, got.plan.rules[0].rate) == (1, 2)

@@ -1,6 +1,9 @@
 """The resource types that a registry knows."""
 
-from oslo_versionedobjects.base import VersionedObject
+from typing import Any
+
+from oslo_versionedobjects.base import VersionedObject, VersionedObjectRegistry
+from oslo_versionedobjects.fields import ListOfObjectsField, ObjectField
 
 from ..errors import InvalidResourceType
 from .objects import FirewallGroup, Network, Port, QosPolicy, SecurityGroup, Subnet
@@ -19,7 +22,7 @@ class ResourceClasses:
         """Add a type, or replace the class of that name."""
         if not (isinstance(cls, type) and issubclass(cls, VersionedObject)):
             raise InvalidResourceType(f"{cls!r} is not a class of versioned objects.")
-        self._classes[cls.obj_name()] = cls
+        self._classes[cls.obj_name()] = VersionedObjectRegistry.objectify(cls)
 
     def resource_class(self, resource_type: str) -> type[VersionedObject]:
         if not isinstance(resource_type, str) or resource_type not in self._classes:
@@ -28,6 +31,23 @@ class ResourceClasses:
                 f"Unknown resource type {resource_type!r}. The known types are {known}."
             )
         return self._classes[resource_type]
+
+    def from_primitive(self, primitive: dict[str, Any]) -> Any:
+        """The object that was sent. oslo alone would look for classes in the process's table."""
+        cls = self.resource_class(primitive["versioned_object.name"])
+        data = dict(primitive["versioned_object.data"])
+        for name, field in cls.fields.items():
+            if isinstance(field, ObjectField) and data.get(name):
+                data[name] = self._child(data[name])
+            elif isinstance(field, ListOfObjectsField) and data.get(name):
+                data[name] = list(map(self._child, data[name]))
+        version = primitive["versioned_object.version"]
+        return cls._obj_from_primitive(None, version, primitive | {"versioned_object.data": data})
+
+    def _child(self, primitive: dict[str, Any]) -> Any:
+        """One of a class that only oslo knows is left to oslo."""
+        is_ours = primitive["versioned_object.name"] in self._classes
+        return self.from_primitive(primitive) if is_ours else primitive
 
     @property
     def resource_versions(self) -> dict[str, str]:

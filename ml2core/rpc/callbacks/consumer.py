@@ -91,12 +91,12 @@ class ConsumerRegistry(ResourceClasses):
         primitive = self._call("pull", resource_type, resource_id=resource_id)
         if primitive is None:
             raise ResourceNotFound(f"{resource_type} {resource_id} could not be found.")
-        return self.resource_class(resource_type).obj_from_primitive(primitive)
+        return self.from_primitive(primitive)
 
     def bulk_pull(self, resource_type: str, filters: Filters | None = None) -> list[Any]:
         """All that match, in one call. The filters are the API's: `{"id": [...]}`, say."""
         primitives = self._call("bulk_pull", resource_type, filter_kwargs=filters)
-        return [self.resource_class(resource_type).obj_from_primitive(one) for one in primitives]
+        return list(map(self.from_primitive, primitives))
 
     def _call(self, method: str, resource_type: str, **arguments: Any) -> Any:
         version = self.resource_class(resource_type).VERSION
@@ -120,13 +120,12 @@ class ConsumerRegistry(ResourceClasses):
     def _deliver(
         self, context: RequestContext, resource_type: str, resource_list: Any, event_type: str
     ) -> None:
-        cls = self.resource_class(resource_type)
         primitives = checked("resource_list", resource_list, list[dict[str, Any]])
         for subscription in self._subscriptions.get(resource_type, ()):
             ids = subscription.ids
             try:
                 resources = [
-                    cls.obj_from_primitive(primitive)
+                    self.from_primitive(primitive)
                     for primitive in primitives
                     if ids is None or primitive["versioned_object.data"].get("id") in ids
                 ]

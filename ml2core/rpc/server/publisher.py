@@ -137,8 +137,7 @@ class Publisher(Recipient):
 
     def _object_of(self, change: Change) -> Any:
         if change.kind == _PUSHED:
-            cls = self._registry.resource_class(change.current["type"])
-            return cls.obj_from_primitive(change.current["primitive"])
+            return self._registry.from_primitive(change.current["primitive"])
         document = _with_surroundings(change.kind, change.current, change.segments, change.levels)
         return self._objects(change.kind, [document], pulled=False)[0]
 
@@ -184,4 +183,4 @@ def _as_document(resource: Any) -> ResourceDict:
     own_id = str(primitive["versioned_object.data"].get("id"))
     if len(own_id) != 36 or not own_id.isprintable():
         own_id = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((name, own_id))))
-    return {"id": own_id, "type": name, "primitive": primitive}
+    return {"id": own_id, "primitive": primitive}
