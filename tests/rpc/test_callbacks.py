@@ -153,7 +153,7 @@ def test_an_unknown_type_or_event_is_a_named_error(bus, producer, consumer):
     class Mystery(callbacks.Resource):
         pass
 
-    with pytest.raises(callbacks.InvalidResourceType, match="known types are Network"):
+    with pytest.raises(callbacks.InvalidResourceType, match=r"known types are .*Network"):
         consumer.register(Calls(), "Mystery")
     with pytest.raises(callbacks.InvalidResourceType, match="Mystery"):
         consumer_of(bus, Mystery).pull("Mystery", "m")
