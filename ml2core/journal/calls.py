@@ -153,6 +153,9 @@ _DUE = (
     .where(_c.driver == sa.bindparam("name"), _IS_DUE)
     .order_by(_c.due_at)
 )
+_VANISHED = sa.select(_c.after_id).where(
+    _c.after_id.is_not(None), ~sa.exists().where(journal.alias().c.id == _c.after_id)
+)
 _TAKE = (
     journal.update()
     .where(_IDS, sa.or_(_IS_DUE, _c.after_id.is_not(None)))
@@ -244,11 +247,12 @@ def vanished_blockers(connection: sa.Connection, among: Collection[int] | None =
     if among is not None:
         left = sa.select(_c.id).where(_IDS)
         return set(among).difference(*(connection.scalars(left, {"ids": c}) for c in chunks(among)))
-    blocker = journal.alias()
-    query = sa.select(_c.after_id).where(
-        _c.after_id.is_not(None), ~sa.exists().where(blocker.c.id == _c.after_id)
-    )
-    return set(connection.scalars(query))
+    return set(connection.scalars(_VANISHED))
+
+
+def any_due(drivers: Sequence[str]) -> sa.Executable:
+    """One row that says, for each of the drivers, whether it has a call that is due."""
+    return sa.select(*(sa.exists().where(_c.driver == name, _IS_DUE) for name in drivers))
 
 
 def find_due(connection: sa.Connection, driver: str, limit: int) -> list[int]:

@@ -1,11 +1,14 @@
 """Background delivery: deferred calls, retries, and the calls of workers that died."""
 
+import contextlib
 import functools
 import logging
 import threading
 import time
 import uuid
 from collections.abc import Collection
+
+import sqlalchemy as sa
 
 from ml2core.api import PeriodicWorker
 from ml2core.db.database import DatabaseUnavailable
@@ -17,6 +20,7 @@ from .journal import Journal
 LOG = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
+_IDLE_SECONDS = 3600.0
 # Calls that fall due within this time travel together.
 _GATHER_SECONDS = 0.02
 # A steady trickle goes in batches this far apart, since a batch costs about what one call does.
@@ -33,6 +37,7 @@ class Sweep:
         self._only = only
         self._workers = [
             PeriodicWorker(self._keep_up, min(0.2, journal.lease_seconds / 6)),
+            PeriodicWorker(self._poll, _POLL_SECONDS),
             PeriodicWorker(self.repair, 2 * _POLL_SECONDS),
         ]
 
@@ -40,6 +45,10 @@ class Sweep:
     def _lanes(self) -> dict[str, "_Lane"]:
         names = self._only or self._journal.recipients
         return {name: _Lane(self._journal, name) for name in names}
+
+    @functools.cached_property
+    def _any_due(self) -> sa.Executable:
+        return calls.any_due(list(self._lanes))
 
     def start(self) -> None:
         self._journal.notify = self._expect
@@ -77,6 +86,14 @@ class Sweep:
             database.write(lambda tx: calls.wake(tx.connection, gone))
         if ready := database.read(lambda tx: holds.ready_scopes(tx.connection, journal.holding)):
             journal.try_to_release(ready)
+
+    def _poll(self) -> None:
+        """Find the calls that this process was not told of, with one statement for all lanes."""
+        with contextlib.suppress(DatabaseUnavailable):
+            row = self._journal.database.read(lambda tx: tx.connection.execute(self._any_due).one())
+            for lane, is_due in zip(self._lanes.values(), row, strict=True):
+                if is_due:
+                    lane.expect(-_GATHER_SECONDS)
 
     def _expect(self, name: str, seconds: float) -> None:
         if lane := self._lanes.get(name):
@@ -184,7 +201,7 @@ class _Lane:
             while not spare and not self._stopping.is_set():
                 now = time.monotonic()
                 if now >= self._look_at:
-                    self._look_at = now + _POLL_SECONDS
+                    self._look_at = now + _IDLE_SECONDS
                     return True
                 self._changed.wait(self._look_at - now)
             del self._threads[me]

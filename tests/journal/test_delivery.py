@@ -316,3 +316,12 @@ def test_mariadb_does_not_walk_the_backlog_for_each_call(start):
     before = rows_read()
     assert cloud._server.sweep._lanes["a"].deliver_batch()
     assert rows_read() - before < 50_000
+
+
+def test_the_sweep_finds_a_call_that_another_server_left(start):
+    ini = "[ml2]\nmechanism_drivers = a\n[journal]\ndeferred_drivers = a"
+    start(ini, background=True, a=Recorder())
+    writer = start(ini, a=Recorder())
+    for name in ("first", "second"):
+        writer.network(name=name)
+        eventually(lambda: not owed(writer))
