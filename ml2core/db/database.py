@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from oslo_config import cfg
@@ -79,6 +79,26 @@ class Database:
                 # With no pings, this is how a pool learns that the server was restarted.
                 with self._open(writable=False) as tx:
                     return work(tx)
+
+    def glance(self, query: sa.Select[Any]) -> Callable[..., list[Any]]:
+        """A function that reads one text column, given the query's parameters, at a third the cost.
+
+        It bypasses SQLAlchemy and any open transaction, and finds nothing if the database fails:
+        use it only for a short cut that has an ordinary read behind it.
+        """
+        compiled = query.compile(self.engine)
+        text, order = str(compiled), compiled.positiontup
+
+        def read(**values: str) -> list[Any]:
+            try:
+                with contextlib.closing(self.engine.raw_connection()) as connection:
+                    cursor = connection.cursor()
+                    cursor.execute(text, [values[name] for name in order] if order else values)
+                    return [row[0] for row in cursor.fetchall()]
+            except (self.engine.dialect.loaded_dbapi.Error, *_OUTAGES):
+                return []
+
+        return read
 
     def write(self, work: Callable[[Transaction], _T], *, durable: bool = True) -> _T:
         """Run `work` in a transaction, again after a deadlock; then what it left for afterwards.

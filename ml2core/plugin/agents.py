@@ -105,6 +105,7 @@ class Agents(Resource):
             [sa.func.lower(each) for each in values]
         )
         self.gathered = GatheredHeartbeats(plugin)
+        self._glance = plugin.database.glance(_READ_AGENT)
         self.down_seconds: int = plugin.conf.agent_down_time
         #: Told of each heartbeat after its commit. They must not block.
         self.listeners: list[Callable[[Heartbeat], None]] = []
@@ -139,8 +140,7 @@ class Agents(Resource):
 
     def _gather(self, report: Document) -> Heartbeat | None:
         """Put off storing a heartbeat that tells nothing new, of an agent far from dying."""
-        key = {"host": report["host"], "agent_type": report["agent_type"]}
-        found = self.plugin.read(lambda tx: decode(tx.connection.scalars(_READ_AGENT, key)))
+        found = decode(self._glance(host=report["host"], agent_type=report["agent_type"]))
         heard = _heard_now()
         for old in found:
             seconds_left = old["_heard_at"] + self.down_seconds - heard["_heard_at"]
