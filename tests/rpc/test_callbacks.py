@@ -72,6 +72,16 @@ def test_a_mixed_list_is_one_call_for_each_type(producer, consumer):
     assert {call[0].request_id for call in calls} == {"req-cause"}
 
 
+def test_an_endpoint_that_declares_no_version_gets_pushes(bus, producer):
+    def push(context, resource_list, event_type):
+        calls(event_type)
+
+    calls = Calls()
+    bus.listen(topics.resource_topic("Network", Network.VERSION), [push])
+    producer.push([Network(id="a")], UPDATED)
+    assert calls.wait_for(1) == [(UPDATED,)]
+
+
 def test_a_callback_that_raises_or_edits_does_not_affect_the_next(producer, consumer):
     def vandal(context, kind, found, event):
         found[0].name = "edited"

@@ -97,7 +97,8 @@ class ProducerRegistry(ResourceClasses):
                 if primitives := self._producible(resources, version):
                     arguments = {"resource_list": primitives, "event_type": event_type}
                     topic = topics.resource_topic(resource_type, version)
-                    self._bus.cast(context, topic, "push", arguments, version="1.1", fanout=True)
+                    # As RPC version 1.0, which every endpoint takes, whatever it declares.
+                    self._bus.cast(context, topic, "push", arguments, fanout=True)
 
     def pull(
         self, context: RequestContext, resource_type: str, version: str, resource_id: str
