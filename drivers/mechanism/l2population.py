@@ -2,6 +2,7 @@
 
 import ipaddress
 import itertools
+import logging
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -25,6 +26,8 @@ from ml2core.api import (
 )
 from ml2core.rpc import checked, topics
 from ml2core.rpc.l2pop import FLOODING_ENTRY, NETWORKS_PER_QUERY, FdbEntries, PortInfo
+
+LOG = logging.getLogger(__name__)
 
 #: Called with the context, a network's id, the table and `exclude_host`. Returns the table.
 FdbSource = Callable[..., FdbEntries]
@@ -124,11 +127,21 @@ class L2populationMechanismDriver(MechanismDriver):
             listed = ports[network["id"]]
             others = {a: e for a, e in _by_endpoint(listed, endpoints).items() if a not in own}
             table = _table(network["id"], _segment_for(host, network, listed, endpoints), others)
-            for name, extend in self._sources.items():
+            for name in self._sources:
                 if name != source:
-                    table = extend(context, network["id"], table, exclude_host=host)
+                    table = self._extended(context, name, network["id"], table, host)
             tables |= table
         return tables
+
+    def _extended(
+        self, context: RequestContext, name: str, network_id: str, table: FdbEntries, host: Any
+    ) -> FdbEntries:
+        """A source that fails must not keep the ports' own entries from the agents."""
+        try:
+            return dict(self._sources[name](context, network_id, table, exclude_host=host))
+        except Exception:
+            LOG.exception("source %s gave no table for network %s", name, network_id)
+            return table
 
     def _announce(self, context: PortContext, placement: _Placement) -> None:
         request, port = context.plugin_context, context.current

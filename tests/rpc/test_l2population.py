@@ -227,6 +227,7 @@ def test_the_query(cloud, network, peers, bring_up):
     assert reply[idle["id"]] == {"segment_id": 77, "network_type": "vxlan", "ports": {}}
     assert reply[network["id"]]["ports"] == {H1: [FLOODING_ENTRY, entry(one)], H2: [FLOODING_ENTRY]}
     assert peer.query([network], host="h1") == {network["id"]: {H2: {FLOODING_ENTRY}}}
+    assert peer.get_fdb_entries(None, ["\0"]) == {}
     assert peer.query([network], host="no such host") == peer.query([network])
 
 
@@ -268,6 +269,17 @@ def test_a_named_source_extends_tables_unless_it_is_the_one_asking(start):
     assert peer.query([network], source="bgp") == {}
     agent.update_device_list([cloud.port(network, host="h1")["id"]])
     assert peer.heard()[0] == ("add", {"203.0.113.1": [Learner.RECORD]})
+
+
+@pytest.mark.parametrize("extend", [lambda *_, **__: 1 / 0, lambda *_, **__: None])
+def test_a_broken_source_costs_only_its_own_records(
+    cloud, network, peers, bring_up, extend, caplog
+):
+    cloud.core.get_mechanism_driver("l2pop").register_fdb_extend_func("bgp", extend)
+    table = {network["id"]: {H1: {FLOODING_ENTRY, entry(bring_up("h1"))}}}
+    peers["h2"].messages()
+    assert peers["h2"].table.networks == peers["h2"].query([network]) == table
+    assert "source bgp" in caplog.text
 
 
 HOSTS = ("h1", "h2", "h3")
