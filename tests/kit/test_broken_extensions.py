@@ -73,6 +73,15 @@ class ResetsOnUpdate(Colours):
     process_update_port = Colours.process_create_port
 
 
+class ResetsItsOtherAttribute(ExtensionDriver):
+    breaks = "attributes_round_trip", "process_update_port lost rack", "an update of slot"
+    attributes = {"port": [Attribute(n, parsers.text(), default="") for n in ("rack", "slot")]}
+
+    def process_update_port(self, plugin_context, data, result):
+        if "rack" in data or "slot" in data:
+            result.update(rack=data.get("rack", ""), slot=data.get("slot", ""))
+
+
 class CannotClear(Colours):
     breaks = "attributes_round_trip", "process_update_port answered colour = 'blue' when given ''"
 

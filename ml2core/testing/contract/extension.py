@@ -31,6 +31,9 @@ _KINDS = ("network", "subnet", "port")
 _HOOKS = [name for name in vars(ExtensionDriver) if name.startswith(("process_", "extend_"))]
 _MISSING = "(missing)"
 _MAX_GUESSES = 60
+_MAX_PAIRS = 30
+#: An attribute, a value that it takes, and a resource that has been given the value.
+_Sample = tuple[Attribute, Any, ResourceDict]
 
 
 class _Veto(MechanismDriver):
@@ -77,9 +80,11 @@ class _Examination:
             self._network = self._network or plain
             self._put(kind, plain, {"name": "Renamed by the kit"})
             older = self._older(kind, plain)
+            samples: list[_Sample] = []
             for attribute in self._attributes[kind]:
                 report.scene = f"the {kind}'s {attribute.name}"
-                self._try_attribute(kind, attribute, plain, older)
+                samples += self._try_attribute(kind, attribute, plain, older)
+            self._try_pairs(kind, samples)
         report.scene = "several resources, each with a value of its own"
         self._check_kept()
         bench.restart()
@@ -175,10 +180,10 @@ class _Examination:
 
     def _try_attribute(
         self, kind: str, attribute: Attribute, plain: ResourceDict, older: ResourceDict | None
-    ) -> None:
+    ) -> list[_Sample]:
         name = attribute.name
         if attribute.parse is None:
-            return
+            return []
         accepted = list(itertools.islice(self._accepted(kind, attribute, plain), 2))
         for value, resource in accepted:
             self._put(kind, resource, {"name": "Renamed by the kit"})
@@ -201,6 +206,16 @@ class _Examination:
         self._kept += [(kind, each, name) for _, each in accepted]
         if accepted:
             self._kept.append((kind, plain, name))
+        return [(attribute, value, resource) for value, resource in accepted[:1]]
+
+    def _try_pairs(self, kind: str, samples: list[_Sample]) -> None:
+        self._report.scene = f"a {kind} that uses two attributes"
+        pairs = itertools.islice(itertools.permutations(samples, 2), _MAX_PAIRS)
+        for (kept, _, resource), (other, value, _) in pairs:
+            if other.allow_put:
+                self._put(kind, resource, {other.name: value})
+                after = f"an update of {other.name} alone"
+                self._expect(kind, resource, kept.name, f"process_update_{kind}", after)
 
     def _accepted(
         self, kind: str, attribute: Attribute, plain: ResourceDict
