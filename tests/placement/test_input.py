@@ -4,7 +4,7 @@ import pytest
 
 from ml2core import config
 from ml2core.agent.l2.datapaths import load_datapath
-from ml2core.api import ConfigError
+from ml2core.api import ConfigError, MechanismDriver
 from ml2core.api.commands import Commands
 from ml2core.config.options import AGENT_OPTIONS
 
@@ -96,3 +96,13 @@ def test_a_foreign_agent_s_malformed_report_is_stored_with_the_reason(start):
 def test_bad_credentials_stop_the_server(start, text, said):
     with pytest.raises(ConfigError, match=said):
         start(f"{ON}[placement]\n{text}")
+
+
+def test_a_namespace_that_is_text_stops_the_server(start):
+    class Acme(MechanismDriver):
+        resource_provider_uuid5_namespace = "87ee7d5c-73bb-11e8-9008-c4d987b2a692"
+        agent_type = "Acme agent"
+
+    ini = "[DEFAULT]\nservice_plugins = placement\n[ml2]\nmechanism_drivers = acme"
+    with pytest.raises(ConfigError, match=r"acme .* uuid\.UUID"):
+        start(ini, acme=Acme())

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from uuid import UUID
 
 import sqlalchemy as sa
 from oslo_config import cfg
@@ -53,10 +54,12 @@ class PlacementService(BuiltinService, Recipient):
         if not self._client.is_configured:
             LOG.warning("[placement] auth_type is not set, so no agent's bandwidth can be synced")
         for name, driver in self.drivers().items():
-            if not driver.agent_type:
+            if not (
+                isinstance(driver.resource_provider_uuid5_namespace, UUID) and driver.agent_type
+            ):
                 raise ConfigError(
-                    f"mechanism driver {name} has a resource_provider_uuid5_namespace, so it "
-                    "needs an agent_type too."
+                    f"mechanism driver {name} has a resource_provider_uuid5_namespace. That must "
+                    "be a uuid.UUID, and the driver needs an agent_type too."
                 )
 
     def drivers(self) -> dict[str, MechanismDriver]:
