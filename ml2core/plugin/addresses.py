@@ -2,6 +2,7 @@
 
 A network has one pool of the addresses that are taken, held ones included. What is free is the
 subnets' allocation pools less that, so pools can change at any time and cost nothing when large.
+Addresses formed from MACs are too scattered for ranges: they enter the pool only while held.
 """
 
 from collections import defaultdict
@@ -40,12 +41,14 @@ def _number(address: str) -> int:
     return int(parsed) + _OFFSET[parsed.version]
 
 
-def _automatic_ip(subnet: Document, mac: str) -> FixedIp:
-    """Modified EUI-64."""
+def _eui64(mac: str) -> bytes:
     octets = bytes.fromhex(mac.replace(":", ""))
-    suffix = bytes([octets[0] ^ 2]) + octets[1:3] + b"\xff\xfe" + octets[3:]
+    return bytes([octets[0] ^ 2]) + octets[1:3] + b"\xff\xfe" + octets[3:]
+
+
+def _automatic_ip(subnet: Document, mac: str) -> FixedIp:
     prefix = ip_network(subnet["cidr"]).network_address.packed[:8]
-    return {"subnet_id": subnet["id"], "ip_address": str(IPv6Address(prefix + suffix))}
+    return {"subnet_id": subnet["id"], "ip_address": str(IPv6Address(prefix + _eui64(mac)))}
 
 
 def _serves(subnet: Document, port: Document) -> bool:
@@ -65,8 +68,21 @@ def with_automatic(port: Document, subnets: Iterable[Document]) -> Document:
 
 def free(write: Write, port: Document, kept: Sequence[FixedIp] = ()) -> None:
     """Give up the port's addresses, but for those that it keeps."""
-    if numbers := [_number(ip["ip_address"]) for ip in port["fixed_ips"] if ip not in kept]:
-        write.free(port["id"], pool=_pool_name(port["network_id"]), numbers=numbers)
+    pool = _pool_name(port["network_id"])
+    freed = [ip["ip_address"] for ip in port["fixed_ips"] if ip not in kept]
+    for address in freed:
+        if ip_address(address).packed[8:] == _eui64(port["mac_address"]):
+            write.tx.pool(pool).take(_number(address))
+    if freed:
+        write.free(port["id"], pool=pool, numbers=list(map(_number, freed)))
+
+
+def _in_use(ip: FixedIp) -> Conflict:
+    return Conflict(
+        f"IP address {ip['ip_address']} is already allocated in subnet {ip['subnet_id']}, or is "
+        "held until a driver has heard that it was freed.",
+        error_type="IpAddressAlreadyAllocated",
+    )
 
 
 def port_filter(values: Sequence[str]) -> sa.ColumnElement[bool]:
@@ -139,7 +155,7 @@ class Allocator:
         ]
         for port, ips in zip(ports, named, strict=True):
             chosen = self._choose_subnets(port) if ips is None else self._fill(port, ips)
-            port["fixed_ips"] = self._add_automatic(port, chosen)
+            port["fixed_ips"] = self._add_automatic(port, chosen, ())
 
     def reassign(self, old: Document, new: Document, wanted: list[FixedIp] | None) -> list[FixedIp]:
         """The addresses of a port whose `fixed_ips` or MAC were changed."""
@@ -160,7 +176,7 @@ class Allocator:
             if "ip_address" not in ip and (kept := next(same_subnet, None)):
                 spare.remove(kept)
                 ips[position] = kept
-        ips = self._add_automatic(new, self._fill(new, ips))
+        ips = self._add_automatic(new, self._fill(new, ips), old["fixed_ips"])
         free(self._write, old, ips)
         return ips
 
@@ -207,11 +223,7 @@ class Allocator:
                 error_type="AllocationOnAutoAddressSubnet",
             )
         if not self._write.tx.pool(_pool_name(port["network_id"])).take(_number(address)):
-            raise Conflict(
-                f"IP address {address} is already allocated in subnet {subnet.id}, or is held "
-                "until a driver has heard that it was freed.",
-                error_type="IpAddressAlreadyAllocated",
-            )
+            raise _in_use(ip)
         return ip
 
     def _fill(self, port: Document, ips: Sequence[FixedIp]) -> list[FixedIp]:
@@ -252,10 +264,20 @@ class Allocator:
             error_type="IpAddressGenerationFailure",
         )
 
-    def _add_automatic(self, port: Document, ips: Sequence[FixedIp]) -> list[FixedIp]:
+    def _add_automatic(
+        self, port: Document, ips: Sequence[FixedIp], owned: Sequence[FixedIp]
+    ) -> list[FixedIp]:
         # Asking twice for an address on an automatic subnet gives the same one.
         distinct = list({ip["ip_address"]: ip for ip in ips}.values())
         automatic = [s.document for s in self._subnets[port["network_id"]] if s.automatic]
         if not automatic:
             return distinct
-        return list(with_automatic(port | {"fixed_ips": distinct}, automatic)["fixed_ips"])
+        complete = list(with_automatic(port | {"fixed_ips": distinct}, automatic)["fixed_ips"])
+        # A router's port has just taken from the pool any address that it named.
+        if port["device_owner"] not in ROUTER_OWNERS:
+            pool = self._write.tx.pool(_pool_name(port["network_id"]))
+            for ip in (_automatic_ip(subnet, port["mac_address"]) for subnet in automatic):
+                number = _number(ip["ip_address"])
+                if ip in complete and ip not in owned and pool.count_taken([(number, number)]):
+                    raise _in_use(ip)
+        return complete

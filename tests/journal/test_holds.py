@@ -92,3 +92,15 @@ def test_a_segment_that_cannot_be_released_harms_no_other_call_or_segment(start)
     vlan.refused = ()
     cloud.drain()
     assert ask_for_vlan(cloud) == 201
+
+
+def test_an_address_formed_from_a_mac_is_held_like_any_other(start):
+    driver = Recorder(delete_port_postcommit=DOWN)
+    cloud = start(a=driver)
+    cloud.subnet(network := cloud.network(), "2001:db8::/64", ipv6_address_mode="slaac")
+    cloud.delete("port", first := cloud.port(network))
+    twin = {"network_id": network["id"], "mac_address": first["mac_address"]}
+    reply = cloud.request("POST", "ports", {"port": twin})
+    assert reply.error == (409, "IpAddressAlreadyAllocated")
+    catch_up(cloud, driver)
+    assert cloud.create("port", twin)["fixed_ips"] == first["fixed_ips"]
