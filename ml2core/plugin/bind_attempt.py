@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ml2core.api import MechanismDriver, RequestContext, Segment, constants, parsers, placement
+from ml2core.api import MechanismDriver, Segment, constants, parsers, placement
 from ml2core.db.database import DatabaseUnavailable
 from ml2core.journal.change import Change
 
@@ -77,10 +77,8 @@ class _Offer(PortContext):
 
 
 class BindAttempt:
-    def __init__(
-        self, plugin: Plugin, context: RequestContext, change: Change, agents: HostAgents
-    ) -> None:
-        self.plugin, self.context, self.change, self.agents = plugin, context, change, agents
+    def __init__(self, plugin: Plugin, change: Change, agents: HostAgents) -> None:
+        self.plugin, self.context, self.change, self.agents = plugin, change.context, change, agents
         self.known_segments = {segment["id"]: segment for segment in change.segments}
         self._declined: list[dict[str, Any]] = []
         #: The driver that must bind the last level, or why none may.

@@ -107,11 +107,8 @@ class Binder:
                 break
             agents = HostAgents(self._plugin, {s.current["binding:host_id"] for s in snapshots})
             outcomes = {
-                snapshot.current["id"]: (
-                    snapshot,
-                    BindAttempt(self._plugin, context, snapshot, agents).run(),
-                )
-                for snapshot in snapshots
+                each.current["id"]: (each, BindAttempt(self._plugin, each, agents).run())
+                for each in snapshots
             }
             write, snapshots = self._plugin.write(
                 context, functools.partial(self._commit, outcomes)

@@ -137,3 +137,8 @@ def test_a_hook_may_call_back_by_the_private_names_of_neutron(start):
 
     cloud = start(a=Recorder(create_port_postcommit=activate))
     assert cloud.show("port", cloud.port())["status"] == "ACTIVE"
+
+
+def test_bind_port_is_told_that_it_has_no_session(start, caplog):
+    start(a=Recorder(bind_port=lambda context: context.plugin_context.session)).port(host="h1")
+    assert "use `with self.core.transaction()" in caplog.text
