@@ -79,6 +79,7 @@ def start_broker(lab: Lab) -> Daemon:
     (folder / "plugins").write_text("[].\n")
     environment = {
         "HOME": str(folder),
+        "ERL_CRASH_DUMP": str(folder / "erl_crash.dump"),
         "RABBITMQ_NODENAME": "rabbit@localhost",
         "RABBITMQ_CONF_ENV_FILE": os.devnull,
         "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
