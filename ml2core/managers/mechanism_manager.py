@@ -9,6 +9,7 @@ from oslo_config import cfg
 from ml2core import config
 from ml2core.api import (
     ConfigError,
+    Core,
     Driver,
     InvalidInput,
     MechanismDriver,
@@ -47,20 +48,34 @@ class MechanismManager(DriverManager[MechanismDriver]):
                 f"{config.location(conf, 'journal', 'deferred_drivers')}: {unknown[0]!r} is not "
                 f"in [ml2] mechanism_drivers, which has: {', '.join(self.drivers) or 'none'}."
             )
+        self._observers: Sequence[Callable[[str, str, float, bool], None]] = ()
+        self._postcommit = [
+            _Postcommit(name, driver, name in self._deferred)
+            for name, driver in self.drivers.items()
+        ]
+        self._find_hooks()
+
+    def initialize(self, core: Core) -> None:
+        super().initialize(core)
+        # A driver may have chosen its hooks by its configuration.
+        self._find_hooks()
+
+    def _find_hooks(self) -> None:
         #: The drivers that bind ports, by name and in order.
         self.binders = {n: d for n, d in self.drivers.items() if implements(d, "bind_port")}
         self.refreshers = [
             n for n, d in self.drivers.items() if implements(d, "refresh_network_postcommit")
         ]
         self._precommit = {name: _hooks(d, "precommit") for name, d in self.drivers.items()}
-        self._observers: Sequence[Callable[[str, str, float, bool], None]] = ()
+        for recipient in self._postcommit:
+            recipient.find_hooks()
 
     def connect(self, journal: Journal, make_context: ContextFactory) -> None:
         """Have the journal deliver the postcommit hooks."""
         self._observers = journal.observers
-        for name, driver in self.drivers.items():
-            deferred = driver.deferred or name in self._deferred
-            journal.add_recipient(_Postcommit(name, driver, deferred, make_context))
+        for recipient in self._postcommit:
+            recipient.make_context = make_context
+            journal.add_recipient(recipient)
 
     def precommit(
         self, context: RequestContext, change: Change, make_context: ContextFactory
@@ -99,15 +114,18 @@ class MechanismManager(DriverManager[MechanismDriver]):
 
 
 class _Postcommit(Recipient):
-    def __init__(
-        self, name: str, driver: MechanismDriver, deferred: bool, make_context: ContextFactory
-    ) -> None:
+    make_context: ContextFactory
+
+    def __init__(self, name: str, driver: MechanismDriver, deferred_by_option: bool) -> None:
         self.name = name
         self._driver = driver
-        self._make_context = make_context
+        self._deferred_by_option = deferred_by_option
+
+    def find_hooks(self) -> None:
+        driver = self._driver
         self._hooks = _hooks(driver, "postcommit")
         # A driver that is never owed anything need not cost every delete a hold.
-        self.deferred = deferred or not self._hooks
+        self.deferred = self._deferred_by_option or driver.deferred or not self._hooks
         self._is_choosy = type(driver).wants_postcommit is not MechanismDriver.wants_postcommit
         self._has_keys = implements(driver, "order_key")
 
@@ -123,9 +141,9 @@ class _Postcommit(Recipient):
     def deliver(self, changes: Sequence[Change]) -> None:
         for change in changes:
             hook = getattr(self._driver, f"{change.operation}_{change.kind}_postcommit")
-            hook(self._make_context(change, change.context))
+            hook(self.make_context(change, change.context))
 
     def _ask(self, method: str, change: Change) -> object:
         context = change.context
         with calling(MechanismDriverError, self.name, method, context):
-            return getattr(self._driver, method)(self._make_context(change, context))
+            return getattr(self._driver, method)(self.make_context(change, context))

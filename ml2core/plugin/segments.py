@@ -65,9 +65,10 @@ def _from_provider(attributes: Request) -> Segment:
 
 def _requested(request: Request) -> list[Segment]:
     single = _from_provider(request)
+    given = any(value is not None for value in single.values())
     if not request.get("segments"):
-        return [single] if any(single.values()) else []
-    if any(single.values()):
+        return [single] if given else []
+    if given:
         raise BadRequest(
             "Give either segments or the provider attributes, not both.",
             error_type="SegmentsSetInConjunctionWithProviders",

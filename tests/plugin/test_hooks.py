@@ -1,7 +1,7 @@
 import pytest
 import sqlalchemy as sa
 
-from ml2core.api import InvalidInput
+from ml2core.api import InvalidInput, MechanismDriver
 from tests.recorder import HOOKS, Recorder
 
 
@@ -142,3 +142,13 @@ def test_a_hook_may_call_back_by_the_private_names_of_neutron(start):
 def test_bind_port_is_told_that_it_has_no_session(start, caplog):
     start(a=Recorder(bind_port=lambda context: context.plugin_context.session)).port(host="h1")
     assert "use `with self.core.transaction()" in caplog.text
+
+
+def test_a_driver_may_choose_its_hooks_when_it_is_initialized(start):
+    class Late(MechanismDriver):
+        def initialize(self):
+            self.create_network_precommit = self.create_network_postcommit = seen.append
+
+    seen = []
+    network = start(late=Late()).network()
+    assert [context.current for context in seen] == [network, network]

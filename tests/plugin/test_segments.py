@@ -119,6 +119,7 @@ def test_a_segment_has_one_owner_until_it_is_deleted(cloud, segment, error_type)
         (of_type("vlan", segmentation_id=5), "provider:physical_network"),
         (vlan(5, "elsewhere"), "provider:physical_network"),
         (vlan(0), "provider:segmentation_id"),
+        ({"provider:segmentation_id": 0}, "provider:network_type"),
         (vlan(4095), "provider:segmentation_id"),
         (of_type("vxlan", segmentation_id=2**24), "provider:segmentation_id"),
         (of_type("vxlan", physical_network="physnet1"), "provider:physical_network"),
