@@ -40,3 +40,13 @@ def start(tmp_path, database):
 @pytest.fixture
 def cloud(start):
     return start()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under xdist, tests that share a lab, a broker or an installation go to one worker."""
+    for item in items:
+        is_heavy = any(map(item.get_closest_marker, ("rabbitmq", "packets", "external")))
+        if is_heavy and not item.get_closest_marker("xdist_group"):
+            shared = item.path.parent if item.path.parent.name != "agent" else item.path
+            item.add_marker(pytest.mark.xdist_group(shared.stem))
