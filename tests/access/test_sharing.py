@@ -80,3 +80,14 @@ def test_a_default_subnet_pool_serves_only_those_who_may_see_it(tenants):
     assert red.request("POST", "subnets", {"subnet": subnet}).status == 400
     share(admin, "subnetpool", pool, red.project_id)
     assert red.create("subnet", subnet)["subnetpool_id"] == pool["id"]
+
+
+def test_the_default_external_network_stays_open_to_all(tenants):
+    admin = tenants.admin
+    network = admin.network({"router:external": True}, is_default=True)
+    [policy] = admin.call("GET", "rbac-policies")
+    path, narrower = f"/v2.0/rbac-policies/{policy['id']}", {"target_tenant": "red"}
+    assert admin.request("DELETE", path).error == (409, "RbacPolicyInUse")
+    assert admin.request("PUT", path, {"rbac_policy": narrower}).error == (409, "RbacPolicyInUse")
+    admin.update("network", network, is_default=False)
+    assert admin.request("DELETE", path).status == 204

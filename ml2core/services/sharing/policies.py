@@ -61,11 +61,13 @@ class Policies(Resource):
     def update(self, write: Write, document: Document, request: Request) -> None:
         if (new := document | request) != document:
             self._refuse_twin(write, new)
+            self._keep_default_external(write, document)
             write.update(self.name, [new], [request])
             self._refuse_if_needed(write, document)
             self._update_object(write, new)
 
     def delete(self, write: Write, document: Document) -> None:
+        self._keep_default_external(write, document)
         write.delete(self.name, [document])
         self._refuse_if_needed(write, document)
         self._update_object(write, document)
@@ -129,6 +131,15 @@ class Policies(Resource):
         keys = ("object_id", "action", "target_tenant")
         if write.find(self.name, *(policies.c[key] == policy[key] for key in keys)):
             raise Conflict("Such an RBAC policy exists already.", error_type="DuplicateRbacPolicy")
+
+    def _keep_default_external(self, write: Write, policy: Document) -> None:
+        is_for_all = (policy["action"], policy["target_tenant"]) == (EXTERNAL, EVERYONE)
+        if is_for_all and write.get_one("network", policy["object_id"])["is_default"]:
+            raise InUse(
+                f"Every project must reach the default external network {policy['object_id']}. "
+                "Set its is_default to false first.",
+                error_type="RbacPolicyInUse",
+            )
 
     def _refuse_if_needed(
         self, write: Write, gone: Document, error_type: str = "RbacPolicyInUse"
