@@ -83,6 +83,8 @@ class Resource:
     #: Below /v2.0/, if it is not the collection. In `policies/{policy_id}/rules` the attribute
     #: `policy_id` comes from the URL.
     path: ClassVar[str | None] = None
+    #: Further paths that its actions are served below.
+    action_paths: ClassVar[Sequence[str]] = ()
     table: ClassVar[sa.Table]
     attributes: ClassVar[Sequence[Attribute]]
     indexes: ClassVar[Sequence[Index]] = ()

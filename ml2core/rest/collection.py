@@ -148,8 +148,9 @@ def action_routes(
 ) -> Iterator[tuple[str, str, Responder]]:
     for action in actions:
         owner = None if action.path.startswith("/") else resource
-        base = f"/v2.0/{owner.path or owner.collection}/" if owner else "/v2.0"
-        yield action.method, base + action.path, functools.partial(_act, owner, action)
+        paths = (owner.path or owner.collection, *owner.action_paths) if owner else ()
+        for base in [f"/v2.0/{path}/" for path in paths] or ["/v2.0"]:
+            yield action.method, base + action.path, functools.partial(_act, owner, action)
 
 
 def _act(

@@ -55,6 +55,7 @@ def requests(tenants, made, bodies):
     """Yields the method, template, path and body of each route, aimed at red's resources."""
     plugin, app = tenants.cloud._server.plugin, tenants.cloud._server.app
     by_path = {f"/v2.0/{r.path or r.collection}": r.name for r in plugin.resources.values()}
+    by_path |= {f"/v2.0/{p}": r.name for r in plugin.resources.values() for p in r.action_paths}
     by_path = {re.sub(r"\{\w+\}", "{}", path): kind for path, kind in by_path.items()}
     for route in app._routes.values():
         path, shape, kind = "", "", None

@@ -35,3 +35,10 @@ def test_only_admins_see_which_agent_serves_a_network(tenants):
     hosted = f"agents/{agent['id']}/dhcp-networks/{network['id']}"
     assert tenants.red.request("DELETE", hosted).status == 404
     assert tenants.admin.request("DELETE", hosted).status == 204
+
+
+def test_a_qos_policys_tags_have_two_paths(start_tenants):
+    admin = start_tenants("service_plugins = qos\n[ml2]\nextension_drivers = qos\n").admin
+    policy_id = admin.call("POST", "qos/policies", {"policy": {}})["id"]
+    admin.call("PUT", f"policies/{policy_id}/tags", {"tags": ["red"]})
+    assert admin.call("GET", f"qos/policies/{policy_id}/tags") == ["red"]

@@ -19,6 +19,8 @@ class Policies(Resource):
     name = "policy"
     collection = "policies"
     path = "qos/policies"
+    # Neutron has a policy's tags here.
+    action_paths = ("policies",)
     table = tables.policies
     first_revision = 0
     attributes = (
