@@ -70,12 +70,7 @@ class Subnets(OnNetwork):
         Attribute("enable_dhcp", parsers.boolean, default=True),
         Attribute("ipv6_ra_mode", _MODE, default=None, allow_put=False),
         Attribute("ipv6_address_mode", _MODE, default=None, allow_put=False),
-        Attribute(
-            "service_types",
-            parsers.list_of(_service_type, unique=True),
-            default=[],
-            write_rule=rules.ADMIN,
-        ),
+        Attribute("service_types", parsers.list_of(_service_type, unique=True), default=[]),
     )
     rules = {
         "external_network": "rule:external",
