@@ -58,3 +58,11 @@ def test_without_authentication_only_a_limit_that_was_set_holds(cloud):
     assert set(cloud.call("GET", "quotas/p").values()) == {-1}
     cloud.call("PUT", "quotas/p", {"quota": {"network": 0}})
     assert cloud.request("POST", "networks", {"network": {"project_id": "p"}}).status == 409
+
+
+def test_a_new_security_group_needs_room_for_its_two_rules(start_tenants):
+    red = start_tenants("[quotas]\nquota_security_group_rule = 7").red
+    # The default group has four.
+    red.call("POST", "security-groups", {"security_group": {}})
+    assert red.request("POST", "security-groups", {"security_group": {}}).error[1] == "OverQuota"
+    assert len(red.call("GET", "security-groups")) == 2

@@ -126,9 +126,13 @@ class Groups(Resource):
         self, write: Write, bare: Sequence[Document], requests: Sequence[Request] | None = None
     ) -> list[Document]:
         rules = [self._first_rules(write, group) for group in bare]
+        flat = [rule for own in rules for rule in own]
+        # A group that a client asks for needs room for its rules; a default group is never refused.
+        for admit in self.plugin.admissions if requests else ():
+            admit(write, self._rules.name, flat)
         groups = list(map(self._rules.with_rules, bare, rules))
         write.insert(self.name, groups, requests)
-        write.insert(self._rules.name, [rule for own in rules for rule in own])
+        write.insert(self._rules.name, flat)
         return groups
 
     def _first_rules(self, write: Write, group: Document) -> list[Document]:
