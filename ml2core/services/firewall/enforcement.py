@@ -73,7 +73,9 @@ class Enforcement:
                 if group and group["_generation"] == report.generation:
                     loaded = group["_loaded"] | {report.port_id: report.loaded}
                     found[report.id] = groups.with_status(group | {"_loaded": loaded})
-            write.update(base.GROUP, list(found.values()), derived=True)
+            # As in Neutron, a change of status is no new revision.
+            for group in found.values():
+                write.amend(base.GROUP, group)
 
         self._plugin.write(as_service(context), work)
 
