@@ -9,7 +9,7 @@ import pytest
 
 from ml2core.lab import machines, services
 from ml2core.lab.client import Client
-from ml2core.lab.layout import CONTROLLER, Lab
+from ml2core.lab.layout import CONTROLLER
 from ml2core.lab.processes import Daemon
 from tests.environments import from_pypi
 from tests.lab.harness import running_lab
@@ -48,12 +48,14 @@ def deployed(folder):
         [external] = Client(lab).find("networks", name="public")
         keystone = preparing.result()
         stack.enter_context(keystone.running(machines.enter(lab, CONTROLLER)))
-        (folder / "authtoken.ini").write_text(keystone.enrol(lab.url))
-        restart_server(lab, folder / "authtoken.ini")
+        # One class of neutron_tempest_plugin makes more routers than the default allows.
+        quotas = "[quotas]\nquota_router = 100\n"
+        (folder / "keystone.ini").write_text(keystone.enrol(lab.url) + quotas)
+        _restart_server(lab, folder / "keystone.ini")
         yield Deployment(lab.url, keystone, from_pypi(*PACKAGES), external["id"])
 
 
-def restart_server(lab: Lab, further_ini):
+def _restart_server(lab, further_ini):
     server = Daemon(lab, CONTROLLER, "server")
     server.stop()
     files = (f"--config-file={ini}" for ini in (server.log.with_suffix(".ini"), further_ini))
