@@ -33,7 +33,7 @@ class _Router:
 
 
 class FirewallExtension(L3AgentExtension):
-    """Each interface in a group has a table. A push is only a reason to pull, so none is stale."""
+    """Each interface in a group has a table. When in doubt about a push, it pulls."""
 
     fail_closed = True
 
@@ -55,6 +55,7 @@ class FirewallExtension(L3AgentExtension):
 
     def add_router(self, context: RequestContext, data: ResourceDict) -> None:
         if info := self.agent_api.get_router_info(data["id"]):
+            self._routers[info.router_id].is_stale = True
             self._refresh([info])
 
     update_router = add_router
@@ -66,18 +67,22 @@ class FirewallExtension(L3AgentExtension):
     def _groups_changed(
         self, context: RequestContext, _: str, groups: list[Any], event: str
     ) -> None:
-        ids, ports = {group.id for group in groups}, {p for group in groups for p in group.ports}
-        touched = [
-            self.agent_api.get_router_info(router_id)
-            for router_id, router in self._routers.items()
-            if any(
-                p in ports or (group and group["id"] in ids) for p, group in router.groups.items()
-            )
-        ]
-        self._refresh([info for info in touched if info])
+        ports = {port for group in groups for port in group.ports}
+        pushed = {group.id: group.to_document() for group in groups}
+        touched = []
+        for router_id, router in self._routers.items():
+            for port, known in router.groups.items():
+                if port in ports or (known and known["id"] in pushed):
+                    touched.append(router_id)
+                    if known and _succeeds(new := pushed.get(known["id"]), known):
+                        router.groups[port] = new
+                    else:
+                        router.is_stale = True
+        infos = map(self.agent_api.get_router_info, dict.fromkeys(touched))
+        self._refresh([info for info in infos if info])
 
     def _refresh(self, infos: Sequence[RouterInfo]) -> None:
-        self._learn(infos)
+        self._learn([info for info in infos if self._routers[info.router_id].is_stale])
         enforced = []
         for info in infos:
             try:
@@ -150,6 +155,11 @@ class FirewallExtension(L3AgentExtension):
             self._bus.call(
                 None, topics.FIREWALL_PLUGIN, "report_firewall_ports", {"ports": reports}
             )
+
+
+def _succeeds(new: ResourceDict | None, known: ResourceDict) -> bool:
+    """Pushes about different groups come in any order, so one that moves ports proves nothing."""
+    return bool(new and new["generation"] > known["generation"] and new["ports"] == known["ports"])
 
 
 def _guarded_devices(info: RouterInfo) -> list[str]:
