@@ -55,8 +55,8 @@ class MechanismManager(DriverManager[MechanismDriver]):
         ]
         self._find_hooks()
 
-    def initialize(self, core: Core) -> None:
-        super().initialize(core)
+    def initialize(self, core: Core, only: Mapping[str, MechanismDriver] | None = None) -> None:
+        super().initialize(core, only)
         # A driver may have chosen its hooks by its configuration.
         self._find_hooks()
 
