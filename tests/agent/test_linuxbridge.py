@@ -207,6 +207,20 @@ class TestLinuxBridge(DatapathContract):
         else:
             assert eventually(lambda: a.connects(b))
 
+    def test_ports_whose_uplink_cannot_be_made_do_not_escape_their_rules(self, site):
+        a, b = site.vm(0, 1), site.vm(0, 2)
+        b.change(sources=b.own_sources(), rules=WEB)
+        site.apply()
+        a.host.ip("link delete dev vxlan-100")
+        a.host.ip("link add name rival type vxlan id 100 dstport 4789")
+        try:
+            assert b.port_id in site.try_apply()
+            assert not a.delivers(b, shut=a.frame(frames.udp("10.0.0.1", "10.0.0.2", (9, 9)), b))
+        finally:
+            a.host.ip("link delete dev rival")
+        site.apply()
+        assert eventually(lambda: a.connects(b, 80))
+
     def test_a_network_changes_its_segment(self, site):
         a, b = site.pair()
         for changes in (

@@ -99,6 +99,9 @@ class LinuxBridgeDatapath(Datapath):
                         failed.setdefault(port.id, f"the host has no device {name}")
             bridge.ports = [port for port in bridge.ports if port.id not in failed]
         bridges = [bridge for bridge in bridges if bridge.ports]
+        # The ruleset leaves out the ports that have failed, so they must not stay on a bridge.
+        stranded = (p.device for p in wanted.ports if p.id in failed and p.device in links)
+        run_steps(self.commands, "ip", list(self._wiring.detachments(stranded, links)))
 
         self._nftables.ensure(self._layout(bridges, links))
         failed |= apply_limits(self.commands, [p for b in bridges for p in b.ports], links)

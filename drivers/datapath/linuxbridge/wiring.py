@@ -107,11 +107,9 @@ class Wiring:
         taps = {port.device for bridge in bridges for port in bridge.ports if port.admin_state_up}
         disabled = {port.device for bridge in bridges for port in bridge.ports} - taps
         for name, link in links.items():
-            on_ours = is_bridge_name(link.master)
             if is_tap_name(name):
-                attached = on_ours or link.master in self.operator_bridges.values()
-                if name not in taps and (attached or (name in disabled and link.up)):
-                    yield ["link", "set", "dev", name, "down", "nomaster"], ()
+                if name not in taps and (self._is_attached(link) or (name in disabled and link.up)):
+                    yield _detach(name)
             elif name in uplinks:
                 if link.kind == "vxlan" and not self._is_current(link, uplinks[name].segment):
                     yield ["link", "delete", "dev", name], uplinks[name].port_ids
@@ -121,8 +119,16 @@ class Wiring:
             elif link.owned and link.kind in ("vlan", "vxlan"):
                 if not (link.master and links[link.master].addressed):
                     yield ["link", "delete", "dev", name], ()
-            elif link.master in names and on_ours and self._is_physical(name):
+            elif link.master in names and is_bridge_name(link.master) and self._is_physical(name):
                 yield ["link", "set", "dev", name, "nomaster"], ()
+
+    def detachments(self, taps: Iterable[str], links: Mapping[str, Link]) -> Iterator[Step]:
+        for name in taps:
+            if self._is_attached(links[name]):
+                yield _detach(name)
+
+    def _is_attached(self, tap: Link) -> bool:
+        return is_bridge_name(tap.master) or tap.master in self.operator_bridges.values()
 
     def _is_physical(self, name: str) -> bool:
         parent = name.rpartition(".")[0]
@@ -229,6 +235,10 @@ def _check_uplink(bridge: Bridge, links: Mapping[str, Link]) -> None:
             f"{uplink.name} has an IP address, which would stop working inside a bridge; move it "
             "to a bridge of your own, and name that in [linux_bridge] bridge_mappings"
         )
+
+
+def _detach(name: str) -> Step:
+    return ["link", "set", "dev", name, "down", "nomaster"], ()
 
 
 def _silence(name: str) -> Step:
