@@ -2,16 +2,18 @@
 
 import contextlib
 import queue
+from ipaddress import ip_network
 
 import pytest
 
 from ml2core.agent.l3 import L3AgentExtension
 from ml2core.agent.l3.agent import L3Agent
 from ml2core.agent.l3.router import Router
+from ml2core.api import RequestContext
 from ml2core.api.commands import Commands
 from ml2core.testing.machines import Machine
 from tests.processes import eventually
-from tests.services.routing import Site
+from tests.services.routing import Fwaas, Site
 
 pytestmark = [pytest.mark.packets, pytest.mark.parametrize("database", ["sqlite"], indirect=True)]
 
@@ -34,9 +36,10 @@ class Witness(L3AgentExtension):
 
 
 @pytest.fixture
-def site(start):
-    """The server has no firewall plugin, though the agent has the extension."""
-    return Site(start("[DEFAULT]\nservice_plugins = router", background=True))
+def site(start, request):
+    """By default the server has no firewall plugin, though the agent has the extension."""
+    plugins = getattr(request, "param", "router")
+    return Site(start(f"[DEFAULT]\nservice_plugins = {plugins}", background=True))
 
 
 @pytest.fixture
@@ -49,7 +52,7 @@ def running(site, load, install, tmp_path):
         agent = L3Agent(load(ini), site.cloud.core.bus, host)
         agent.start()
         try:
-            yield lambda: agent.extensions["witness"].obj.heard.get(timeout=30)
+            yield agent, lambda: agent.extensions["witness"].obj.heard.get(timeout=30)
         finally:
             agent.stop()
 
@@ -69,13 +72,40 @@ def test_an_extension_can_look_a_router_up_while_it_is_deleted(site, running, ag
         site.remove(router, subnet_id=site.subnet["id"])
         site.cloud.delete("router", router)
 
-    with running() as heard:
+    with running() as (_, heard):
         assert heard() == ("add", "edge", namespace, 2)
         if agent_is_up:
             delete()
             assert heard()[:3] == ("delete", "edge", namespace)
     if not agent_is_up:
         delete()
-        with running() as heard:
+        with running() as (_, heard):
             assert heard() == ("delete", "edge", namespace, 2)
             eventually(lambda: namespace not in Commands().run("ip", "netns"))
+
+
+def test_a_route_that_the_kernel_refuses_does_not_hide_the_router(site, running):
+    nexthop = str(ip_network(site.subnet["cidr"]).broadcast_address)
+    routes = [{"destination": "10.99.0.0/16", "nexthop": nexthop}]
+    site.cloud.update("router", site.router(), routes=routes)
+    with running() as (_, heard):
+        assert heard()[0] == "add"
+
+
+@pytest.mark.parametrize("site", ["router,firewall"], indirect=True)
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_a_deleted_interface_keeps_its_firewall_until_it_is_unplugged(site, running, is_deleted):
+    router, fw = site.router(), Fwaas(site.cloud)
+    [port] = (p for p in site.cloud.search("port") if p["device_owner"].endswith("interface"))
+    group = fw.make("group", ports=[port["id"]])
+    inside = Commands(f"qrouter-{router['id']}")
+    with running() as (agent, heard):
+        heard()
+        # The firewall hears of the change before the agent does.
+        agent.learn = lambda work: None
+        if is_deleted:
+            site.remove(router, port_id=port["id"])
+        else:
+            fw.put("group", group, ports=[])
+        agent.extensions.call("update_router", RequestContext(), router)["firewall"].result(30)
+        assert ("firewall-qr-" in inside.run("nft", "list", "tables")) == is_deleted

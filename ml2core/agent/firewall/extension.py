@@ -12,6 +12,7 @@ from ml2core.api import Bus, RequestContext, ResourceDict
 from ml2core.api.commands import CommandFailed
 from ml2core.rpc import topics
 from ml2core.rpc.callbacks import CallbackNotFound, ConsumerCallback
+from ml2core.rpc.callbacks.resources import PORT
 
 from . import ruleset
 
@@ -106,10 +107,23 @@ class FirewallExtension(L3AgentExtension):
         by_port = {
             p: group for group in (each.to_document() for each in pulled) for p in group["ports"]
         }
+        by_port |= self._groups_of_deleted(set(ports) - by_port.keys())
         for info in infos:
             router = self._routers[info.router_id]
             router.groups = {port["id"]: by_port.get(port["id"]) for port in info.internal_ports}
             router.is_stale = False
+
+    def _groups_of_deleted(self, ungrouped: Collection[str]) -> dict[str, ResourceDict]:
+        """A deleted port leaves its group at once, but forwards until the agent unplugs it."""
+        left = {
+            port: group
+            for router in self._routers.values()
+            for port, group in router.groups.items()
+            if group and port in ungrouped
+        }
+        for port in self.resources.bulk_pull(PORT, {"id": sorted(left)}) if left else ():
+            del left[port.id]
+        return left
 
     def _enforce(self, info: RouterInfo) -> None:
         router = self._routers[info.router_id]

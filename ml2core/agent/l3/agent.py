@@ -128,7 +128,7 @@ class L3Agent(Agent):
         router.prepare()
         self._infos[router_id] = RouterInfo(data, router.namespace.commands)
         closed, may_open = self.extensions.guard_ports(context, data)
-        router.converge(data, taps, closed, may_open)
+        bad_route = router.converge(data, taps, closed, may_open)
         self._statuses[router_id] = "ACTIVE" if data["admin_state_up"] else "DOWN"
         if router_id not in self._added:
             self._added.add(router_id)
@@ -137,6 +137,8 @@ class L3Agent(Agent):
             self.extensions.notify("update_router", context, data)
         if not may_open:
             raise CommandFailed("an extension that guards its interfaces has not answered")
+        if bad_route:
+            raise bad_route
 
     def _remove(self, router_id: str) -> None:
         router = self._router(router_id)

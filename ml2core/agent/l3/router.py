@@ -8,7 +8,7 @@ from ipaddress import ip_network
 from pathlib import Path
 
 from ml2core.api import ResourceDict
-from ml2core.api.commands import Commands
+from ml2core.api.commands import CommandFailed, Commands
 from ml2core.api.datapath import tap_name
 
 from ..dnsmasq import DnsmasqProcess
@@ -50,8 +50,11 @@ class Router:
 
     def converge(
         self, router: ResourceDict, taps: Collection[str], closed: Collection[str], may_open: bool
-    ) -> None:
-        """`taps` are the host's devices. Without `may_open`, no interface is brought up."""
+    ) -> CommandFailed | None:
+        """`taps` are the host's devices. Without `may_open`, no interface is brought up.
+
+        The error of a route that the kernel refuses is returned, since the rest of it works.
+        """
         plan = Plan(router)
         # Before any link is up, so that no connection starts without its translation.
         self._table.ensure(plan.ruleset())
@@ -69,8 +72,11 @@ class Router:
                 self.namespace.ip("link", "set", "dev", link.name, "down")
         try:
             self._route(plan, up)
+        except CommandFailed as error:
+            return error
         finally:
             self._advertise(plan.advertising() if router["admin_state_up"] else [])
+        return None
 
     def remove(self) -> None:
         self._advertiser.stop()
