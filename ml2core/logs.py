@@ -39,7 +39,9 @@ def setup(conf: cfg.ConfigOpts, level: int = logging.INFO, *, to_file: bool = Tr
     if to_file and conf.log_file:
         path = os.path.join(conf.log_dir or "", conf.log_file)
         try:
-            handler = logging.handlers.WatchedFileHandler(path, encoding="utf-8")
+            handler = logging.handlers.WatchedFileHandler(
+                path, encoding="utf-8", errors="backslashreplace"
+            )
         except OSError as error:
             raise ConfigError(
                 f"[DEFAULT] log_file: cannot write {path}: {error.strerror}"

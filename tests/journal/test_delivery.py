@@ -130,7 +130,11 @@ def test_the_wait_doubles_up_to_a_minute(start):
     ("ini", "error", "attempts"),
     [("", PermanentFailure("no \0 such \ud800 VLAN"), 1), ("[journal]\nmax_attempts = 3", DOWN, 3)],
 )
-def test_a_parked_call_holds_back_its_successors_until_it_is_retried(start, ini, error, attempts):
+def test_a_parked_call_holds_back_its_successors_until_it_is_retried(
+    caplog, start, ini, error, attempts
+):
+    # xdist cannot send on a captured log that has a lone surrogate.
+    caplog.set_level("CRITICAL", "ml2core.journal")
     a = Recorder(**{UPDATE: error})
     cloud = start(ini, a=a)
     network = cloud.update("network", cloud.network(), name="1")
