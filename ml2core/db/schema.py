@@ -1,11 +1,10 @@
 """Create, upgrade and check the schema: the core's, and that of each driver with tables."""
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib import import_module
+from pathlib import Path
 from typing import Literal
 
 import sqlalchemy as sa
@@ -25,7 +24,10 @@ _LOCK_NAME = "ml2core-schema"
 
 
 def _core_folder() -> str:
-    return os.path.dirname(import_module("ml2core.migrations").__file__ or "")
+    """Inside the package once installed, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    inside = package / "migrations"
+    return str(inside if inside.is_dir() else package.with_name("migrations"))
 
 
 @dataclass(frozen=True)
