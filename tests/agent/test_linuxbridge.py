@@ -94,6 +94,42 @@ class TestLinuxBridge(DatapathContract):
             shut = a.frame(frames.udp("10.0.0.1", "10.0.0.2", (9, 9)), b)
             assert not a.delivers(b, shut=shut), damage
 
+    @pytest.mark.parametrize("is_shared", [True, False])
+    def test_only_its_own_limits_are_removed(self, site, reconfigure, is_shared):
+        a, b = site.pair()
+        site.apply()
+        tap, run, limit = b.port.device, b.host.commands.run, RateLimit(50_000)
+
+        def shaping():
+            return run("tc", "qdisc", "show", "dev", tap) + run(
+                "tc", "filter", "show", "dev", tap, "ingress"
+            )
+
+        if is_shared:
+            for line in (
+                f"qdisc add dev {tap} root handle 1: tbf rate 90mbit burst 90k limit 200k",
+                f"qdisc add dev {tap} ingress",
+                f"filter add dev {tap} ingress u32 match u32 0 0 flowid :1",
+            ):
+                run("tc", *line.split())
+        before = shaping()
+        site.apply()
+        assert shaping() == before
+        for loses_ifb in (False, True):
+            b.change(qos=Qos(egress=limit, ingress=None if is_shared else limit))
+            site.apply()
+            assert "Redirect to device ifb" in shaping()
+            if loses_ifb:
+                b.host.ip(f"link delete dev ifb{tap[3:]}")
+            b.change(qos=Qos())
+            reconfigure("", b.host)
+            site.apply()
+            assert shaping() == before
+            assert eventually(lambda: a.connects(b))
+        b.change(qos=Qos(limit, limit))
+        site.apply()
+        assert "tbf 6d6c: root" in shaping()
+
     def test_a_repair_that_finds_nothing_only_reads(self, site, monkeypatch):
         for vm in site.pair():
             vm.change(**self.fully_featured(vm))

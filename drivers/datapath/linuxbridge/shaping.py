@@ -1,7 +1,8 @@
 """Rate limits, as token buckets.
 
 A queue only delays what a device sends, which for a tap is what the VM receives. What the VM
-sends takes a detour through an ifb device, and is delayed there.
+sends takes a detour through an ifb device, and is delayed there. Others, such as libvirt, shape
+taps too, so our buckets have a handle of their own, and our filters a priority.
 """
 
 import math
@@ -20,6 +21,8 @@ _QUEUE_SECONDS = 0.05
 _MAX_BURST_BYTES = 2**30
 _MAX_BURST_SECONDS = 60
 _LARGEST_HEADER = 18
+_HANDLE = "6d6c:"
+_PRIORITY = 0x6D6C
 
 
 def apply_limits(
@@ -28,7 +31,7 @@ def apply_limits(
     detours = {_ifb_name(port): port for port in ports if port.qos.egress}
     failed = run_steps(commands, "ip", list(_make_detours(detours, links)))
     qdiscs = commands.json("tc", "-json", "qdisc", "show") if ports else []
-    buckets = {q["dev"]: q["options"] for q in qdiscs if q["kind"] == "tbf" and q.get("root")}
+    buckets = {q["dev"]: q["options"] for q in qdiscs if _is_our_bucket(q)}
     hooked = {q["dev"] for q in qdiscs if q["kind"] == "ingress"}
     diverted = _diverted(commands, [p.device for p in detours.values() if p.device in hooked])
     steps: list[Step] = []
@@ -36,19 +39,34 @@ def apply_limits(
         tap, ifb, mtu = port.device, _ifb_name(port), port.segment.mtu
         lines = list(_bucket(tap, port.qos.ingress, mtu, buckets.get(tap)))
         if tap in hooked and ifb not in diverted:
-            lines.append(["qdisc", "del", "dev", tap, "ingress"])
+            priorities = _filter_priorities(commands, tap)
+            if priorities == {_PRIORITY}:
+                lines.append(["qdisc", "del", "dev", tap, "ingress"])
+                hooked.remove(tap)
+            elif _PRIORITY in priorities:
+                lines.append(["filter", "del", "dev", tap, "ingress", "pref", _PRIORITY])
         if port.qos.egress and port.id not in failed:
             lines += _bucket(ifb, port.qos.egress, mtu, buckets.get(ifb))
             if ifb not in diverted:
-                everything = ["u32", "match", "u32", 0, 0]
+                everything = ["pref", _PRIORITY, "u32", "match", "u32", 0, 0]
                 redirect = ["action", "mirred", "egress", "redirect", "dev", ifb]
-                lines.append(["qdisc", "add", "dev", tap, "ingress"])
+                if tap not in hooked:
+                    lines.append(["qdisc", "add", "dev", tap, "ingress"])
                 lines.append(["filter", "add", "dev", tap, "ingress", *everything, *redirect])
         steps += [(line, [port.id]) for line in lines]
     failed |= run_steps(commands, "tc", steps)
     unused = [n for n, link in links.items() if link.owned and link.kind == "ifb"]
     commands.batch("ip", [["link", "delete", "dev", n] for n in unused if n not in detours])
     return failed
+
+
+def _is_our_bucket(qdisc: Mapping[str, Any]) -> bool:
+    return (qdisc["kind"], qdisc["handle"], qdisc.get("root")) == ("tbf", _HANDLE, True)
+
+
+def _filter_priorities(commands: Commands, tap: str) -> set[int]:
+    filters = commands.run("tc", "filter", "show", "dev", tap, "ingress", ok=(0, 1))
+    return set(map(int, re.findall(r"^filter .*?\bpref (\d+)", filters, re.MULTILINE)))
 
 
 def _ifb_name(port: Port) -> str:
@@ -92,4 +110,4 @@ def _bucket(
         and math.isclose(actual["burst"], burst, abs_tol=2 + rate * 2e-6)
     ):
         sizes = ["rate", f"{rate}bps", "burst", burst, "limit", burst + max(queue, 10 * frame)]
-        yield ["qdisc", "replace", "dev", device, "root", "tbf", *sizes]
+        yield ["qdisc", "replace", "dev", device, "root", "handle", _HANDLE, "tbf", *sizes]
