@@ -109,3 +109,25 @@ def test_a_deleted_interface_keeps_its_firewall_until_it_is_unplugged(site, runn
             fw.put("group", group, ports=[])
         agent.extensions.call("update_router", RequestContext(), router)["firewall"].result(30)
         assert ("firewall-qr-" in inside.run("nft", "list", "tables")) == is_deleted
+
+
+@pytest.mark.parametrize("site", ["router,firewall"], indirect=True)
+def test_the_last_known_rules_are_put_back_while_the_server_is_away(site, running):
+    router = site.router()
+    [port] = (p for p in site.cloud.search("port") if p["device_owner"].endswith("interface"))
+    Fwaas(site.cloud).make("group", ports=[port["id"]])
+    inside = Commands(f"qrouter-{router['id']}")
+    table = ("table", "inet", f"firewall-qr-{port['id'][:11]}")
+
+    def unanswered(*_):
+        raise TimeoutError
+
+    with running() as (agent, heard):
+        heard()
+        before = inside.run("nft", "list", *table)
+        agent.extensions["firewall"].obj.resources.bulk_pull = unanswered
+        pull = agent.extensions.call("update_router", RequestContext(), router)["firewall"]
+        assert pull.exception(30)
+        inside.run("nft", "delete", *table)
+        _, may_open = agent.extensions.guard_ports(RequestContext(), router)
+        assert (inside.run("nft", "list", *table), may_open) == (before, False)

@@ -50,6 +50,9 @@ class FirewallExtension(L3AgentExtension):
             return ()
         router = self._routers[info.router_id]
         if router.is_stale or router.groups.keys() != {port["id"] for port in info.internal_ports}:
+            # The server may be slow or away, so the last known rules are mended first.
+            if router.groups:
+                self._enforce(info)
             self._learn([info])
         self._enforce(info)
         return set(router.closed)
