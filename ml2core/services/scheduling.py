@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
@@ -32,6 +33,24 @@ def is_paused(document: Document) -> bool:
     return bool(document.get(_PAUSED))
 
 
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    """Some resources must go only to agents that run an extension."""
+
+    #: The extension's name, then its other spellings.
+    names: tuple[str, ...]
+    #: The ids of those resources.
+    needed_by: sa.Select[Any]
+
+    def is_met_by(self, agent: Document) -> bool:
+        active = agent["configurations"].get("extensions")
+        return isinstance(active, list) and any(name in active for name in self.names)
+
+    def applies_to(self, write: Write, document: Document) -> bool:
+        query = self.needed_by.where(self.needed_by.selected_columns[0] == document["id"])
+        return write.connection.execute(query.limit(1)).first() is not None
+
+
 class Scheduler(ABC):
     """Building one adds the routes by which operators see and choose the agents."""
 
@@ -50,6 +69,9 @@ class Scheduler(ABC):
         self.plugin, self._copies, self._failover = plugin, copies, failover
         self._host = self.hosted.table.c.host
         self._hearing_since: float | None = None
+        #: Other services add theirs.
+        self.requirements: list[Requirement] = []
+        self._unmet_since: dict[tuple[Requirement, str], float] = {}
         index = Index(self.hosted, lambda each: [{"host": host} for host in hosts_of(each)])
         plugin.stores[self.kind].indexes.append(index)
         agents, one = f"{self.service}-agents", f"{self.service}-{self.kind}"
@@ -90,16 +112,19 @@ class Scheduler(ABC):
 
     def schedule(self, write: Write, documents: Iterable[Document], failover: bool = False) -> None:
         """Top up the hosts of locked resources. With `failover`, replace those that are unfit."""
-        agents = self._agents()
+        agents, unmet = self._agents(), self._unmet()
         usable = {host for host, works in agents.items() if works}
         loads: Counter[str] | None = None
         for document in documents:
             known = [host for host in hosts_of(document) if host in agents]
-            good = [host for host in known if host in usable or not failover]
+            needs = [each for each in self.requirements if each.applies_to(write, document)]
+            barred = {host for need, host in unmet if need in needs}
+            staying = usable.difference(*map(self._long_without, needs))
+            good = [host for host in known if host in staying or not failover]
             new: list[str] = []
             if (
                 len(good) < self._copies
-                and (spare := usable - set(known))
+                and (spare := usable - set(known) - barred)
                 and self.needs_agent(write, document)
             ):
                 if loads is None:
@@ -125,6 +150,8 @@ class Scheduler(ABC):
     def balance(self) -> None:
         """Find hosts for the resources that lack one, or whose agent is dead, disabled or gone."""
         since, self._hearing_since = self._hearing_since, None
+        now = time.monotonic()
+        self._unmet_since = {each: self._unmet_since.get(each, now) for each in self._unmet()}
         if any(self._agents().values()):
             self._hearing_since = since or time.monotonic()
         # After an outage of the server or the broker all agents look dead, and the first to
@@ -141,11 +168,29 @@ class Scheduler(ABC):
 
             self.plugin.write(RequestContext(), work)
 
+    def _find_agents(self) -> list[Document]:
+        plugin, ours = self.plugin, tables.agents.c.agent_type == self.agent_type
+        return plugin.read(lambda tx: plugin.stores["agent"].find(tx.connection, ours))
+
     def _agents(self) -> dict[str, bool]:
         """Whether each host's agent can be given work."""
-        plugin, ours = self.plugin, tables.agents.c.agent_type == self.agent_type
-        found = plugin.read(lambda tx: plugin.stores["agent"].find(tx.connection, ours))
-        return {a["host"]: a["admin_state_up"] and plugin.agents.is_alive(a) for a in found}
+        is_alive = self.plugin.agents.is_alive
+        return {a["host"]: a["admin_state_up"] and is_alive(a) for a in self._find_agents()}
+
+    def _unmet(self) -> list[tuple[Requirement, str]]:
+        """Each requirement, with each host that fails it."""
+        return [
+            (need, agent["host"])
+            for need in self.requirements
+            for agent in self._find_agents()
+            if not need.is_met_by(agent)
+        ]
+
+    def _long_without(self, need: Requirement) -> list[str]:
+        """An extension that is starting or slow misses a heartbeat, which must move nothing."""
+        limit = time.monotonic() - self.plugin.agents.down_seconds
+        unmet = self._unmet_since.items()
+        return [host for (each, host), since in unmet if each is need and since <= limit]
 
     def _lacking(self, failover: bool) -> list[str]:
         agents = self._agents()
@@ -157,6 +202,10 @@ class Scheduler(ABC):
             )
             short = present.scalar_subquery() < min(self._copies, sum(agents.values()))
             queries.append(self.needy.where(short))
+        for need in self.requirements:
+            if failover and (unfit := self._long_without(need)):
+                misplaced = self._host.in_(unfit), self.hosted.in_(need.needed_by)
+                queries.append(sa.select(self.hosted).where(*misplaced))
         ids = self.plugin.read(lambda tx: {i for q in queries for i in tx.connection.scalars(q)})
         found = self.plugin.documents(self.kind, ids) if ids else {}
         return [each for each, document in found.items() if _is_free(document)]
@@ -183,6 +232,14 @@ class Scheduler(ABC):
                     f"Agent {id} is no {self.agent_type}, or is disabled.",
                     error_type=self.errors[0],
                 )
+            for need in self.requirements:
+                if not need.is_met_by(agent) and need.applies_to(write, document):
+                    raise Conflict(
+                        f"The {self.agent_type} on {agent['host']} does not run the extension "
+                        f"{need.names[0]}, which {self.kind} {resource_id} needs. Turn it on "
+                        "there, or choose another agent.",
+                        error_type="AgentLacksExtension",
+                    )
             self.add_host(write, document, agent["host"])
 
         self.plugin.write(context, work)

@@ -39,8 +39,8 @@ class Site:
         found = self.cloud.search("port", f"device_id={device['id']}")
         return {port["device_owner"].split(":")[1].split("_")[-1]: port for port in found}
 
-    def agent(self, host):
-        agent = self.cloud.agent(host, constants.AGENT_TYPE_L3)
+    def agent(self, host, **configurations):
+        agent = self.cloud.agent(host, constants.AGENT_TYPE_L3, **configurations)
         agent.id = self.cloud.search("agent", f"host={host}&agent_type=L3 agent")[0]["id"]
         return agent
 

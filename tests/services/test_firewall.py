@@ -109,7 +109,7 @@ def test_a_group_is_active_once_every_port_has_its_latest_rules(cloud, fw):
     assert [report(port, 1) for port in ports] == ["PENDING_UPDATE"] * 2
     assert [report(ports[0], 2, False), report(ports[1], 2)] == ["ERROR"] * 2
     assert report(ports[0], 2) == "ACTIVE"
-    cloud.agent("a-new-host", "L3 agent")
+    cloud.agent("a-new-host", "L3 agent", extensions=["firewall"])
     cloud.driver("router").scheduler.fill()
     assert fw.get("group", group)["status"] == "PENDING_UPDATE"
 
@@ -151,3 +151,45 @@ def test_another_package_can_be_a_notification_driver(start, tmp_path, monkeypat
         start(PLUGINS + "[fwaas]\nnotification_drivers = vendr")
     with pytest.raises(ConfigError, match="needs router"):
         start("[DEFAULT]\nservice_plugins = firewall")
+
+
+@pytest.mark.parametrize("name", ["firewall", "fwaas_v2"])
+def test_a_guarded_router_goes_only_to_an_agent_with_the_extension(start, name):
+    cloud = start("[DEFAULT]\nservice_plugins = firewall,router")
+    site, scheduler = Site(cloud), cloud.driver("router").scheduler
+    (router, ports), unguarded = interfaces(cloud), cloud.create("router")
+    Fwaas(cloud).make("group", ports=ports)
+    bare = site.agent("bare", extensions=["other"])
+    scheduler.fill()
+    assert (site.hosts(router), site.hosts(unguarded)) == ([], ["bare"])
+    by_hand = cloud.request("POST", f"agents/{bare.id}/l3-routers", {"router_id": router["id"]})
+    assert by_hand.error == (409, "AgentLacksExtension")
+
+    first = site.agent("first", extensions=[name])
+    scheduler.fill()
+    first.die()
+    scheduler.fill(failover=True)
+    assert site.hosts(router) == ["first"]
+    site.agent("second", extensions=[name])
+    scheduler.fill(failover=True)
+    assert site.hosts(router) == ["second"]
+
+
+def test_a_guarded_router_leaves_an_agent_that_stays_without_the_extension(start):
+    cloud = start(PLUGINS + "agent_down_time = 2")
+    site, scheduler = Site(cloud), cloud.driver("router").scheduler
+    (router, ports), unguarded = interfaces(cloud), cloud.create("router")
+    bare = site.agent("bare")
+    scheduler.fill()
+    Fwaas(cloud).make("group", ports=ports)
+    fit = site.agent("fit", extensions=["firewall"])
+
+    def balanced():
+        bare.heartbeat()
+        fit.heartbeat()
+        scheduler.balance()
+        return site.hosts(router)
+
+    assert balanced() == ["bare"]
+    eventually(lambda: balanced() == ["fit"])
+    assert site.hosts(unguarded) == ["bare"]

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from ml2core.api import Attribute, Conflict, InUse, parsers
+from ml2core.db.tables import ports as all_ports
 from ml2core.journal.change import Change
 from ml2core.plugin.plugin import Plugin
 from ml2core.plugin.resource import Document, Index, Request
 from ml2core.plugin.write import Edit, Write
 
 from ..router import topology
+from ..scheduling import Requirement
 from . import base, tables
 
 #: The attribute that names the policy of each direction.
@@ -22,6 +24,12 @@ POLICY_KEYS = {"ingress": "ingress_firewall_policy_id", "egress": "egress_firewa
 
 _ENFORCED = ("ports", "admin_state_up", *POLICY_KEYS.values())
 _MEMBERS = tables.group_ports.c
+
+#: A router with an interface in a group would forward unfiltered on any other agent.
+AGENT_REQUIREMENT = Requirement(
+    names=("firewall", "fwaas_v2"),
+    needed_by=sa.select(all_ports.c.device_id).where(all_ports.c.id == _MEMBERS.port_id),
+)
 
 
 def with_status(group: Document) -> Document:

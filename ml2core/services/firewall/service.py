@@ -1,6 +1,7 @@
 """The `firewall` service plugin."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from oslo_config import cfg
 
@@ -9,8 +10,9 @@ from ml2core.managers.loading import DriverManager
 from ml2core.plugin.ml2 import BuiltinService, Ml2Plugin
 from ml2core.rpc import topics
 
+from ..router.routers import Routers
 from .enforcement import Enforcement, Notifications
-from .groups import Groups
+from .groups import AGENT_REQUIREMENT, Groups
 from .policies import Policies
 from .rules import Rules
 
@@ -42,6 +44,7 @@ class FirewallService(BuiltinService):
             raise ConfigError("[DEFAULT] service_plugins: the firewall needs router too; add it")
 
     def attach(self, plugin: Ml2Plugin) -> None:
+        self._plugin = plugin
         rules = Rules(plugin)
         for resource in (rules, Policies(plugin, rules), Groups(plugin)):
             plugin.add_resource(resource)
@@ -51,6 +54,9 @@ class FirewallService(BuiltinService):
             plugin.journal.add_recipient(Notifications(name, driver, self._enforcement))
 
     def initialize(self) -> None:
+        # Not in `attach`, which may run before the router plugin's.
+        routers = cast(Routers, self._plugin.resources["router"])
+        routers.scheduler.requirements.append(AGENT_REQUIREMENT)
         source = self._enforcement
         self.core.producer.provide(source.pull, "FirewallGroup", bulk=source.bulk_pull)
         self.core.bus.serve(topics.FIREWALL_PLUGIN, [source.report_firewall_ports])
