@@ -7,6 +7,7 @@ import json
 import socket
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from ipaddress import ip_network
@@ -150,23 +151,30 @@ class DatapathContract(FilteringTests):
         assert "bystander" in devices() <= before
         host.ip("link delete dev bystander")
 
-    def test_repairs_restarts_and_other_ports_changes_lose_no_packet(self, site: Site) -> None:
-        a, b = site.pair()
-        for vm in (a, b):
-            vm.change(**self.fully_featured(vm))
-        site.apply()
-        assert eventually(lambda: a.echoes(b))
-
+    def test_repairs_and_restarts_lose_no_packet(self, site: Site) -> None:
         def disturb() -> None:
             site.apply()
             site.restart()
             site.apply()
+
+        self._loses_no_packet(site, *site.pair(), disturb)
+
+    def test_another_port_coming_and_going_loses_no_packet(self, site: Site) -> None:
+        def disturb() -> None:
             newcomer = site.vm(1, 3)
             newcomer.change(**self.fully_featured(newcomer))
             site.apply()
             site.vms.remove(newcomer)
             site.apply()
 
+        # On one host: a switch in user space may drop a tunnel's packet when any link changes.
+        self._loses_no_packet(site, site.vm(1, 1), site.vm(1, 2), disturb)
+
+    def _loses_no_packet(self, site: Site, a: Vm, b: Vm, disturb: Callable[[], None]) -> None:
+        for vm in (a, b):
+            vm.change(**self.fully_featured(vm))
+        site.apply()
+        assert eventually(lambda: a.echoes(b))
         with (
             a.bound(4, socket.SOCK_DGRAM) as client,
             b.bound(4, socket.SOCK_DGRAM, 7) as server,

@@ -29,7 +29,7 @@ ACME = f"""
 
     from ml2core.api import MechanismDriver
 
-    sys.path.append({str(ROOT)!r})
+    sys.path.insert(0, {str(ROOT)!r})
     from tests.rpc.support import Policy, policy
 
 
