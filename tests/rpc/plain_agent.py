@@ -18,7 +18,8 @@ class Endpoint:
 
     def push(self, context, resource_list, event_type):
         for primitive in resource_list:
-            print(json.dumps(primitive), flush=True)
+            # One write, since pushes arrive in several threads.
+            print(json.dumps(primitive) + "\n", end="", flush=True)
 
 
 cfg.CONF([], default_config_files=[], default_config_dirs=[])
