@@ -24,6 +24,8 @@ from ml2core.lab.processes import Daemon
 def restart_with_defaults(lab):
     """The lab's agents report more often than an operator's."""
     defaults = {o.name: o.default for o in AGENT_OPTIONS["agent"] if o.name.endswith("_interval")}
+    # But within the lab's short agent_down_time, or ports would wait for a "dead" agent.
+    defaults["report_interval"] = 15
     agent = next(agent for agent in services.agents(lab) if agent.name == "l2")
     Daemon(lab, agent.host.name, "l2").stop(signal.SIGTERM)
     ini = {**agent.ini, "agent": {**agent.ini["agent"], **defaults}}
