@@ -5,6 +5,7 @@ import time
 import pytest
 
 from ml2core.rpc import PluginClient, topics
+from ml2core.services import scheduling
 from tests.statements import counting
 
 DHCP = "DHCP agent"
@@ -69,6 +70,28 @@ def test_networks_that_need_dhcp_are_spread_over_the_agents(cloud):
     assert [hosts(cloud, each) for each in networks] == [["a"], ["b"], ["a"], ["b"]]
     assert hosts(cloud, with_subnet(cloud, enable_dhcp=False)) == []
     assert hosts(cloud, with_subnet(cloud, "fd00::/64", ipv6_address_mode="slaac")) == []
+
+
+def test_a_request_chooses_among_the_enabled_agents_that_were_heard_last(cloud, wait, monkeypatch):
+    monkeypatch.setattr(scheduling, "_CANDIDATES", 2)
+    for host in "abcd":
+        wait(2)
+        last = agent(cloud, host)
+    cloud.update("agent", last, admin_state_up=False)
+    assert [hosts(cloud, with_subnet(cloud)) for _ in range(3)] == [["b"], ["c"], ["b"]]
+
+
+def test_an_agents_resync_costs_the_same_for_many_networks(cloud):
+    def cost(more):
+        for _ in range(more):
+            with_subnet(cloud)
+        served(cloud, "a")
+        with counting(cloud) as statements:
+            return len(served(cloud, "a")), statements
+
+    agent(cloud, "a")
+    (one, few), (four, many) = cost(1), cost(3)
+    assert (one, four, len(many)) == (1, 4, len(few))
 
 
 def test_a_network_can_have_several_agents(start):

@@ -52,6 +52,30 @@ def test_the_quota_is_for_each_project(cloud, pool):
     assert answers == [(201, ""), (409, "SubnetPoolQuotaExceeded"), (201, "")]
 
 
+@pytest.mark.parametrize(("prefix", "length"), [("10.0.0.0/22", 24), ("2001:db8::/62", 64)])
+def test_a_full_pool_gives_again_just_what_was_deleted(cloud, prefix, length):
+    pool = cloud.create("subnetpool", prefixes=[prefix], min_prefixlen=length)
+    network, version = cloud.network(), {"ip_version": pool["ip_version"]}
+    body = {"network_id": network["id"], "subnetpool_id": pool["id"], **version}
+    made = cloud.call("POST", "subnets", {"subnets": [body] * 4})
+    cloud.update("subnetpool", pool, name="renamed")
+    for subnet in (made[1], made[3], made[0]):
+        assert draw(cloud, pool, **version).error == (409, "SubnetAllocationError")
+        cloud.delete("subnet", subnet)
+        assert cloud.create("subnet", body)["cidr"] == subnet["cidr"]
+    cloud.delete("network", network)
+    cloud.update("subnetpool", pool, min_prefixlen=length - 2)
+    assert draw(cloud, pool, prefixlen=length - 2, **version).body["subnet"]["cidr"] == prefix
+
+
+def test_a_bulk_counts_against_the_quota_whole(cloud, pool):
+    cloud.update("subnetpool", pool, default_quota=256)
+    body = {"network_id": cloud.network()["id"], "ip_version": 4, "subnetpool_id": pool["id"]}
+    refused = cloud.request("POST", "subnets", {"subnets": [body] * 2})
+    assert refused.error == (409, "SubnetPoolQuotaExceeded")
+    assert draw(cloud, pool).body["subnet"]["cidr"] == "10.0.0.0/24"
+
+
 def test_a_network_draws_on_one_pool(cloud, pool):
     network = {"network_id": draw(cloud, pool).body["subnet"]["network_id"]}
     reply = draw(cloud, {"id": None}, cidr="192.0.2.0/24", **network)

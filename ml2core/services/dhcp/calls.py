@@ -14,6 +14,7 @@ from ml2core.api import (
     parsers,
 )
 from ml2core.db import tables
+from ml2core.db.transaction import Transaction, chunks
 from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.plugin.provisioning import try_each
 from ml2core.plugin.resource import Document
@@ -42,8 +43,7 @@ class Calls:
         ]
 
     def get_dhcp_network_ids(self, context: RequestContext, host: Any) -> list[str]:
-        self._scheduler.fill()
-        return self._scheduler.ids_on(_host(host))
+        return self._scheduler.ids_for(_host(host))
 
     def get_dhcp_networks(
         self, context: RequestContext, host: Any, network_ids: Any
@@ -51,8 +51,14 @@ class Calls:
         """Those that the host should serve. Its port on each is made, or brought up to date."""
         context, host = as_service(context), _host(host)
         found = self._plugin.documents("network", checked("network_ids", network_ids, list[str]))
-        ours = (each for each in found.values() if host in hosts_of(each))
-        return list(filter(None, (self._describe(context, host, network) for network in ours)))
+        ours = [each for each in found.values() if host in hosts_of(each)]
+        subnets = self._plugin.documents("subnet", (i for each in ours for i in each["subnets"]))
+        ports, replies = self._ports([each["id"] for each in ours]), []
+        for network in ours:
+            own = [subnets[i] for i in network["subnets"] if i in subnets]
+            if reply := self._describe(context, host, network, own, ports[network["id"]]):
+                replies.append(reply)
+        return replies
 
     def get_dhcp_ports(self, context: RequestContext, port_ids: Any) -> list[ResourceDict]:
         found = self._plugin.documents("port", checked("port_ids", port_ids, list[str]))
@@ -67,17 +73,19 @@ class Calls:
         )
 
     def _describe(
-        self, context: RequestContext, host: str, network: Document
+        self,
+        context: RequestContext,
+        host: str,
+        network: Document,
+        subnets: Sequence[Document],
+        ports: Sequence[Document],
     ) -> ResourceDict | None:
-        plugin, network_id = self._plugin, network["id"]
-        found = plugin.documents("subnet", network["subnets"])
-        subnets = [found[i] for i in network["subnets"] if i in found]
+        network_id = network["id"]
         wanted = [subnet["id"] for subnet in subnets if hosting.is_served(subnet)]
-        ports = self._ports(network_id)
         own = _own_port(ports, network_id, host)
         if not _fits(own, host, wanted, subnets):
             self._repair_port(context, network_id, host, wanted)
-            ports = self._ports(network_id)
+            ports = self._ports([network_id])[network_id]
             own = _own_port(ports, network_id, host)
         reached = [s for s in subnets if own and s["id"] in wanted and s["id"] in _subnets_of(own)]
         described = list(map(_describe_port, ports))
@@ -93,9 +101,19 @@ class Calls:
             "ports": described,
         }
 
-    def _ports(self, network_id: str) -> list[Document]:
-        store, on_it = self._plugin.stores["port"], tables.ports.c.network_id == network_id
-        return self._plugin.read(lambda tx: store.find(tx.connection, on_it))
+    def _ports(self, network_ids: Sequence[str]) -> dict[str, list[Document]]:
+        """By network."""
+        store, on_them = self._plugin.stores["port"], tables.ports.c.network_id.in_
+
+        def read(tx: Transaction) -> list[Document]:
+            return [
+                p for some in chunks(network_ids) for p in store.find(tx.connection, on_them(some))
+            ]
+
+        found: dict[str, list[Document]] = {each: [] for each in network_ids}
+        for port in self._plugin.read(read):
+            found[port["network_id"]].append(port)
+        return found
 
     def _repair_port(
         self, context: RequestContext, network_id: str, host: str, wanted: Sequence[str]

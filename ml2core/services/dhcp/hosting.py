@@ -46,12 +46,9 @@ def device_id(network_id: str, host: str) -> str:
 
 def dhcp_ports(write: Write, network_id: str, devices: Collection[str]) -> list[Document]:
     ports = tables.ports.c
-    return write.find(
-        "port",
-        ports.network_id == network_id,
-        ports.device_id.in_(devices),
-        ports.device_owner == constants.DEVICE_OWNER_DHCP,
-    )
+    # Given the owner too, SQLite might walk its index, through every network's DHCP ports.
+    found = write.find("port", ports.network_id == network_id, ports.device_id.in_(devices))
+    return [port for port in found if port["device_owner"] == constants.DEVICE_OWNER_DHCP]
 
 
 def unblocked(port: Document) -> Document:

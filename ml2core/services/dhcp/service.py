@@ -9,6 +9,7 @@ from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.plugin.write import Edit, Write
 from ml2core.rpc import topics
 
+from ..agent_routes import AgentRoutes
 from ..notices import Notices
 from ..scheduling import hosts_of, is_paused
 from . import hosting
@@ -22,6 +23,7 @@ class Dhcp:
     def __init__(self, plugin: Ml2Plugin, bus: Bus) -> None:
         self._notices = Notices("dhcp-notices", lambda: bus, topics.DHCP_AGENT, "dhcp_changed")
         self._scheduler = DhcpScheduler(plugin, self._notices)
+        AgentRoutes(self._scheduler).attach()
         plugin.preparers["port"].append(self._block_new_ports)
         plugin.subscribers["port"].append(self._ports_changed)
         plugin.subscribers["subnet"].append(self._subnets_changed)

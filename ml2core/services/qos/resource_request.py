@@ -117,13 +117,12 @@ def _guard_networks(write: Write, edits: Sequence[Edit]) -> None:
 def _guard_policies(write: Write, edits: Sequence[Edit]) -> None:
     for old, new in _updates(edits):
         if _grows(old, new):
-            of_ports, of_networks = (
-                sa.select(users.c.owner_id).where(users.c.policy_id == new["id"])
-                for users in (tables.users["port"], tables.users["network"])
-            )
-            using = ports.c.id.in_(of_ports) | ports.c.network_id.in_(of_networks)
-            found = write.plugin.stores["port"].find(write.connection, using)
-            _refuse_if_allocated(port for port in found if _policy_id(port) == new["id"])
+            # Joined by OR, the two would make MariaDB and PostgreSQL scan the ports.
+            for kind, key in (("port", ports.c.id), ("network", ports.c.network_id)):
+                users = tables.users[kind].c
+                using = key.in_(sa.select(users.owner_id).where(users.policy_id == new["id"]))
+                found = write.plugin.stores["port"].find(write.connection, using)
+                _refuse_if_allocated(port for port in found if _policy_id(port) == new["id"])
 
 
 def _updates(edits: Sequence[Edit]) -> list[tuple[Document, Document]]:

@@ -121,18 +121,14 @@ class FloatingIps(Resource):
         ip = _fixed_ip(port, address)
         if (floating["port_id"], floating["fixed_ip_address"]) == (port["id"], ip["ip_address"]):
             return {key: floating[key] for key in UNASSOCIATED}
-        columns = self.table.c
-        for other in write.find(
-            self.name,
-            columns.port_id == port["id"],
-            columns.fixed_ip_address == ip["ip_address"],
-            columns.floating_network_id == floating["floating_network_id"],
-        ):
-            raise Conflict(
-                f"{ip['ip_address']} of port {port['id']} already has the floating IP "
-                f"{other['floating_ip_address']} on that external network.",
-                error_type="FloatingIPPortAlreadyAssociated",
-            )
+        wanted = ip["ip_address"], floating["floating_network_id"]
+        for other in write.find(self.name, self.table.c.port_id == port["id"]):
+            if (other["fixed_ip_address"], other["floating_network_id"]) == wanted:
+                raise Conflict(
+                    f"{ip['ip_address']} of port {port['id']} already has the floating IP "
+                    f"{other['floating_ip_address']} on that external network.",
+                    error_type="FloatingIPPortAlreadyAssociated",
+                )
         return UNASSOCIATED | {
             "port_id": port["id"],
             "fixed_ip_address": ip["ip_address"],
@@ -156,9 +152,9 @@ def _fixed_ip(port: Document, address: str | None) -> dict[str, str]:
 def _router_between(write: Write, subnet_id: str, external_id: str) -> str:
     """Of several, the one that the subnet's hosts use as their gateway."""
     subnet, ports = write.get("subnet", [subnet_id])[subnet_id], core_tables.ports.c
-    on_network = write.find(
-        "port", ports.network_id == subnet["network_id"], ports.device_owner == topology.INTERFACE
-    )
+    # The "" keeps SQLite off the owner's index, which has every router's interfaces.
+    is_interface = ports.device_owner + "" == topology.INTERFACE
+    on_network = write.find("port", ports.network_id == subnet["network_id"], is_interface)
     gateway = {"subnet_id": subnet_id, "ip_address": subnet["gateway_ip"]}
     for port in sorted(on_network, key=lambda each: (gateway not in each["fixed_ips"], each["id"])):
         router = topology.owner_of(write, port) if subnet_id in topology.subnet_ids(port) else None

@@ -9,6 +9,7 @@ from ml2core.plugin.ml2 import BuiltinService, Ml2Plugin
 from ml2core.plugin.resource import Action
 from ml2core.rpc import topics
 
+from ..agent_routes import AgentRoutes
 from ..notices import Notices
 from .calls import Calls
 from .floating_ips import FloatingIps
@@ -45,6 +46,7 @@ class RouterService(BuiltinService):
         notices = Notices("l3-notices", lambda: self.core.bus, topics.L3_AGENT, "routers_updated")
         plugin.journal.add_recipient(notices)
         self.scheduler = routers.scheduler = RouterScheduler(plugin, notices)
+        AgentRoutes(self.scheduler).attach()
         Guards(plugin, self.scheduler)
         self._calls = Calls(plugin, self.scheduler)
         plugin.aliases["service-type"] = "The providers that implement routers"

@@ -1,8 +1,13 @@
-"""Give new subnets their prefixes from a pool, under the pool's lock."""
+"""Give new subnets their prefixes from a pool, under the pool's lock.
+
+A pool's document keeps what it has handed out in `_taken`, as sorted ranges of addresses that never
+touch. So the cost of a subnet follows the pool's gaps, and not the number of its subnets.
+"""
 
 import bisect
 from collections.abc import Sequence
 from ipaddress import ip_network
+from operator import itemgetter
 
 import sqlalchemy as sa
 
@@ -10,7 +15,7 @@ from ml2core.api import Attribute, BadRequest, Conflict, parsers
 from ml2core.db.tables import subnets
 from ml2core.plugin.resource import Document, Request
 from ml2core.plugin.subnet_rules import Prefix, is_automatic, spell
-from ml2core.plugin.write import Write
+from ml2core.plugin.write import Edit, Write
 
 from .pools import Pools
 
@@ -42,6 +47,20 @@ def fill_requests(pools: Pools, write: Write, requests: Sequence[Request]) -> No
             project_id = request.get("project_id") or write.context.project_id or ""
             request["cidr"] = str(ledgers[pool_id].take(request, project_id))
     _check_one_pool_a_network(write, requests)
+    for ledger in ledgers.values():
+        ledger.save()
+
+
+def take_back(write: Write, edits: Sequence[Edit]) -> None:
+    """Return the prefixes of deleted subnets to their pools."""
+    gone = [e.original for e in edits if e.original and not e.document]
+    drawn = [subnet for subnet in gone if subnet["subnetpool_id"]]
+    for pool in write.lock(Pools.name, (subnet["subnetpool_id"] for subnet in drawn)).values():
+        ledger = _Ledger(write, pool)
+        for subnet in drawn:
+            if subnet["subnetpool_id"] == pool["id"]:
+                ledger.give_back(ip_network(subnet["cidr"]))
+        ledger.save()
 
 
 def _check_one_pool_a_network(write: Write, requests: Sequence[Request]) -> None:
@@ -65,12 +84,15 @@ class _Ledger:
     """What one pool has handed out."""
 
     def __init__(self, write: Write, pool: Document) -> None:
-        self._pool, self._version = pool, pool["ip_version"]
+        self._write, self._pool, self._version = write, pool, pool["ip_version"]
         self._bits = 32 if self._version == 4 else 128
         self._room = [_span(ip_network(prefix)) for prefix in pool["prefixes"]]
-        taken = sa.select(subnets.c.cidr, subnets.c.project_id)
-        rows = write.connection.execute(taken.where(subnets.c.subnetpool_id == pool["id"]))
-        self._taken = sorted((*_span(ip_network(row.cidr)), row.project_id) for row in rows)
+        self._taken: list[list[int]] = list(pool["_taken"])
+        #: Addresses by project, for those whose quota has been checked.
+        self._used: dict[str, int] = {}
+
+    def save(self) -> None:
+        self._write.amend(Pools.name, self._pool | {"_taken": self._taken})
 
     def take(self, request: Request, project_id: str) -> Prefix:
         if request["ip_version"] != self._version:
@@ -83,7 +105,7 @@ class _Ledger:
         length = named.prefixlen if named else request.get("prefixlen", usual)
         self._check_length(length)
         size = 2 ** (self._bits - length)
-        self._check_quota(project_id, size)
+        self._charge_quota(project_id, size)
         room = self._room
         if named is not None:
             first, last = _span(named)
@@ -96,8 +118,24 @@ class _Ledger:
                 f"Subnet pool {self._pool['id']} has no room for {named or f'a /{length}'}.",
                 error_type="SubnetAllocationError",
             )
-        bisect.insort(self._taken, (start, start + size - 1, project_id))
+        self._mark(start, start + size - 1)
         return ip_network(f"{spell(self._version, start)}/{length}")
+
+    def give_back(self, prefix: Prefix) -> None:
+        first, last = _span(prefix)
+        at = bisect.bisect_right(self._taken, first, key=itemgetter(0)) - 1
+        halves = [self._taken[at][0], first - 1], [last + 1, self._taken[at][1]]
+        self._taken[at : at + 1] = [half for half in halves if half[0] <= half[1]]
+
+    def _mark(self, first: int, last: int) -> None:
+        taken = self._taken
+        at = bisect.bisect_right(taken, first, key=itemgetter(0))
+        if at < len(taken) and taken[at][0] == last + 1:
+            last = taken.pop(at)[1]
+        if at and taken[at - 1][1] == first - 1:
+            at -= 1
+            first = taken.pop(at)[0]
+        taken.insert(at, [first, last])
 
     def _check_length(self, length: int) -> None:
         low, high = int(self._pool["min_prefixlen"]), int(self._pool["max_prefixlen"])
@@ -107,22 +145,26 @@ class _Ledger:
                 error_type=f"{'Min' if length < low else 'Max'}PrefixSubnetAllocationError",
             )
 
-    def _check_quota(self, project_id: str, size: int) -> None:
+    def _charge_quota(self, project_id: str, size: int) -> None:
         """The quota counts IPv4 addresses, or IPv6 /64s."""
-        if (quota := self._pool["default_quota"]) is not None:
-            used = sum(
-                last - first + 1 for first, last, owner in self._taken if owner == project_id
+        if (quota := self._pool["default_quota"]) is None:
+            return
+        if project_id not in self._used:
+            own = sa.select(subnets.c.cidr, subnets.c.subnetpool_id)
+            rows = self._write.connection.execute(own.where(subnets.c.project_id == project_id))
+            drawn = (row.cidr for row in rows if row.subnetpool_id == self._pool["id"])
+            self._used[project_id] = sum(ip_network(cidr).num_addresses for cidr in drawn)
+        self._used[project_id] += size
+        if self._used[project_id] > quota * (1 if self._version == 4 else 2**64):
+            raise Conflict(
+                f"The project would exceed the subnet pool's default_quota of {quota}.",
+                error_type="SubnetPoolQuotaExceeded",
             )
-            if used + size > quota * (1 if self._version == 4 else 2**64):
-                raise Conflict(
-                    f"The project would exceed the subnet pool's default_quota of {quota}.",
-                    error_type="SubnetPoolQuotaExceeded",
-                )
 
     def _first_fit(self, room: Sequence[tuple[int, int]], size: int) -> int | None:
         for low, high in room:
             start = low
-            for first, last, _ in self._taken:
+            for first, last in self._taken:
                 if first < start + size and last >= start:
                     start = (last // size + 1) * size
             if start + size - 1 <= high:

@@ -75,7 +75,7 @@ class Pools(Resource):
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         pools = [self.new_document(write, request) for request in requests]
         for pool in pools:
-            pool["prefixes"] = _merged(pool["prefixes"])
+            pool |= {"prefixes": _merged(pool["prefixes"]), "_taken": []}
             version = pool["ip_version"] = ip_network(pool["prefixes"][0]).version
             pool.setdefault("min_prefixlen", str(_SHORTEST[version]))
             pool.setdefault("max_prefixlen", str(_LONGEST[version]))

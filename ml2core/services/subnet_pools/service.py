@@ -12,3 +12,4 @@ def attach(plugin: Ml2Plugin) -> None:
     plugin.add_resource(pools := Pools(plugin))
     plugin.subnets.add_attributes("subnet pools", allocation.ATTRIBUTES)
     plugin.subnets.prefix_sources.append(functools.partial(allocation.fill_requests, pools))
+    plugin.preparers["subnet"].append(allocation.take_back)
