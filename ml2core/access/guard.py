@@ -62,6 +62,8 @@ class PolicyGuard(Guard):
         super().__init__(context)
         self._plugin, self._policy, self._credentials = plugin, policy, credentials
         self._parents: dict[tuple[str, str], ResourceDict] = {}
+        # The views that are being judged, whose parents are read together.
+        self._page: Sequence[ResourceDict] = ()
         # By rule: the target's keys that it has looked at, and its verdict for their values. So a
         # list of a thousand ports costs a few evaluations.
         self._verdicts: dict[str, tuple[list[str], dict[str, bool]]] = {}
@@ -103,13 +105,14 @@ class PolicyGuard(Guard):
         self._require(action.rule, resource, target)
 
     def readable(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
+        self._page = views
         return [
             view for view in views if self._may_read(f"get_{resource.rule_name}", resource, view)
         ]
 
     def redacted(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
         guarded = self._policy.attribute_rules(f"get_{resource.rule_name}")
-        results = []
+        self._page, results = views, []
         for view in views:
             hidden = [n for n, rule in guarded.items() if not self._may_read(rule, resource, view)]
             results.append(
@@ -155,10 +158,21 @@ class PolicyGuard(Guard):
             verdicts[target.signature(keys)] = verdict
         return verdict
 
-    def parent(self, kind: str, resource_id: str) -> ResourceDict:
+    def parent(self, kind: str, link: str, resource_id: str) -> ResourceDict:
+        """`link` is the attribute by which a view names its parent of this kind."""
+        if (kind, resource_id) not in self._parents and len(self._page) > 1:
+            self._read_parents(kind, {view[link] for view in self._page if view.get(link)})
         if (kind, resource_id) not in self._parents:
             self._parents[kind, resource_id] = self._plugin.show(self.context, kind, resource_id)
         return self._parents[kind, resource_id]
+
+    def _read_parents(self, kind: str, ids: set[str]) -> None:
+        plugin, viewer = self._plugin, visibility.viewer_of(self.context)
+        # One that the request names is left to `show`, which checks that the caller may see it.
+        wanted = ids - viewer.named_ids if viewer else ids
+        found = plugin.documents(kind, (i for i in wanted if (kind, i) not in self._parents))
+        for view in plugin.read(lambda tx: plugin.views(tx, self.context, kind, [*found.values()])):
+            self._parents[kind, view["id"]] = view
 
     def kind_called(self, word: str) -> str | None:
         for resource in self._plugin.resources.values():
@@ -189,9 +203,10 @@ class _Target(Mapping[str, Any]):
             return self._own(key)
         if self._resource is not None and kind == self._resource.name:
             return self._own(attribute)
-        if (parent_id := self._own(link or f"{kind}_id")) is None:
+        link = link or f"{kind}_id"
+        if (parent_id := self._own(link)) is None:
             raise KeyError(key)
-        return self._guard.parent(kind, parent_id)[attribute]
+        return self._guard.parent(kind, link, parent_id)[attribute]
 
     def _own(self, key: str) -> Any:
         self.read[key] = None

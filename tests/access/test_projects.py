@@ -205,3 +205,17 @@ def test_the_sample_policy_with_every_line_turned_on_loads(start_tenants, tenant
     (tmp_path / "policy.yaml").write_text(text.replace('#"', '"'))
     again = start_tenants(f"[oslo_policy]\npolicy_file = {tmp_path}/policy.yaml")
     assert post(again.red, "network", shared=True).error == DENIED
+
+
+def test_a_list_reads_its_parents_together(tenants):
+    def cost(more):
+        for _ in range(more):
+            tenants.admin.subnet(tenants.admin.network(shared=True))
+            tenants.red.call("POST", "security-groups", {"security_group": {}})
+        with counting(tenants.cloud) as statements:
+            lists = [tenants.red.call("GET", path) for path in ("subnets", "security-group-rules")]
+        return [len(each) for each in lists], len(statements)
+
+    tenants.admin.subnet(tenants.admin.network())
+    (few, before), (many, after) = cost(2), cost(3)
+    assert (few, many, after) == ([2, 8], [5, 14], before)
