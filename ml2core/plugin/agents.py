@@ -25,6 +25,10 @@ _MAX_REPORT_JSON = 1_000_000
 _TIME_FORM = "%Y-%m-%d %H:%M:%S"
 _NAME = parsers.text(min_length=1)
 _REQUIRED = {"agent_type": _NAME, "host": _NAME, "binary": parsers.text(), "topic": parsers.text()}
+_OPTIONAL: dict[str, Callable[[Any], Any]] = {
+    "configurations": parsers.json_object(_MAX_REPORT_JSON),
+    "availability_zone": parsers.optional(parsers.text()),
+}
 
 _READ_AGENT = (
     sa.select(tables.agents.c.document)
@@ -65,21 +69,26 @@ def _versions(value: Any) -> dict[str, str]:
     return versions
 
 
-def _parse_report(state: Any) -> tuple[Document, bool]:
+def _parse_name(state: Any) -> dict[str, str]:
     if not isinstance(state, dict):
         raise HTTPBadRequest("agent_state must be an object.")
     if missing := [name for name in _REQUIRED if name not in state]:
         raise HTTPBadRequest(f"agent_state lacks {', '.join(missing)}.")
-    checks: dict[str, Callable[[Any], Any]] = {
-        **_REQUIRED,
-        "configurations": parsers.json_object(_MAX_REPORT_JSON),
-        "availability_zone": parsers.optional(parsers.text()),
-    }
+    return {name: parse_value(name, _NAME, state[name]) for name in ("agent_type", "host")}
+
+
+def _parse_report(state: dict[str, Any], stored: Document) -> Document:
+    """What equals the agent's `stored` document has been checked before."""
+    checks = _REQUIRED | _OPTIONAL
     # An agent may send its versions only once.
     if state.get("resource_versions") is not None:
         checks["resource_versions"] = _versions
-    report = {name: parse_value(name, parse, state.get(name)) for name, parse in checks.items()}
-    return report, parse_value("start_flag", parsers.boolean, state.get("start_flag") or False)
+    return {
+        name: stored[name]
+        if name in stored and stored[name] == state.get(name)
+        else parse_value(name, parse, state.get(name))
+        for name, parse in checks.items()
+    }
 
 
 class Agents(Resource):
@@ -128,8 +137,12 @@ class Agents(Resource):
 
     def report_state(self, context: RequestContext, state: Any) -> str:
         """Store a heartbeat. Returns "new", "alive" or "revived"."""
-        report, started = _parse_report(state)
-        heartbeat = self._gather(report) if not started and self.gathered.note_arrival() else None
+        name = _parse_name(state)
+        started = parse_value("start_flag", parsers.boolean, state.get("start_flag") or False)
+        in_a_rush = not started and self.gathered.note_arrival()
+        stored = next(iter(decode(self._glance(**name))), {}) if in_a_rush else {}
+        report = _parse_report(state, stored)
+        heartbeat = self._gather(stored, report) if stored else None
         if heartbeat is None:
             heartbeat = self.plugin.write(context, lambda w: self._store(w, report, started))
         if heartbeat.is_news:
@@ -138,16 +151,14 @@ class Agents(Resource):
             listener(heartbeat)
         return heartbeat.status
 
-    def _gather(self, report: Document) -> Heartbeat | None:
+    def _gather(self, old: Document, report: Document) -> Heartbeat | None:
         """Put off storing a heartbeat that tells nothing new, of an agent far from dying."""
-        found = decode(self._glance(host=report["host"], agent_type=report["agent_type"]))
         heard = _heard_now()
-        for old in found:
-            seconds_left = old["_heard_at"] + self.down_seconds - heard["_heard_at"]
-            if old | report == old and seconds_left > 10 * GATHER_SECONDS:
-                self.gathered.add(old["id"], heard)
-                return Heartbeat(old | heard, "alive", started=False, is_news=False)
-        return None
+        seconds_left = old["_heard_at"] + self.down_seconds - heard["_heard_at"]
+        if old | report != old or seconds_left <= 10 * GATHER_SECONDS:
+            return None
+        self.gathered.add(old["id"], heard)
+        return Heartbeat(old | heard, "alive", started=False, is_news=False)
 
     def _store(self, write: Write, report: Document, started: bool) -> Heartbeat:
         heard = _heard_now()

@@ -38,6 +38,9 @@ def test_routine_heartbeats_in_a_rush_are_stored_together_and_news_at_once(cloud
     with counting(cloud) as statements:
         assert {client.report_state(agent_state(host)) for host in hosts} == {"alive"}
     assert sum(each.startswith("UPDATE") for each in statements) < len(hosts)
+    for bad in ({"configurations": []}, {"resource_versions": {"Port": "x"}}, {"host": "\ud800"}):
+        with pytest.raises(BadRequest, match=next(iter(bad))):
+            client.report_state(agent_state("h3") | bad)
     cloud.delete("agent", cloud.search("agent", "host=h1")[0])
     assert client.report_state(agent_state("h1")) == "new"
     client.report_state(agent_state("h2", configurations={"changed": True}))
