@@ -6,17 +6,15 @@ policy, and only its last rule decides whether the pings pass.
 
 import argparse
 import re
-import socket
 import statistics
 import subprocess
-import tempfile
 import threading
 import time
-from pathlib import Path
 
-from ml2core.lab import lifecycle, machines, vms
+from ml2core.lab import machines, vms
 from ml2core.lab.client import Client
-from ml2core.lab.layout import Lab
+
+from .labs import one_host_lab
 
 
 def build(lab, api):
@@ -82,20 +80,13 @@ def measure(lab, count, rounds):
             ping.kill()
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rules", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=5)
-    args = parser.parse_args()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as directory:
-        lab = Lab.plan(Path(directory).resolve(), port, {"h1": "linuxbridge"})
-        try:
-            lifecycle.up(lab, print)
-            results = list(measure(lab, args.rules, args.rounds))
-        finally:
-            lifecycle.down(lab)
+    args = parser.parse_args(arguments)
+    with one_host_lab("linuxbridge") as lab:
+        results = list(measure(lab, args.rules, args.rounds))
     for action, effect in (("allow", "the first ping passes"), ("deny", "the last ping passes")):
         seconds = [each for kind, each in results if kind == action]
         print(

@@ -6,19 +6,19 @@ Run it as root. The ports are on one VXLAN network, in the default security grou
 import argparse
 import os
 import signal
-import socket
 import statistics
-import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
 from ml2core.api.datapath import tap_name
 from ml2core.config.options import AGENT_OPTIONS
-from ml2core.lab import lifecycle, machines, services
+from ml2core.lab import machines, services
 from ml2core.lab.client import Client
-from ml2core.lab.layout import DATAPATHS, Lab
+from ml2core.lab.layout import DATAPATHS
 from ml2core.lab.processes import Daemon
+
+from .labs import one_host_lab
 
 
 def restart_with_defaults(lab):
@@ -83,23 +83,16 @@ def measure(lab, args):
     one_at_a_time(f"over {args.ports} ports")
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datapath", choices=DATAPATHS, action="append")
     parser.add_argument("--ports", type=int, default=200)
     parser.add_argument("--idle-seconds", type=float, default=60)
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
     for datapath in args.datapath or DATAPATHS:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            tcp_port = probe.getsockname()[1]
-        with tempfile.TemporaryDirectory() as folder:
-            lab = Lab.plan(Path(folder).resolve() / "lab", tcp_port, {"h1": datapath})
-            try:
-                lifecycle.up(lab, lambda _: None)
-                print(datapath)
-                measure(lab, args)
-            finally:
-                lifecycle.down(lab)
+        with one_host_lab(datapath) as lab:
+            print(datapath)
+            measure(lab, args)
 
 
 if __name__ == "__main__":

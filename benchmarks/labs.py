@@ -1,0 +1,23 @@
+"""A lab that lasts for one benchmark."""
+
+import contextlib
+import socket
+import tempfile
+from pathlib import Path
+
+from ml2core.lab import lifecycle
+from ml2core.lab.layout import Lab
+
+
+@contextlib.contextmanager
+def one_host_lab(datapath):
+    """Its host is h1."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        lab = Lab.plan(Path(folder).resolve(), port, {"h1": datapath})
+        try:
+            lifecycle.up(lab, lambda _: None)
+            yield lab
+        finally:
+            lifecycle.down(lab)
