@@ -7,6 +7,7 @@ import json
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -22,6 +23,7 @@ from .machines import Vm, eventually, received
 from .site import Site
 
 _IP_AND_UDP_HEADERS = 28
+_EXPERIMENTAL_ETHERTYPE = b"\x88\xb6"
 
 
 class DatapathContract(FilteringTests):
@@ -79,6 +81,16 @@ class DatapathContract(FilteringTests):
             for capture in strangers:
                 with capture:
                     assert not [frame for frame in received(capture, 0) if content in frame]
+
+    def test_a_flat_network_is_no_way_into_or_out_of_a_vlan(self, site: Site) -> None:
+        if "flat" not in self.network_types:
+            pytest.skip("the datapath has no flat networks")
+        vm, far = site.vm(0, 1, site.new_segment("flat")), site.hosts[1]
+        site.apply()
+        with vm.capture() as inside, far.capture(far.provider) as wire:
+            assert eventually(lambda: "untagged" in frames_that_pass(inside, wire, vm.mac))
+            assert frames_that_pass(inside, wire, vm.mac) == {"untagged"}
+            assert frames_that_pass(wire, inside, "fa:16:3e:00:00:77") == {"untagged"}
 
     def test_a_port_follows_its_networks_mtu(self, site: Site) -> None:
         small = replace(site.segment, mtu=1280)
@@ -279,6 +291,25 @@ class DatapathContract(FilteringTests):
             a.change(qos=Qos(dscp=dscp))
             site.apply()
             assert eventually(lambda: list(marks().values()) == [dscp or 0, 0])
+
+
+def frames_that_pass(out: socket.socket, into: socket.socket, mac: str) -> set[str]:
+    """Broadcast a frame with each kind of VLAN tag, and one with none. Name those that arrive."""
+    tags = {
+        "untagged": (),
+        "802.1Q": ((100, 0x8100),),
+        "802.1ad": ((100, 0x88A8),),
+        "QinQ": ((100, 0x9100),),
+        "behind a priority tag": ((100, 0x8100), (0, 0x8100)),
+    }
+    marks = {name: uuid.uuid4().bytes * 3 for name in tags}
+    for name, stack in tags.items():
+        content = _EXPERIMENTAL_ETHERTYPE + marks[name]
+        for vlan_id, ethertype in stack:
+            content = frames.tagged(vlan_id, content, ethertype)
+        out.send(frames.ethernet(mac, frames.BROADCAST, content))
+    heard = b"".join(received(into))
+    return {name for name, mark in marks.items() if mark in heard}
 
 
 def _cut_off(a: Vm, b: Vm) -> bool:

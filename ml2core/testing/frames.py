@@ -12,8 +12,8 @@ def ethernet(source: str, destination: str, content: bytes) -> bytes:
     return _mac(destination) + _mac(source) + content
 
 
-def tagged(vlan_id: int, content: bytes) -> bytes:
-    return struct.pack("!HH", 0x8100, vlan_id) + content
+def tagged(vlan_id: int, content: bytes, ethertype: int = 0x8100) -> bytes:
+    return struct.pack("!HH", ethertype, vlan_id) + content
 
 
 def arp(mac: str, sender: str, target: str, *, reply: bool = False) -> bytes:

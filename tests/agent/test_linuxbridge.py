@@ -10,6 +10,7 @@ from ml2core.api import ConfigError
 from ml2core.api.commands import Commands
 from ml2core.api.datapath import Qos, RateLimit, Rule
 from ml2core.testing import DatapathContract, frames
+from ml2core.testing.datapath import frames_that_pass
 from ml2core.testing.machines import eventually
 from ml2drivers.datapath.linuxbridge.links import bridge_name
 
@@ -183,11 +184,23 @@ class TestLinuxBridge(DatapathContract):
         site.apply()
         assert eventually(lambda: a.connects(b))
         assert not b.connects(a)
+        # The VLAN devices of such a host sit on the bridge itself.
+        unfiltered = site.vm(0, 3, flat)
+        site.apply()
+        with unfiltered.capture() as inside, host.capture("br-ex") as bridge:
+            assert frames_that_pass(inside, bridge, unfiltered.mac) == {"untagged"}
+            assert frames_that_pass(bridge, inside, "fa:16:3e:00:00:77") == {"untagged"}
         site.vms.clear()
         site.apply()
         assert snapshot(host)[0][host.provider][0] == "br-ex"
         assert snapshot(host)[0][a.port.device][0] is None
         host.ip("link delete dev br-ex")
+
+    def test_a_tunnel_carries_the_tags_of_a_port_without_port_security(self, site):
+        a, b = site.pair()
+        site.apply()
+        with a.capture() as out, b.capture() as into:
+            assert eventually(lambda: "802.1Q" in frames_that_pass(out, into, a.mac))
 
     def test_the_hosts_own_address_is_not_cut_off(self, site):
         host = site.hosts[0]

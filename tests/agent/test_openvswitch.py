@@ -79,9 +79,40 @@ class TestOpenVSwitch(UserspaceSwitch, DatapathContract):
             vm.change(**self.fully_featured(vm))
         site.apply()
         assert eventually(lambda: a.connects(b))
-        monkeypatch.delattr(Switch, "replace_flows")
+        verbs, ofctl = [], Switch._ofctl
+
+        def noted(switch, *words, **options):
+            verbs.append(words[0])
+            return ofctl(switch, *words, **options)
+
+        monkeypatch.setattr(Switch, "_ofctl", noted)
         site.apply()
-        monkeypatch.undo()
+        assert set(verbs) == {"dump-meters", "diff-flows"}
+
+    def test_an_extensions_flows_and_meters_stay_and_all_others_go(self, site):
+        a, b = site.vm(0, 1), site.vm(0, 2)
+        site.apply()
+
+        def ofctl(verb, *words):
+            return a.host.commands.run("ovs-ofctl", "-O", "OpenFlow14", verb, "br-int", *words)
+
+        cookie, meter = "cookie=0x6d6c000000000001", "meter=131072"
+        ofctl("add-meter", f"{meter},kbps,band=type=drop,rate=1000")
+        ofctl("add-flow", f"{cookie},priority=9,tcp,tp_dst=81,actions=drop")
+        ofctl("add-flow", f"{cookie},table=60,priority=9,tcp,tp_dst=82,actions={meter}")
+        for stray in ("cookie=0x6d6c,priority=9,tcp,tp_dst=82", "hard_timeout=99", "table=10"):
+            ofctl("add-flow", f"{stray},actions=drop")
+        try:
+            site.apply()
+            site.vm(0, 3)
+            site.restart()
+            site.apply()
+            assert eventually(lambda: a.connects(b, 82))
+            assert not a.connects(b, 81)
+            assert ofctl("dump-flows").count(cookie) == 2
+        finally:
+            ofctl("del-flows", f"{cookie}/-1")
+            ofctl("del-meter", meter)
 
     def test_ovsdb_connection_names_the_folder_of_the_sockets(self, hosts, load):
         host = hosts[0]

@@ -38,6 +38,8 @@ _MARK = 0x6D6C0000
 _MARKED = f"meta mark & 0xffff0000 == {_MARK:#x}"
 _IP = {4: "ip", 6: "ip6"}
 _ICMP = (1, 58)
+# 802.1Q, 802.1ad, and the type that older switches use for an outer tag.
+_TAGGED = "ether type { 0x8100, 0x88a8, 0x9100 }"
 # The address that a neighbour advertisement claims.
 _TARGET = "@th,64,128"
 _NEIGHBOUR = "nd-neighbor-solicit, nd-neighbor-advert"
@@ -102,6 +104,9 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     yield _names("members", layout.members)
     yield _names("private", layout.private_members)
     yield _names("filtered", marks)
+    # A flat network shares its wire with VLANs, so there a tag names another network.
+    flat = (port.device for port in layout.ports.values() if port.segment.network_type == "flat")
+    yield _names("flat", flat)
     pairs = (f'"{device}" : {mark}' for device, mark in marks.items())
     yield _collection("map ~marks", "type ifname : mark", pairs)
     yield _chain("plain_frames", "ether type != { ip, ip6, arp } drop")
@@ -112,6 +117,7 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     yield _chain(
         "sent",
         *(f"iifname @~dscp{dscp} {ip} dscp set {dscp}" for dscp in dscps for ip in _IP.values()),
+        f"iifname @~flat {_TAGGED} drop",
         "iifname @~filtered jump ~plain_frames",
         "ether type != arp meta mark set iifname map @~marks",
         "iifname @~secured goto ~anti_spoofing",
@@ -126,7 +132,8 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
         f"{_MARKED} drop",
         "ether type { ip, ip6 } meta mark set oifname map @~marks",
     )
-    yield _chain("unjudged", f"{_MARKED} drop")
+    # Only this hook also sees what the host sends, as it does for a VLAN on an operator's bridge.
+    yield _chain("unjudged", f"{_MARKED} drop", f"oifname @~flat {_TAGGED} drop")
     yield _chain("to_host", "iifname @~private drop", f"{_MARKED} drop")
 
 

@@ -224,9 +224,7 @@ class OpenVSwitchDatapath(Datapath):
     def _set_flows(self, pipeline: Pipeline) -> None:
         if self._compiled is None or self._compiled[0] != pipeline:
             self._compiled = pipeline, "\n".join(pipeline.flows())
-        elif self._switch.has_flows(self._compiled[1]):
-            return
-        self._switch.replace_flows(self._compiled[1])
+        self._switch.set_flows(self._compiled[1])
 
 
 def _local_ip(conf: cfg.ConfigOpts) -> Address:

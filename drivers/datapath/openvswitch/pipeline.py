@@ -58,6 +58,9 @@ class Pipeline:
             f"load:{self._tunnel_field}_src->{self._tunnel_field}_dst)"
         )
         choose = (visit(Table.LEARNED), visit(Table.KNOWN))
+        # Tags that Open vSwitch does not see as such: a second one, or older switches' outer one.
+        for ethertype in ("0x8100", "0x88a8", "0x9100"):
+            yield flow(Table.CLASSIFY, 3, f"dl_type={ethertype}")
         yield flow(Table.SWITCH, 1, f"dl_src={_MULTICAST}")
         yield flow(Table.SWITCH, 0, "", learn, *choose, visit(Table.FORWARD))
         yield flow(Table.FORWARD, 0, "", visit(Table.FLOOD_PORTS), visit(Table.FLOOD_UPLINK))

@@ -13,6 +13,11 @@ from .tables import Table
 
 _OWNED = {"owner": "ml2core"}
 _OPENFLOW = "OpenFlow14"
+# A flow is an extension's if the top 16 bits of its cookie are 0x6d6c.
+_EXTENSION_COOKIE = re.compile(r" cookie=0x6d6c[0-9a-f]{12} ")
+# A port has two meters, and a number of 16 bits.
+_FIRST_EXTENSION_METER = 2 * 2**16
+_AFTER_MATCH = re.compile(r" (?:cookie|idle_timeout|hard_timeout|importance|actions)=")
 _COLUMNS = {
     "Bridge": "name,ports,datapath_type,fail_mode,protocols",
     "Port": "_uuid,name,interfaces",
@@ -120,18 +125,18 @@ class Switch:
             steps.append(("set", "Interface", name, f'type="{wanted.type}"', *settings))
         self._vsctl(steps)
 
-    def has_flows(self, flows: str) -> bool:
-        """Whether the bridge has exactly these, apart from what it has learned."""
+    def set_flows(self, flows: str) -> None:
+        """Change the flows that differ, all at one instant.
+
+        What the switch has learned stays, and so do extensions' flows. `replace-flows` would have
+        to be given those, and would lose any that came meanwhile.
+        """
         # The status is 2 if there is a difference.
         said = self._ofctl("diff-flows", self.bridge, "/dev/stdin", stdin=flows, ok=(0, 2))
-        return all(line.startswith(f"-table={Table.LEARNED} ") for line in said.splitlines())
-
-    def replace_flows(self, flows: str) -> None:
-        """Change only the flows that differ, all at one instant, and keep what was learned."""
-        # Otherwise a first fragment would hide its ports from the anti-spoofing flows.
-        self._ofctl("set-frags", self.bridge, "nx-match")
-        learned = self._ofctl("--no-stats", "dump-flows", self.bridge, f"table={Table.LEARNED}")
-        self._ofctl("--bundle", "replace-flows", self.bridge, "-", stdin=f"{flows}\n{learned}")
+        if changes := _flow_changes(said.splitlines()):
+            # Otherwise a first fragment would hide its ports from the anti-spoofing flows.
+            self._ofctl("set-frags", self.bridge, "nx-match")
+            self._ofctl("--bundle", "add-flows", self.bridge, "-", stdin="\n".join(changes))
 
     def switch_normally(self, bridge: str) -> None:
         """Neutron leaves physical bridges in secure mode, in which they start with no flow."""
@@ -139,11 +144,16 @@ class Switch:
             self._commands.run("ovs-ofctl", "add-flow", bridge, "priority=0,actions=NORMAL")
 
     def meters(self) -> dict[int, Meter]:
+        """Without those of extensions."""
         found = re.findall(
             r"meter=(\d+) [^=]*=\s*type=\w+ rate=(\d+)(?: burst_size=(\d+))?",
             self._ofctl("dump-meters", self.bridge),
         )
-        return {int(meter): Meter(int(rate), int(burst or 0)) for meter, rate, burst in found}
+        return {
+            int(meter): Meter(int(rate), int(burst or 0))
+            for meter, rate, burst in found
+            if int(meter) < _FIRST_EXTENSION_METER
+        }
 
     def set_meter(self, meter_id: int, meter: Meter, *, exists: bool) -> None:
         band = f"type=drop,rate={meter.kbps},burst_size={meter.burst_kbits}"
@@ -166,6 +176,20 @@ class Switch:
         return self._commands.run(
             "ovs-ofctl", "-O", _OPENFLOW, "--no-names", *words, stdin=stdin, ok=ok
         )
+
+
+def _flow_changes(difference: Iterable[str]) -> list[str]:
+    """Turn the lines of `diff-flows` into those of a bundle, with the deletions first."""
+    deletions, additions = [], []
+    for line in difference:
+        sign, flow = line[0], line[1:]
+        # Table 0 goes unnamed, and a deletion that names no table applies to all.
+        flow = flow if flow.startswith("table=") else f"table=0 {flow}"
+        if sign == "+":
+            additions.append(f"add {flow}")
+        elif not (flow.startswith(f"table={Table.LEARNED} ") or _EXTENSION_COOKIE.search(flow)):
+            deletions.append(f"delete_strict {_AFTER_MATCH.split(flow)[0]}")
+    return deletions + additions
 
 
 def _rows(line: str) -> list[dict[str, Any]]:
