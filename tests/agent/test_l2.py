@@ -132,6 +132,10 @@ def becomes(cloud, port, status):
     eventually(lambda: cloud.show("port", port)["status"] == status)
 
 
+def errors(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelname == "ERROR"]
+
+
 def address(port):
     return port["fixed_ips"][0]["ip_address"]
 
@@ -173,13 +177,27 @@ def test_hosts_learn_of_each_other_and_follow_a_move_and_a_delete(cloud, network
     eventually(lambda: not first.datapath.port(moving))
 
 
-def test_a_port_that_cannot_be_wired_is_down_until_a_repair_succeeds(cloud, run, plug):
+def test_a_port_that_cannot_be_wired_is_down_until_a_repair_succeeds(cloud, run, plug, caplog):
     agent = run(options="repair_interval = 0.1")
     port = plug(agent)
     agent.datapath.broken[port["id"]] = "no such luck"
     becomes(cloud, port, "DOWN")
+    assert errors(caplog) == [f"Cannot wire port {port['id']}: no such luck"]
     agent.datapath.broken.clear()
     becomes(cloud, port, "ACTIVE")
+
+
+def test_a_device_that_goes_while_it_is_wired_is_no_error(cloud, run, plug, caplog, monkeypatch):
+    agent = run(options="repair_interval = 0.1")
+    port = plug(agent)
+
+    def too_late(wanted):
+        agent.datapath.taps.clear()
+        return {each.id: f"{each.device} is gone" for each in wanted.ports}
+
+    monkeypatch.setattr(agent.datapath, "apply", too_late)
+    becomes(cloud, port, "DOWN")
+    assert errors(caplog) == []
 
 
 def test_a_status_that_the_server_refuses_is_sent_again(cloud, run, plug, monkeypatch):

@@ -231,10 +231,18 @@ class L2Agent(Agent):
         wanted = HostState(ports, forwarding)
         if repair or (wanted, self._devices) != self._applied:
             failed = self.datapath.apply(wanted)
-            for port_id, reason in failed.items() - self._failed.items():
-                LOG.error("Cannot wire port %s: %s", port_id, reason)
+            if news := dict(failed.items() - self._failed.items()):
+                self._log_failures(news)
             self._applied, self._failed = (wanted, self._devices), failed
         self._tell_extensions()
+
+    def _log_failures(self, reasons: Mapping[str, str]) -> None:
+        """A device that has gone since it was learnt is no error: its VM has stopped."""
+        present = self.datapath.devices()
+        for device, port in self._ports.items():
+            if port.id in reasons:
+                level = logging.ERROR if device in present else logging.DEBUG
+                LOG.log(level, "Cannot wire port %s: %s", port.id, reasons[port.id])
 
     def _tell_extensions(self) -> None:
         context = RequestContext()
