@@ -11,7 +11,9 @@ from ml2core.agent.l3.agent import L3Agent
 from ml2core.agent.l3.router import Router
 from ml2core.api import RequestContext
 from ml2core.api.commands import Commands
-from ml2core.testing.machines import Machine
+from ml2core.api.datapath import tap_name
+from ml2core.testing import frames
+from ml2core.testing.machines import Machine, received
 from tests.processes import eventually
 from tests.services.routing import Fwaas, Site
 
@@ -43,24 +45,28 @@ def site(start, request):
 
 
 @pytest.fixture
-def running(site, load, install, tmp_path):
+def host():
+    with contextlib.ExitStack() as cleanup:
+        yield Machine(cleanup)
+
+
+@pytest.fixture
+def running(site, host, load, install, tmp_path):
     install({"ml2core.agent.l3.extensions": [Witness]})
-    ini = f"[DEFAULT]\nhost = h1\nstate_path = {tmp_path}\nextension_drivers = firewall,witness"
+    ini = f"[DEFAULT]\nhost = h1\nstate_path = {tmp_path}\nextension_drivers = "
 
     @contextlib.contextmanager
-    def running():
-        agent = L3Agent(load(ini), site.cloud.core.bus, host)
+    def running(extensions="firewall,witness"):
+        agent = L3Agent(load(ini + extensions), site.cloud.core.bus, host.commands)
         agent.start()
         try:
             yield agent, lambda: agent.extensions["witness"].obj.heard.get(timeout=30)
         finally:
             agent.stop()
 
-    with contextlib.ExitStack() as cleanup:
-        host = Machine(cleanup).commands
-        yield running
-        for folder in tmp_path.glob("routers/*"):
-            Router(host, folder).remove()
+    yield running
+    for folder in tmp_path.glob("routers/*"):
+        Router(host.commands, folder).remove()
 
 
 @pytest.mark.parametrize("agent_is_up", [True, False])
@@ -131,3 +137,35 @@ def test_the_last_known_rules_are_put_back_while_the_server_is_away(site, runnin
         inside.run("nft", "delete", *table)
         _, may_open = agent.extensions.guard_ports(RequestContext(), router)
         assert (inside.run("nft", "list", *table), may_open) == (before, False)
+
+
+@pytest.mark.parametrize("site", ["router,firewall"], indirect=True)
+def test_a_router_in_a_group_forwards_nothing_on_an_agent_without_the_firewall(
+    site, host, running, caplog
+):
+    router, fw = site.router(), Fwaas(site.cloud)
+    ports, scheduler = site.ports(router), site.cloud.driver("router").scheduler
+    with running("witness") as (_, heard):
+        heard()
+        # The outer ends of the router's veths stand in for its two networks.
+        taps = {kind: tap_name(port["id"]) for kind, port in ports.items()}
+        host.ip(
+            *(f"link set dev {tap} up" for tap in taps.values()),
+            f"address add 203.0.113.1/24 dev {taps['gateway']}",
+        )
+        content = frames.udp("10.0.0.9", "203.0.113.1", (9, 9))
+        frame = frames.ethernet("fa:16:3e:00:00:09", ports["interface"]["mac_address"], content)
+
+        def forwards():
+            with host.capture(taps["interface"]) as out, host.capture(taps["gateway"]) as into:
+                with contextlib.suppress(OSError):
+                    out.send(frame)
+                return any(each.endswith(bytes(32)) for each in received(into))
+
+        eventually(forwards)
+        group = fw.make("group", ports=[ports["interface"]["id"]])
+        scheduler.balance()
+        eventually(lambda: "since it needs the extension firewall" in caplog.text)
+        assert not forwards()
+        fw.put("group", group, ports=[])
+        eventually(forwards)

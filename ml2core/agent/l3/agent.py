@@ -128,13 +128,20 @@ class L3Agent(Agent):
         router.prepare()
         self._infos[router_id] = RouterInfo(data, router.namespace.commands)
         closed, may_open = self.extensions.guard_ports(context, data)
+        if lacking := self.extensions.lacking(data):
+            closed = {port["id"] for port in data["_interfaces"]}
         bad_route = router.converge(data, taps, closed, may_open)
-        self._statuses[router_id] = "ACTIVE" if data["admin_state_up"] else "DOWN"
+        self._statuses[router_id] = "ACTIVE" if data["admin_state_up"] and not lacking else "DOWN"
         if router_id not in self._added:
             self._added.add(router_id)
             self.extensions.notify("add_router", context, data)
         elif is_news:
             self.extensions.notify("update_router", context, data)
+        if lacking:
+            raise CommandFailed(
+                f"its interfaces are down, since it needs the extension {lacking[0]}; add that to "
+                "[agent] extensions"
+            )
         if not may_open:
             raise CommandFailed("an extension that guards its interfaces has not answered")
         if bad_route:

@@ -122,6 +122,12 @@ class L3AgentExtensionManager(AgentExtensionManager):
         chosen = names if names or conf.extension_drivers is not None else defaults
         super().__init__(conf, "ml2core.agent.l3.extensions", chosen, L3AgentExtension)
 
+    def lacking(self, router: ResourceDict) -> list[str]:
+        """The extensions that the server says the router needs, and that are not loaded."""
+        loaded = set(self.names())
+        required = router.get("_required_extensions", ())
+        return [spellings[0] for spellings in required if loaded.isdisjoint(spellings)]
+
     def guard_ports(self, context: RequestContext, router: ResourceDict) -> tuple[set[str], bool]:
         """The interfaces that must be down, and whether the others may be brought up."""
         calls = self.call("guard_ports", context, router)

@@ -20,9 +20,7 @@ class Calls:
         self.methods = (self.get_router_ids, self.sync_routers, self.update_floatingip_statuses)
 
     def get_router_ids(self, context: RequestContext, host: Any, **_: Any) -> list[str]:
-        """An agent that has just started need not wait for the next round of scheduling."""
-        self._scheduler.fill()
-        return self._scheduler.ids_on(parse_value("host", parsers.text(), host))
+        return self._scheduler.ids_for(parse_value("host", parsers.text(), host))
 
     def sync_routers(
         self, context: RequestContext, host: Any, router_ids: Any, **_: Any
@@ -33,12 +31,14 @@ class Calls:
         routers = [r for r in found.values() if host in hosts_of(r)]
         ports = self._ports([each for router in routers for each in topology.port_ids(router)])
         floating = plugin.search(context, "floatingip", {"router_id": [r["id"] for r in routers]})
+        required = self._scheduler.required_extensions([router["id"] for router in routers])
         return [
             plugin.resources["router"].show(router)
             | {
                 "_interfaces": [ports[each] for each in router["_interfaces"] if each in ports],
                 "gw_port": ports.get(router["_gateway"]),
                 "_floatingips": [each for each in floating if each["router_id"] == router["id"]],
+                "_required_extensions": required[router["id"]],
             }
             for router in routers
         ]

@@ -1,7 +1,7 @@
 """Keep routers and floating IPs right when ports, subnets and networks change under them."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
@@ -23,7 +23,7 @@ _PORT_NEWS = ("fixed_ips", "mac_address", "admin_state_up", "status")
 
 class Guards:
     def __init__(self, plugin: Ml2Plugin, scheduler: RouterScheduler) -> None:
-        self._notify = scheduler.notify
+        self._notify, self._notify_routers = scheduler.notify, scheduler.notify_all
         plugin.preparers["port"] += [
             _refuse_foreign_routers,
             _protect_service_ports,
@@ -81,11 +81,6 @@ class Guards:
             if change.operation != "update" or change.alters("port_id", "fixed_ip_address"):
                 states = (change.current, change.original or change.current)
                 self._notify_routers(write, {s["router_id"] for s in states if s["router_id"]})
-
-    def _notify_routers(self, write: Write, ids: Iterable[str]) -> None:
-        # Locked, or a router that is moving could miss the news on both its hosts.
-        for router in write.lock("router", ids).values():
-            self._notify(write, router)
 
     def _notify_network(self, write: Write, network_id: str) -> list[Document]:
         """Returns the routers' ports there."""
@@ -162,11 +157,15 @@ def _follow_fixed_ips(write: Write, edits: Sequence[Edit]) -> None:
             )
 
 
-def _projects_with_gateways(network_id: str) -> sa.Select[str]:
-    gateways = sa.select(_PORTS.device_id).where(
+def _routers_with_gateways(network_id: str) -> sa.Select[str]:
+    return sa.select(_PORTS.device_id).where(
         _PORTS.network_id == network_id, _PORTS.device_owner == topology.GATEWAY
     )
-    return sa.select(tables.routers.c.project_id).where(tables.routers.c.id.in_(gateways))
+
+
+def _projects_with_gateways(network_id: str) -> sa.Select[str]:
+    routers = tables.routers.c
+    return sa.select(routers.project_id).where(routers.id.in_(_routers_with_gateways(network_id)))
 
 
 def _projects_with_floating_ips(network_id: str) -> sa.Select[str]:
@@ -177,9 +176,7 @@ def _keep_external(write: Write, edits: Sequence[Edit]) -> None:
     for edit in edits:
         old, new = edit.original, edit.document
         if old and new and old["router:external"] and not new["router:external"]:
-            gateways = sa.select(_PORTS.device_id).where(
-                _PORTS.network_id == old["id"], _PORTS.device_owner == topology.GATEWAY
-            )
+            gateways = _routers_with_gateways(old["id"])
             if router_id := write.connection.scalar(gateways.limit(1)):
                 raise InUse(
                     f"Network {old['id']} must stay external while it is the gateway of routers, "

@@ -1,16 +1,17 @@
 """A router runs on one L3 agent, and its ports are bound to that agent's host."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 
 import sqlalchemy as sa
 
-from ml2core.api import Conflict, constants
+from ml2core.api import Conflict, RequestContext, constants
 from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.plugin.resource import Document
 from ml2core.plugin.write import Write
 
 from ..notices import Notices
-from ..scheduling import Scheduler, hosts_of
+from ..scheduling import Requirement, Scheduler, hosts_of
 from . import tables, topology
 
 
@@ -32,6 +33,32 @@ class RouterScheduler(Scheduler):
 
     def notify(self, write: Write, router: Document, also: Sequence[str] = ()) -> None:
         self._notices.send(write, router["id"], {*hosts_of(router), *also}, routers=[router["id"]])
+
+    def notify_all(self, write: Write, ids: Iterable[str]) -> None:
+        # Locked, or a router that is moving could miss the news on both its hosts.
+        for router in write.lock("router", ids).values():
+            self.notify(write, router)
+
+    def required_extensions(self, router_ids: Collection[str]) -> dict[str, list[list[str]]]:
+        """What each router's agent must run to forward: each extension, in all its spellings."""
+        required: dict[str, list[list[str]]] = {each: [] for each in router_ids}
+        for need in self.requirements:
+            for router_id in self._needing(need, self.hosted.in_(router_ids)):
+                required[router_id].append(list(need.names))
+        return required
+
+    def balance(self) -> None:
+        super().balance()
+        # A router may come to need an extension where it is. Until it moves, its agent closes it.
+        for need in self.requirements:
+            lacking = self._agents_on([host for each, host in self._unmet_since if each is need])
+            unfit = [host for host, agent in lacking.items() if self.plugin.agents.is_alive(agent)]
+            if unfit and (misplaced := self._needing(need, self._host.in_(unfit))):
+                self.plugin.write(RequestContext(), partial(self.notify_all, ids=misplaced))
+
+    def _needing(self, need: Requirement, among: sa.ColumnElement[bool]) -> list[str]:
+        query = sa.select(self.hosted).where(among, self.hosted.in_(need.needed_by))
+        return self.plugin.read(lambda tx: list(tx.connection.scalars(query)))
 
     def moved(self, write: Write, document: Document, before: Sequence[str]) -> None:
         self.notify(write, document, before)
