@@ -180,18 +180,7 @@ def _configure(lab: Lab, port: _Resource, network: _Resource, subnets: Sequence[
         script = lab.folder(machine) / "dhcp-script"
         script.write_text(_DHCP_SCRIPT)
         script.chmod(0o755)
-        once = (
-            "udhcpc",
-            "-i",
-            "eth0",
-            "-fqn",
-            "-t5",
-            "-T1",
-            "-Ostaticroutes",
-            "-Omtu",
-            "-s",
-            script,
-        )
+        once = ("udhcpc", "-ieth0", "-fqn", "-t5", "-T1", "-Ostaticroutes", "-Omtu", "-s", script)
 
         def leased() -> bool:
             commands.run(*once, ok=(0, 1))

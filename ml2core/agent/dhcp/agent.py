@@ -1,19 +1,18 @@
 """Serve DHCP on the networks that the server gives to this host."""
 
-import contextlib
 import logging
 import shutil
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import Any
 
 from oslo_config import cfg
 
-from ml2core.api import Bus, ConfigError, RequestContext, ResourceDict, constants, parsers
-from ml2core.api.commands import CommandFailed, Commands
+from ml2core.api import Bus, RequestContext, ResourceDict, constants
+from ml2core.api.commands import Commands
 from ml2core.rpc import checked, topics
 
 from ..base import Agent, Work
+from ..hosting import StateFolder, Troubles, batches
 from . import files
 from .dnsmasq import Dnsmasq, is_open_to_all
 from .namespace import DhcpNamespace
@@ -32,30 +31,23 @@ class DhcpAgent(Agent):
 
     def __init__(self, conf: cfg.ConfigOpts, bus: Bus, commands: Commands | None = None) -> None:
         super().__init__(conf, bus, commands)
-        # A network's folder here is what marks its namespace as ours.
-        self._folder = Path(conf.state_path).resolve() / "dhcp"
+        self._folder = StateFolder(conf, "dhcp")
         self._networks: dict[str, Network] = {}
         self._texts: dict[str, dict[str, str]] = {}
         self._servers: dict[str, Dnsmasq] = {}
         self._changed: set[str] = set()
-        self._failed: dict[str, str] = {}
+        self._troubles = Troubles(LOG, "Cannot serve network %s, and will try again: %s")
         #: The ports that cannot become ACTIVE before they are served, each with its network.
         self._waiting: dict[str, str] = {}
 
     def initialize(self) -> None:
         self.commands.require({"ip": "iproute2", "ethtool": "ethtool", "dnsmasq": "dnsmasq-base"})
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._folder.chmod(0o755)
-        except OSError as error:
-            raise ConfigError(
-                f"[DEFAULT] state_path: cannot use {self._folder}: {error.strerror}"
-            ) from None
-        if not is_open_to_all(self._folder):
+        self._folder.create(0o755)
+        if not is_open_to_all(self._folder.path):
             LOG.warning(
                 "dnsmasq will run as root, since other users cannot enter %s. Choose a state_path "
                 "that they can.",
-                self._folder,
+                self._folder.path,
             )
         self.listeners.append(
             self.bus.listen(self.topic, [self.dhcp_changed], host=self.host, on_connect=self.resync)
@@ -93,26 +85,20 @@ class DhcpAgent(Agent):
     def apply(self, repair: bool) -> None:
         due = self._changed
         if repair:
-            due = due | self._networks.keys() | set(self._hosted())
+            due = due | self._networks.keys() | self._folder.ids()
         # What is to go may hold the name of a device that is to come.
         for network_id in sorted(due, key=self._networks.__contains__):
-            try:
+            with self._troubles.noting(network_id):
                 if network_id in self._networks:
                     self._serve(self._networks[network_id])
                 else:
                     self._remove(network_id)
-                self._failed.pop(network_id, None)
-            except (CommandFailed, OSError) as error:
-                if self._failed.get(network_id) != str(error):
-                    LOG.warning(
-                        "Cannot serve network %s, and will try again: %s", network_id, error
-                    )
-                self._failed[network_id] = str(error)
         self._changed = set()
 
     def report(self) -> None:
         waiting = {port: net for port, net in self._waiting.items() if net in self._networks}
-        self._waiting = {port: net for port, net in waiting.items() if net in self._failed}
+        troubled = self._troubles.reasons
+        self._waiting = {port: net for port, net in waiting.items() if net in troubled}
         try:
             ready = waiting.keys() - self._waiting.keys()
             self._ask("dhcp_ready_on_ports", "port_ids", ready, _PORTS_PER_CALL)
@@ -147,7 +133,7 @@ class DhcpAgent(Agent):
         self._waiting.update((port["id"], port["network_id"]) for port in ports if port["waiting"])
 
     def _serve(self, network: Network) -> None:
-        folder = self._folder / network.id
+        folder = self._folder.path / network.id
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o755)
         namespace, server = DhcpNamespace(self.commands, network.id), self._server(network.id)
@@ -162,26 +148,21 @@ class DhcpAgent(Agent):
     def _remove(self, network_id: str) -> None:
         self._server(network_id).stop()
         DhcpNamespace(self.commands, network_id).remove()
-        shutil.rmtree(self._folder / network_id, ignore_errors=True)
+        shutil.rmtree(self._folder.path / network_id, ignore_errors=True)
         del self._servers[network_id]
 
     def _server(self, network_id: str) -> Dnsmasq:
         if network_id not in self._servers:
             inside = DhcpNamespace(self.commands, network_id).commands
-            self._servers[network_id] = Dnsmasq(self.conf, inside, self._folder / network_id)
+            self._servers[network_id] = Dnsmasq(self.conf, inside, self._folder.path / network_id)
         return self._servers[network_id]
-
-    def _hosted(self) -> Iterable[str]:
-        for folder in self._folder.glob("*"):
-            with contextlib.suppress(ValueError):
-                yield parsers.identifier(folder.name)
 
     def _ask(
         self, method: str, key: str, ids: Collection[str], size: int, **more: str
     ) -> list[Any]:
-        listed, answers = sorted(ids), list[Any]()
-        for start in range(0, len(listed), size):
-            answers += self._call(method, **{key: listed[start : start + size]}, **more) or ()
+        answers: list[Any] = []
+        for some in batches(ids, size):
+            answers += self._call(method, **{key: some}, **more) or ()
         return answers
 
     def _call(self, method: str, **arguments: Any) -> Any:

@@ -9,10 +9,11 @@ from pathlib import Path
 from oslo_config import cfg
 
 from ml2core.api.commands import Commands
+from ml2core.api.datapath import Address
 
 from ..dnsmasq import DnsmasqProcess
 from . import files
-from .network import Address, Network, Subnet
+from .network import Network, Subnet
 
 # The most that dnsmasq allows is set when it starts, and only counts.
 _MOST_LEASES = 1_000_000

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from ipaddress import ip_address, ip_interface, ip_network
 
-from .network import Address, Network, Port, Prefix, Subnet
+from ml2core.api.datapath import Address, Prefix
+
+from .network import Network, Port, Subnet
 
 LOG = logging.getLogger(__name__)
 

@@ -1,13 +1,11 @@
 """A network as the server describes it. After parsing, only extra options are free text."""
 
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from ipaddress import ip_address, ip_network
 from typing import Self
 
 from ml2core.api import ResourceDict, parsers
-
-Address = IPv4Address | IPv6Address
-Prefix = IPv4Network | IPv6Network
+from ml2core.api.datapath import Address, Prefix
 
 
 def _address(text: str) -> Address:

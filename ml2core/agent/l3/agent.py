@@ -1,26 +1,17 @@
 """Run the routers that the server gives to this host."""
 
-import contextlib
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from oslo_config import cfg
 
-from ml2core.api import (
-    Bus,
-    ConfigError,
-    PeriodicWorker,
-    RequestContext,
-    ResourceDict,
-    constants,
-    parsers,
-)
+from ml2core.api import Bus, PeriodicWorker, RequestContext, ResourceDict, constants, parsers
 from ml2core.api.commands import CommandFailed, Commands
 from ml2core.rpc import checked, topics
 
 from ..base import Agent, Work
+from ..hosting import StateFolder, Troubles, batches
 from .extension import L3AgentExtensionAPI, L3AgentExtensionManager, RouterInfo
 from .router import Router
 
@@ -54,7 +45,7 @@ class L3Agent(Agent):
     ) -> None:
         super().__init__(conf, bus, commands)
         self.extensions = L3AgentExtensionManager(conf, default_extensions)
-        self._folder = Path(conf.state_path).resolve() / "routers"
+        self._folder = StateFolder(conf, "routers")
         self._wanted: dict[str, ResourceDict] = {}
         self._routers: dict[str, Router] = {}
         #: What extensions see.
@@ -62,17 +53,12 @@ class L3Agent(Agent):
         self._added: set[str] = set()
         #: Those that the server has described anew, until extensions have been told.
         self._changed: set[str] = set()
-        self._troubles: dict[str, str] = {}
+        self._troubles = Troubles(LOG, "Will try router %s again: %s")
         self._statuses: dict[str, str] = {}
 
     def initialize(self) -> None:
         self.commands.require(_TOOLS)
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ConfigError(
-                f"[DEFAULT] state_path: cannot use {self._folder}: {error.strerror}"
-            ) from None
+        self._folder.create()
         api = L3AgentExtensionAPI(self._infos, self.mark)
         self.extensions.initialize(self.bus, "l3", api, self.resources, self.resync)
         self.listeners.append(
@@ -92,23 +78,22 @@ class L3Agent(Agent):
         ids = {each for each in work.marked if isinstance(each, str)}
         if work.resync:
             ids = {*self._call("get_router_ids", host=self.host), *self._wanted}
-        listed, found = sorted(ids), {}
-        for start in range(0, len(listed), _ROUTERS_PER_CALL):
-            some = listed[start : start + _ROUTERS_PER_CALL]
+        found = {}
+        for some in batches(ids, _ROUTERS_PER_CALL):
             for router in self._call("sync_routers", host=self.host, router_ids=some):
                 found[parsers.identifier(router["id"])] = router
         self._wanted = {i: router for i, router in self._wanted.items() if i not in ids} | found
         self._changed |= found.keys()
 
     def apply(self, repair: bool) -> None:
-        for router_id in self._on_host() - self._wanted.keys():
-            with self._noting_trouble(router_id):
+        for router_id in (self._folder.ids() | self._routers.keys()) - self._wanted.keys():
+            with self._troubles.noting(router_id):
                 self._remove(router_id)
         self._changed &= self._wanted.keys()
         if due := sorted(self._wanted if repair else self._changed, key=self._added.__contains__):
             taps = self.commands.device_indexes()
             for router_id in due:
-                with self._noting_trouble(router_id):
+                with self._troubles.noting(router_id):
                     self._serve(self._wanted[router_id], taps)
 
     def report(self) -> None:
@@ -162,32 +147,12 @@ class L3Agent(Agent):
 
     def _router(self, router_id: str) -> Router:
         if router_id not in self._routers:
-            self._routers[router_id] = Router(self.commands, self._folder / router_id)
+            self._routers[router_id] = Router(self.commands, self._folder.path / router_id)
         return self._routers[router_id]
 
-    def _on_host(self) -> set[str]:
-        found = set(self._routers)
-        for folder in self._folder.glob("*"):
-            with contextlib.suppress(ValueError):
-                found.add(parsers.identifier(folder.name))
-        return found
-
-    @contextlib.contextmanager
-    def _noting_trouble(self, router_id: str) -> Iterator[None]:
-        """One router's trouble holds up no other."""
-        try:
-            yield
-        except Exception as error:
-            if self._troubles.get(router_id) != str(error):
-                unforeseen = not isinstance(error, CommandFailed | OSError)
-                LOG.warning("Will try router %s again: %s", router_id, error, exc_info=unforeseen)
-            self._troubles[router_id] = str(error)
-        else:
-            self._troubles.pop(router_id, None)
-
     def _retry(self) -> None:
-        if self._troubles:
-            self.mark(*list(self._troubles))
+        if troubled := list(self._troubles.reasons):
+            self.mark(*troubled)
 
     def _call(self, method: str, **arguments: Any) -> Any:
         return self.bus.call(None, topics.L3_PLUGIN, method, arguments)

@@ -9,7 +9,7 @@ class NftTable:
     """A table of the `inet` family, which is the caller's alone."""
 
     def __init__(self, commands: Commands, name: str) -> None:
-        self._commands, self._table = commands, f"table inet {name}"
+        self._commands, self._name, self._table = commands, name, f"table inet {name}"
         # What was loaded, and how nft listed it straight afterwards.
         self._body: str | None = None
         self._listing = ""
@@ -28,7 +28,7 @@ class NftTable:
         self._body = None
         new = f"{self._table} {{\n{body}\n}}"
         stale = set(_declared(self._listing)) - set(_declared(body))
-        deletions = [f"delete {kind} inet {self._table.split()[-1]} {name}" for kind, name in stale]
+        deletions = [f"delete {kind} inet {self._name} {name}" for kind, name in stale]
         try:
             # The hooks stay. A packet could slip between a chain that goes and one that comes.
             self._run(f"add {self._table}", f"flush {self._table}", *deletions, new)

@@ -4,9 +4,10 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Network, IPv6Network, ip_address, ip_interface, ip_network
+from ipaddress import IPv4Address, ip_address, ip_interface, ip_network
 
 from ml2core.api import ResourceDict, parsers
+from ml2core.api.datapath import Prefix
 
 from ..namespace import Address
 
@@ -15,8 +16,6 @@ INTERFACE, GATEWAY = "qr-", "qg-"
 # The kernel's own routes come first, at 0 and 256. A user's default route beats the gateway's.
 _EXTRA, _ON_LINK, _DEFAULT = 300, 400, 500
 _RA_MODES = {"slaac": "ra-only", "dhcpv6-stateless": "ra-stateless"}
-
-Prefix = IPv4Network | IPv6Network
 
 
 def device_name(router: ResourceDict, port_id: str) -> str:
