@@ -1,5 +1,6 @@
 """The errors that drivers raise and clients see."""
 
+import contextlib
 from collections.abc import Mapping
 
 
@@ -15,18 +16,25 @@ class ApiError(Exception):
     """An error that reaches the client as it is, with `status` as the HTTP status.
 
     Clients match on the error's type, which is the class's name unless `error_type` is given.
-    `error_message` is Neutron's name for `message`.
+    The text is the first argument, or the keyword `message` or `error_message`. As in Neutron, a
+    subclass may instead have a `message` with %(name)s placeholders, which the keywords fill.
     """
 
     status = 500
+    message = ""
     default_message = "The request failed."
     #: Further HTTP headers of the reply.
     headers: Mapping[str, str] = {}
 
     def __init__(
-        self, message: str = "", *, error_type: str | None = None, error_message: str = ""
+        self, message: str = "", /, *, error_type: str | None = None, **values: object
     ) -> None:
-        self.message = message or error_message or self.default_message
+        if not message and "%(" in self.message:
+            # A slip in the text must not turn the error into another.
+            with contextlib.suppress(KeyError, TypeError, ValueError):
+                message = self.message % values
+        given = message or values.get("message") or values.get("error_message")
+        self.message = str(given or self.message or self.default_message)
         self.error_type = error_type or type(self).__name__
         super().__init__(self.message)
 
