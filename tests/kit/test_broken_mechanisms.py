@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import select
+import selectors
 import socket
 import subprocess
 import threading
@@ -104,6 +106,32 @@ class WaitsForAnEvent(MechanismDriver):
 
     def create_port_precommit(self, context):
         threading.Event().wait(600)
+
+
+class Polls(MechanismDriver):
+    breaks = "no_io_in_transaction", "create_network_precommit waits (select.poll.poll)", __file__
+
+    def create_network_precommit(self, context):
+        select.poll().poll(1)
+
+
+class WaitsInASelector(MechanismDriver):
+    breaks = "no_io_in_transaction", "create_network_precommit waits (select.epoll.poll)", __file__
+
+    def create_network_precommit(self, context):
+        with selectors.EpollSelector() as selector:
+            selector.select(0.001)
+
+
+class WaitsForItsHelper(MechanismDriver):
+    breaks = "no_io_in_transaction", "create_network_precommit waits (subprocess.Popen.wait)"
+
+    def initialize(self):
+        with subprocess.Popen(["true"]) as self.helper:
+            pass
+
+    def create_network_precommit(self, context):
+        self.helper.wait()
 
 
 class Casts(MechanismDriver):

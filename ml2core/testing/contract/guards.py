@@ -26,9 +26,14 @@ _FORBIDDEN = {
     ("time", "sleep"): "sleeps",
     ("asyncio.tasks", "sleep"): "sleeps",
     ("select", "select"): _WAIT,
+    ("select", "poll.poll"): _WAIT,
+    ("select", "epoll.poll"): _WAIT,
+    ("subprocess", "Popen.communicate"): _WAIT,
+    ("subprocess", "Popen.wait"): _WAIT,
     ("threading", "Condition.wait"): _WAIT,
     ("threading", "Thread.join"): _WAIT,
     ("threading", "Thread.start"): "starts a thread",
+    ("_thread", "start_new_thread"): "starts a thread",
     ("socket", "socket.__init__"): "opens a socket",
     ("ssl", "SSLSocket.read"): _SOCKET,
     ("ssl", "SSLSocket.send"): _SOCKET,
@@ -37,6 +42,7 @@ _FORBIDDEN = {
     ("ml2core.rpc.bus", "MessageBus.call"): "uses the message bus",
     ("ml2core.rpc.bus", "MessageBus.cast"): "uses the message bus",
     **{("_socket", name): _SOCKET for name in _LOOK_UPS},
+    **{("_signal", name): _WAIT for name in ("pause", "sigtimedwait", "sigwait", "sigwaitinfo")},
     **{("posix", name): _PROCESS for name in _STARTS},
 }
 
@@ -62,12 +68,13 @@ def no_io(report: Report, where: str) -> Iterator[None]:
         if event == "call":
             name = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname
         elif event == "c_call":
-            name = called.__module__, called.__name__
+            # A method of a compiled class does not know its module.
+            name = called.__module__ or type(called.__self__).__module__, called.__qualname__
         else:
             return
         deed = _FORBIDDEN.get(name)
         if event == "c_call" and isinstance(called.__self__, _socket.socket):
-            name = "socket", name[1]
+            name = "socket", called.__name__
             deed = _SOCKET if name[1].startswith(_SOCKET_METHODS) else None
         if deed and not _is_incidental(frame, outer):
             tripped.append((f"{deed} ({'.'.join(name)})", Forbidden()))
