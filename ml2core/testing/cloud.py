@@ -14,12 +14,21 @@ import falcon.testing
 from oslo_config import cfg
 
 from ml2core.api import Core, Driver, ResourceDict, constants
-from ml2core.config import load
+from ml2core.config import load, register
+from ml2core.config.loading import environment_name, sections
+from ml2core.config.options import SERVER_OPTIONS
 from ml2core.managers.loading import first_name
 from ml2core.server import Server, load_drivers
 
 from .fake_agent import FakeAgent
 from .global_conf import borrowed
+
+# In the shell of a developer who also runs a server, these lead to that server's data.
+_NOT_FROM_THE_ENVIRONMENT = (
+    ("DEFAULT", "state_path"),
+    ("DEFAULT", "transport_url"),
+    ("database", "connection"),
+)
 
 
 @dataclass(frozen=True)
@@ -135,6 +144,11 @@ class Cloud(ApiClient):
         with contextlib.ExitStack() as self._cleanup:
             conf = self._cleanup.enter_context(borrowed()) if global_conf else None
             conf = load(self._sources(Path(directory), config), conf)
+            register(conf, SERVER_OPTIONS)
+            for section, option in _NOT_FROM_THE_ENVIRONMENT:
+                if environment_name(section, option) in os.environ:
+                    written = sections(conf).get(section, {}).get(option)
+                    self._override(conf, section, option, written or None)
             self._server = self._build(conf, drivers or {})
             self._cleanup.callback(self._server.stop)
             self._server.app.secure()
@@ -192,6 +206,11 @@ class Cloud(ApiClient):
         (folder / "base.ini").write_text(base, encoding="utf-8")
         (folder / "test.ini").write_text(textwrap.dedent(text), encoding="utf-8")
         return [f"--config-file={folder / name}" for name in ("base.ini", "test.ini")]
+
+    def _override(self, conf: cfg.ConfigOpts, section: str, option: str, value: object) -> None:
+        group = None if section == "DEFAULT" else section
+        conf.set_override(option, value, group)
+        self._cleanup.callback(conf.clear_override, option, group)
 
     def _build(self, conf: cfg.ConfigOpts, drivers: Mapping[str, Driver]) -> Server:
         return Server(conf, load_drivers(conf, drivers))

@@ -34,6 +34,19 @@ def test_ml2_config_chooses_the_drivers(ml2_cloud):
         ml2_cloud.driver("linuxbridge")
 
 
+@pytest.mark.parametrize("global_conf", [False, True])
+def test_a_cloud_stays_away_from_the_server_in_the_environment(tmp_path, monkeypatch, global_conf):
+    (real := tmp_path / "real").mkdir()
+    monkeypatch.setenv("OS_DATABASE__CONNECTION", f"sqlite:///{real}/real.db")
+    monkeypatch.setenv("OS_DEFAULT__STATE_PATH", str(real))
+    monkeypatch.setenv("OS_DEFAULT__TRANSPORT_URL", "fake:/")
+    with Cloud(tmp_path / "test", global_conf=global_conf) as cloud:
+        cloud.network()
+        assert cloud.core.conf.transport_url is None
+    assert (tmp_path / "test/ml2core.db").exists()
+    assert not list(real.iterdir())
+
+
 def test_the_global_configuration_is_lent_and_given_back(tmp_path, request):
     def cloud(default, text=""):
         class Declares(MechanismDriver):

@@ -14,9 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from oslo_config import cfg
 
-from ml2core import config
 from ml2core.api import ConfigError, Driver, ResourceDict, Worker
-from ml2core.config.options import SERVER_OPTIONS
 from ml2core.db.tables import journal
 from ml2core.managers.loading import first_name, implements
 from ml2core.server import Server
@@ -148,14 +146,10 @@ class Bench(Cloud):
         return [base, f"--config-file={directory / 'kit.ini'}", *self._contract._sources, own]
 
     def _build(self, conf: cfg.ConfigOpts, drivers: Mapping[str, Driver]) -> Server:
-        def override(section: str | None, option: str, value: object) -> None:
-            conf.set_override(option, value, section)
-            self._cleanup.callback(conf.clear_override, option, section)
-
-        config.register(conf, SERVER_OPTIONS)
-        override(None, "state_path", str(self._directory).replace("$", "$$"))
-        override(None, "transport_url", None)
-        override(None, "auth_strategy", "noauth")
+        override = functools.partial(self._override, conf)
+        override("DEFAULT", "state_path", str(self._directory).replace("$", "$$"))
+        override("DEFAULT", "transport_url", None)
+        override("DEFAULT", "auth_strategy", "noauth")
         override("database", "connection", None)
         section, option = self._contract._manager.section, self._contract._manager.option
         if section == "ml2" and self.name not in map(first_name, conf.ml2[option]):

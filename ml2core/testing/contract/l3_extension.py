@@ -21,7 +21,7 @@ from ml2core.agent.l3 import L3AgentExtension, L3AgentExtensionAPI, RouterInfo
 from ml2core.agent.l3.router import Router
 from ml2core.api import ApiError, Driver, RequestContext, ResourceDict, constants
 from ml2core.api.commands import CommandFailed, Commands
-from ml2core.config.options import AGENT_OPTIONS, SERVER_OPTIONS
+from ml2core.config.options import AGENT_OPTIONS
 from ml2core.managers.loading import DriverManager
 from ml2core.rpc import topics
 from ml2core.rpc.callbacks import ConsumerRegistry
@@ -75,10 +75,9 @@ class _Examination(Bench):
         return extension
 
     def _build(self, conf: cfg.ConfigOpts, drivers: Mapping[str, Driver]) -> Server:
-        for options in (SERVER_OPTIONS, AGENT_OPTIONS):
-            config.register(conf, options)
-        conf.set_override("service_plugins", ["router", "firewall", *conf.service_plugins])
-        self._cleanup.callback(conf.clear_override, "service_plugins")
+        config.register(conf, AGENT_OPTIONS)
+        plugins = ["router", "firewall", *conf.service_plugins]
+        self._override(conf, "DEFAULT", "service_plugins", plugins)
         return super()._build(conf, drivers)
 
     def run(self) -> None:
