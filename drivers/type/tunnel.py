@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from oslo_config import cfg, types
 
-from ml2core.api import IdPool, NoNetworkAvailable, PoolUsage, Segment, TunnelIdInUse, TypeDriver
+from ml2core.api import (
+    ConfigError,
+    IdPool,
+    NoNetworkAvailable,
+    PoolUsage,
+    Segment,
+    TunnelIdInUse,
+    TypeDriver,
+)
 
 from .common import check_id, give_back, parse_range, refuse, usage
 
@@ -17,6 +26,7 @@ if TYPE_CHECKING:
 _LARGEST_VNI = 2**24 - 1
 _LARGEST_GRE_KEY = 2**32 - 1
 _IP_HEADER = {4: 20, 6: 40}
+_SMALLEST_MTU = 68
 
 
 class _IdRange(types.String):
@@ -35,12 +45,27 @@ def _ranges_option(name: str, largest: int, default: list[str]) -> cfg.Opt:
     return cfg.ListOpt(name, item_type=_IdRange(largest), default=default, help=summary)
 
 
+def _outer_mtu(conf: cfg.ConfigOpts) -> int:
+    return int(min(conf.global_physnet_mtu, conf.ml2.path_mtu or conf.global_physnet_mtu))
+
+
 class _TunnelTypeDriver(TypeDriver):
     network_type: ClassVar[str]
     ranges_option: ClassVar[str] = "vni_ranges"
     largest: ClassVar[int] = _LARGEST_VNI
-    #: The bytes between the outer IP header and the inner one.
-    overhead: int
+
+    @abstractmethod
+    def overhead(self, conf: cfg.ConfigOpts) -> int:
+        """The bytes between the outer IP header and the inner one."""
+
+    def check_config(self, conf: cfg.ConfigOpts) -> None:
+        if (lacking := _SMALLEST_MTU - self._mtu(conf)) > 0:
+            outer = _outer_mtu(conf)
+            is_path = outer == conf.ml2.path_mtu
+            raise ConfigError(
+                f"{'[ml2] path_mtu' if is_path else '[DEFAULT] global_physnet_mtu'}: {outer} "
+                f"leaves no room for packets in a tunnel. Write at least {outer + lacking}."
+            )
 
     def initialize(self) -> None:
         entries = self.core.conf[f"ml2_type_{self.network_type}"][self.ranges_option]
@@ -84,12 +109,13 @@ class _TunnelTypeDriver(TypeDriver):
         give_back(self._pool(), segment["segmentation_id"], segment)
 
     def get_mtu(self, physical: str | None) -> int:
-        conf = self.core.conf
-        outer: int = min(conf.global_physnet_mtu, conf.ml2.path_mtu or conf.global_physnet_mtu)
-        return outer - _IP_HEADER[conf.ml2.overlay_ip_version] - self.overhead
+        return self._mtu(self.core.conf)
 
     def get_pool_usage(self) -> list[PoolUsage]:
         return [usage(None, self._pool(), self._ranges)] if self._ranges else []
+
+    def _mtu(self, conf: cfg.ConfigOpts) -> int:
+        return _outer_mtu(conf) - _IP_HEADER[conf.ml2.overlay_ip_version] - self.overhead(conf)
 
     def _pool(self) -> IdPool:
         return self.core.pool(self.network_type)
@@ -107,10 +133,12 @@ class VxlanTypeDriver(_TunnelTypeDriver):
     """VXLAN overlay networks."""
 
     network_type = "vxlan"
-    overhead = 30
     options = {
         "ml2_type_vxlan": [_ranges_option("vni_ranges", _LARGEST_VNI, [f"1:{_LARGEST_VNI}"])]
     }
+
+    def overhead(self, conf: cfg.ConfigOpts) -> int:
+        return 30
 
 
 class GeneveTypeDriver(_TunnelTypeDriver):
@@ -130,9 +158,8 @@ class GeneveTypeDriver(_TunnelTypeDriver):
         ]
     }
 
-    def initialize(self) -> None:
-        super().initialize()
-        self.overhead = self.core.conf.ml2_type_geneve.max_header_size
+    def overhead(self, conf: cfg.ConfigOpts) -> int:
+        return int(conf.ml2_type_geneve.max_header_size)
 
 
 class GreTypeDriver(_TunnelTypeDriver):
@@ -141,5 +168,7 @@ class GreTypeDriver(_TunnelTypeDriver):
     network_type = "gre"
     ranges_option = "tunnel_id_ranges"
     largest = _LARGEST_GRE_KEY
-    overhead = 22
     options = {"ml2_type_gre": [_ranges_option("tunnel_id_ranges", _LARGEST_GRE_KEY, [])]}
+
+    def overhead(self, conf: cfg.ConfigOpts) -> int:
+        return 22
