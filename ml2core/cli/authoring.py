@@ -17,7 +17,9 @@ from .command import CommandError, Subparsers, add_command, print_table
 def add_commands(group: Subparsers) -> None:
     new = add_command(group, "new", new_driver)
     new.add_argument("name", metavar="NAME", help="the driver's name in the ini file")
-    new.add_argument("--kind", choices=scaffold.KINDS, default="mechanism")
+    new.add_argument(
+        "--kind", choices=scaffold.KINDS, default="mechanism", help="(default: %(default)s)"
+    )
     test = add_command(group, "test", test_driver, table=True)
     test.add_argument("name", metavar="NAME", help="the driver's entry-point name")
 
@@ -38,10 +40,13 @@ def new_driver(args: argparse.Namespace) -> None:
 
 def test_driver(args: argparse.Namespace) -> int:
     """Check an installed driver against the contract, on a database of its own."""
+    from ml2core.managers.service_manager import ServiceManager
     from ml2core.testing.contract import classes
 
     installed = {each: each._manager.installed() for each in classes.CONTRACTS}
     contracts = [each() for each, names in installed.items() if args.name in names]
+    if not contracts and args.name in ServiceManager.installed():
+        raise CommandError(f"{args.name} is a service plugin, and the kit has no rules for those.")
     if not contracts:
         names = sorted({name for names in installed.values() for name in names})
         close = difflib.get_close_matches(args.name.lower(), names, n=1)
@@ -53,7 +58,7 @@ def test_driver(args: argparse.Namespace) -> int:
     logging.getLogger().addHandler(logging.NullHandler())
     verdicts = []
     for contract in contracts:
-        contract.driver, contract._sources = args.name, [*args.leading_sources, *args.sources]
+        contract.driver, contract._sources = args.name, args.sources
         with contextlib.redirect_stdout(sys.stderr):
             verdicts += classes.examine(contract)
     failures = [verdict.detail for verdict in verdicts if verdict.result == "failed"]

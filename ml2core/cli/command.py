@@ -13,11 +13,18 @@ if TYPE_CHECKING:
 
     from ml2core.server import Server
 
-Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Subparsers: TypeAlias = "argparse._SubParsersAction[Parser]"
 
 
 class CommandError(Exception):
     """The command cannot do what was asked. The message is shown without a traceback."""
+
+
+class Parser(argparse.ArgumentParser):
+    """It takes no shortened flags, since a later release's new flag could make them ambiguous."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
 
 
 def add_group(parent: Subparsers, name: str, summary: str) -> Subparsers:
@@ -64,8 +71,7 @@ def load_config(args: argparse.Namespace, *, daemon: bool = False) -> cfg.Config
 
     from ml2core import config, logs
 
-    logging.getLogger("oslo_config").setLevel(logging.ERROR)
-    conf = config.load([*args.leading_sources, *args.sources], cfg.CONF)
+    conf = config.load(args.sources, cfg.CONF)
     logs.setup(conf, logging.INFO if daemon else logging.WARNING, to_file=daemon)
     return conf
 

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import logging
 
 from .command import Subparsers, add_command, add_group, print_json, printable
 
@@ -19,9 +18,7 @@ def check(args: argparse.Namespace) -> int:
 
     from ml2core import config, server
 
-    # oslo.config calls an option's older name deprecated; here both names stay.
-    logging.getLogger("oslo_config").setLevel(logging.ERROR)
-    report = config.check([*args.leading_sources, *args.sources], cfg.CONF, server.check)
+    report = config.check(args.sources, cfg.CONF, server.check)
     if args.json:
         print_json({"valid": not report.errors, **dataclasses.asdict(report)})
     else:

@@ -2,13 +2,15 @@
 
 import argparse
 import importlib
+import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from ml2core.api import ApiError, ConfigError
 
-from .command import CommandError, add_config_arguments
+from .command import CommandError, Parser, add_config_arguments
 
 # Each of these modules has add_commands(subparsers).
 _COMMAND_MODULES = (
@@ -25,15 +27,33 @@ _COMMAND_MODULES = (
 )
 
 
-def main(argv: Sequence[str] | None = None, **presets: object) -> int:
-    parser = argparse.ArgumentParser(
+class _PrintVersion(argparse.Action):
+    """Unlike argparse's own, it looks the version up only when it is asked for."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"ml2core {version('ml2core')}")
+        parser.exit()
+
+
+def build_parser() -> Parser:
+    parser = Parser(
         prog="ml2", description="A network control plane with Neutron's API and ML2's drivers."
     )
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the release")
     add_config_arguments(parser, "leading_sources")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMAND_MODULES:
         importlib.import_module(f".{name}", __package__).add_commands(commands)
-    args = parser.parse_args(argv, argparse.Namespace(**presets))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None, **presets: object) -> int:
+    args = build_parser().parse_args(argv, argparse.Namespace(**presets))
+    args.sources = [*args.leading_sources, *args.sources]
+    # oslo.config calls an option's older name deprecated; here both names stay.
+    logging.getLogger("oslo_config").setLevel(logging.ERROR)
     try:
         return args.run(args) or 0
     except (ApiError, CommandError, ConfigError) as error:

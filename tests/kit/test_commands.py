@@ -62,6 +62,7 @@ def test_a_package_of_each_kind_and_the_example_pass_their_tests(tmp_path):
     ):
         assert f"{test} PASSED" in output
     assert "bind_chain_ends: the driver did not call continue_binding" in output
+    assert "eventletutils" not in output
 
 
 @pytest.mark.parametrize(
@@ -119,6 +120,11 @@ def test_drivers_test_prints_json(attempt):
 def test_drivers_test_suggests_a_name(capsys):
     assert main(["drivers", "test", "vlna"]) == 1
     assert "no driver called 'vlna' is installed. Did you mean vlan?" in capsys.readouterr().err
+
+
+def test_drivers_test_does_not_call_a_service_plugin_missing(capsys):
+    assert main(["drivers", "test", "router"]) == 1
+    assert "router is a service plugin" in capsys.readouterr().err
 
 
 def test_each_contract_class_has_its_own_verdicts(attempt):
