@@ -7,10 +7,11 @@ The file needs the server's [DEFAULT] transport_url. With no ids it watches ever
 
 import argparse
 import json
+import logging
 import signal
 import sys
 
-from ml2core import config, logs
+from ml2core import config
 from ml2core.api import ConfigError
 from ml2core.rpc import MessageBus
 from ml2core.rpc.callbacks import ConsumerRegistry
@@ -86,11 +87,11 @@ def main():
     parser.add_argument("--json", action="store_true", help="print each table as a line of JSON")
     parser.add_argument("network_ids", nargs="*", metavar="NETWORK_ID")
     args = parser.parse_args()
+    logging.basicConfig()
     try:
         conf = config.load([f"--config-file={path}" for path in args.config_file])
         if not conf.transport_url:
             raise ConfigError("Set [DEFAULT] transport_url to the server's broker.")
-        logs.setup(conf, to_file=False)
         bus = MessageBus(conf)
         # A name of its own, or it would take turns with this host's L2 agent at that one's queue.
         host = f"{conf.host}.fdb-watcher"

@@ -1,4 +1,4 @@
-"""All that a third party's driver imports. These names stay as they are in later releases."""
+"""All that a server's driver imports. The names in `__all__` keep working in later releases."""
 
 from . import commands, constants, datapath, parsers, placement, rules
 from .agent_driver import AgentMechanismDriverBase, SimpleAgentMechanismDriverBase

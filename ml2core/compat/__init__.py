@@ -6,8 +6,6 @@ from oslo_config import cfg
 
 from ml2core.api import MechanismDriver
 
-__all__ = ["adapt"]
-
 
 def adapt(entry: metadata.EntryPoint, conf: cfg.ConfigOpts) -> MechanismDriver:
     if not (util.find_spec("neutron_lib") and util.find_spec("cotyledon")):

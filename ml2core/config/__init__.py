@@ -1,8 +1,12 @@
-"""Read operators' ini files, and say what is wrong with them."""
+"""Read operators' ini files, and say what is wrong with them. Only `load` is public."""
 
-from .commands import check, sample
-from .loading import locate, location, sections
-from .review import log_warnings
-from .values import load, register
+from .commands import check as check
+from .commands import sample as sample
+from .loading import locate as locate
+from .loading import location as location
+from .loading import sections as sections
+from .review import log_warnings as log_warnings
+from .values import load
+from .values import register as register
 
-__all__ = ["check", "load", "locate", "location", "log_warnings", "register", "sample", "sections"]
+__all__ = ["load"]

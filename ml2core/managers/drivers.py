@@ -1,6 +1,6 @@
 """All of a server's drivers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from oslo_config import cfg
@@ -32,10 +32,6 @@ class Drivers:
             self.mechanisms,
             self.services,
         )
-
-    def __iter__(self) -> Iterator[Driver]:
-        for manager in self.managers:
-            yield from manager.drivers.values()
 
     def histories(self) -> list[History]:
         return [history for manager in self.managers for history in manager.histories()]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .cloud import ApiClient, Cloud, Reply, RequestFailed
-    from .contract import (
+    from .contract.classes import (
         ExtensionDriverContract,
         L3AgentExtensionContract,
         MechanismDriverContract,
@@ -32,13 +32,13 @@ _MODULES = {
     "ApiClient": "cloud",
     "Cloud": "cloud",
     "DatapathContract": "datapath",
-    "ExtensionDriverContract": "contract",
+    "ExtensionDriverContract": "contract.classes",
     "FakeAgent": "fake_agent",
-    "L3AgentExtensionContract": "contract",
-    "MechanismDriverContract": "contract",
+    "L3AgentExtensionContract": "contract.classes",
+    "MechanismDriverContract": "contract.classes",
     "Reply": "cloud",
     "RequestFailed": "cloud",
-    "TypeDriverContract": "contract",
+    "TypeDriverContract": "contract.classes",
 }
 
 if not TYPE_CHECKING:

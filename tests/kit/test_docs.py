@@ -1,5 +1,6 @@
 """The reference pages name all that they are the reference of."""
 
+import importlib
 import inspect
 import re
 
@@ -19,7 +20,7 @@ def members(cls):
 
 
 def test_the_driver_reference_covers_the_api():
-    wanted = {*api.__all__, *api.parsers.__all__}
+    wanted = {*api.__all__, *api.constants.__all__, *api.parsers.__all__, *api.rules.__all__}
     for value in map(vars(api).get, api.__all__):
         wanted |= members(value) if inspect.isclass(value) else set()
     # The page gives these as patterns.
@@ -33,3 +34,29 @@ def test_the_kits_page_covers_its_rules_and_settings():
     for cls in (*classes.CONTRACTS, testing.ApiClient, testing.Cloud, testing.FakeAgent):
         wanted |= members(cls) | {rule.name for rule in getattr(cls, "_rules", ())}
     assert not wanted - words_in_code("contract-kit.md")
+
+
+def public_names():
+    """By module, from the manual's table."""
+    page = (ROOT / "docs/drivers.md").read_text().split("## What is public")[1].split("\n## ")[0]
+    modules = [importlib.import_module(name) for name in re.findall(r"`(ml2core[\w.]*)`", page)]
+    assert [(m, name) for m in modules for name in m.__all__ if not hasattr(m, name)] == []
+    return {module.__name__: module.__all__ for module in modules}
+
+
+def test_drivers_examples_and_the_manual_import_only_what_is_public():
+    public = public_names()
+    patterns = "drivers/**/*.py", "examples/**/*.py", "ml2core/scaffold/**/*.tmpl", "docs/*.md"
+    imported = {
+        (path.name, module, name)
+        for pattern in patterns
+        for path in ROOT.glob(pattern)
+        for module, names in re.findall(r"from (ml2core\S*) import (\([^)]*|.*)", path.read_text())
+        for name in re.findall(r"\w+", re.sub(r" as \w+", "", names))
+    }
+    assert ("vlan.py", "ml2core.api", "TypeDriver") in imported
+    assert not {
+        (file, module, name)
+        for file, module, name in imported
+        if name not in public.get(module, ()) and f"{module}.{name}" not in public
+    }

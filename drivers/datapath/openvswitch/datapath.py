@@ -6,10 +6,9 @@ from typing import Any
 
 from oslo_config import cfg
 
-from ml2core.api import ConfigError, constants, placement
+from ml2core.api import ConfigError, Worker, constants, placement
 from ml2core.api.commands import CommandFailed, Commands
 from ml2core.api.datapath import Address, Datapath, HostState, Port, RateLimit, Segment, is_tap_name
-from ml2core.api.workers import Worker
 
 from . import options
 from .pipeline import Pipeline, meters
