@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -58,7 +57,8 @@ class Transaction:
         wanted = sorted(set(names) - self._locked)
         # SQLite has one writer at a time anyway.
         if wanted and self.connection.dialect.name != "sqlite":
-            self._lock_rows(tables.locks, [{"name": name} for name in wanted])
+            for some in chunks(wanted):
+                self._lock_rows(tables.locks, "(?)", some)
             self._locked.update(wanted)
 
     def pool(self, name: str) -> RangeSet:
@@ -68,10 +68,7 @@ class Transaction:
     def load_pools(self, names: Iterable[str]) -> None:
         """Lock and read many pools at the cost of one."""
         for wanted in chunks(sorted(set(names) - self._pools.keys())):
-            if self.writable:
-                self._lock_rows(_pools, [{"name": name, "taken": "[]"} for name in wanted])
-            rows = self.connection.execute(_READ_POOLS, {"names": wanted})
-            taken = {row.name: row.taken for row in rows}
+            taken = {row.name: row.taken for row in self._read_pools(wanted)}
             for name in wanted:
                 self._pools[name] = RangeSet(msgspec.json.decode(taken.get(name, "[]")))
 
@@ -101,18 +98,22 @@ class Transaction:
         # These refer back to the transaction; dropping them spares the garbage collector.
         self.attachment, self.before_commit = None, []
 
-    def _lock_rows(self, table: sa.Table, rows: Sequence[dict[str, str]]) -> None:
-        self.connection.execute(_locking_insert(table, self.connection.dialect.name), rows)
+    def _read_pools(self, names: Sequence[str]) -> Iterable[sa.Row[Any]]:
+        if self.writable:
+            if self.connection.dialect.insert_returning:
+                return self._lock_rows(_pools, "(?, '[]')", names, "RETURNING name, taken")
+            self._lock_rows(_pools, "(?, '[]')", names)
+        return self.connection.execute(_READ_POOLS, {"names": names})
 
-
-@functools.cache
-def _locking_insert(table: sa.Table, dialect: str) -> sa.Executable:
-    """Adds a row that is missing, and locks it whether it was or not."""
-    names = table.columns.keys()
-    conflict = (
-        "ON DUPLICATE KEY UPDATE" if dialect == "mysql" else "ON CONFLICT (name) DO UPDATE SET"
-    )
-    return sa.text(
-        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES (:{', :'.join(names)}) "
-        f"{conflict} name = {table.name}.name"
-    )
+    def _lock_rows(
+        self, table: sa.Table, new_row: str, names: Sequence[str], ending: str = ""
+    ) -> sa.CursorResult[Any]:
+        """Add the rows that are missing, and lock them whether they were or not."""
+        dialect = self.connection.dialect.name
+        row = new_row if dialect == "sqlite" else new_row.replace("?", "%s")
+        conflict = "DUPLICATE KEY UPDATE" if dialect == "mysql" else "CONFLICT (name) DO UPDATE SET"
+        return self.connection.exec_driver_sql(
+            f"INSERT INTO {table.name} VALUES {', '.join([row] * len(names))} "
+            f"ON {conflict} name = {table.name}.name {ending}",
+            tuple(names),
+        )

@@ -125,6 +125,7 @@ _IS_DUE = _c.due_at <= DatabaseNow()
 _COLUMNS = [_c[name] for name in Call.__annotations__ if name != "blocker"]
 _LEASED = sa.select(*_COLUMNS, *_BLOCKERS).where(_MINE)
 _MYSQL_LEASED = sa.select(*_COLUMNS, *_MYSQL_BLOCKERS).where(_MINE)
+_INSERT = journal.insert().inline().values(created_at=DatabaseNow(), due_at=_LATER)
 _STRIKE = journal.delete().where(_IDS, _MINE)
 _RENEW = journal.update().where(_MINE).values(due_at=_LATER)
 _RELEASE = (
@@ -182,23 +183,10 @@ def new_row(driver: str, change: Change, snapshot: str, order_key: str | None) -
     }
 
 
-_INSERT = journal.insert().inline()
-_NOW = sa.select(DatabaseNow())
-_INSERT_ONE = _INSERT.values(created_at=DatabaseNow(), due_at=_LATER)
-
-
 def insert(connection: sa.Connection, rows: Sequence[dict[str, Any]], lease_seconds: float) -> None:
     """Add calls. One with a lease is born running; any other is due."""
-    waits = [lease_seconds if row["lease"] else 0.0 for row in rows]
-    if len(rows) > 1 and connection.dialect.name == "mysql":
-        # PyMySQL sends many rows as one statement only if they are plain values.
-        now = connection.execute(_NOW).scalar_one()
-        timed = [{"created_at": now, "due_at": now + wait} for wait in waits]
-        connection.execute(_INSERT, [row | times for row, times in zip(rows, timed, strict=True)])
-    else:
-        connection.execute(
-            _INSERT_ONE, [row | {"seconds": wait} for row, wait in zip(rows, waits, strict=True)]
-        )
+    timed = [row | {"seconds": lease_seconds if row["lease"] else 0.0} for row in rows]
+    connection.execute(_INSERT, timed)
 
 
 def leased(connection: sa.Connection, token: str) -> list[Call]:

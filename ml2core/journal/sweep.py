@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import sqlalchemy as sa
 
@@ -21,9 +21,11 @@ LOG = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
 _IDLE_SECONDS = 3600.0
-# Calls that fall due within this time travel together.
-_GATHER_SECONDS = 0.02
-# A steady trickle goes in batches this far apart, since a batch costs about what one call does.
+# A batch costs far less than its calls would alone, and delivering takes the interpreter from the
+# requests. So a lane waits for a lull in the writes, but no longer than its patience.
+_LULL_SECONDS = 0.02
+_PATIENCE_SECONDS = 0.1
+# A steady trickle goes in batches this far apart.
 _REST_SECONDS = 0.1
 _BATCH = 100
 _MAX_THREADS = 8
@@ -35,6 +37,7 @@ class Sweep:
     def __init__(self, journal: Journal, only: Collection[str] = ()) -> None:
         self._journal = journal
         self._only = only
+        self._written_at = 0.0
         self._workers = [
             PeriodicWorker(self._keep_up, min(0.2, journal.lease_seconds / 6)),
             PeriodicWorker(self._poll, _POLL_SECONDS),
@@ -44,7 +47,7 @@ class Sweep:
     @functools.cached_property
     def _lanes(self) -> dict[str, "_Lane"]:
         names = self._only or self._journal.recipients
-        return {name: _Lane(self._journal, name) for name in names}
+        return {name: _Lane(self._journal, name, lambda: self._written_at) for name in names}
 
     @functools.cached_property
     def _any_due(self) -> sa.Executable:
@@ -93,9 +96,11 @@ class Sweep:
             row = self._journal.database.read(lambda tx: tx.connection.execute(self._any_due).one())
             for lane, is_due in zip(self._lanes.values(), row, strict=True):
                 if is_due:
-                    lane.expect(-_GATHER_SECONDS)
+                    lane.expect(0)
 
     def _expect(self, name: str, seconds: float) -> None:
+        if not seconds:
+            self._written_at = time.monotonic()
         if lane := self._lanes.get(name):
             lane.expect(seconds)
 
@@ -112,9 +117,10 @@ class Sweep:
 class _Lane:
     """One thread for a recipient, and more while all of them are stuck in slow hooks."""
 
-    def __init__(self, journal: Journal, name: str) -> None:
+    def __init__(self, journal: Journal, name: str, written_at: Callable[[], float]) -> None:
         self._journal = journal
         self._name = name
+        self._written_at = written_at
         self._changed = threading.Condition()
         self._threads: dict[threading.Thread, Delivery | None] = {}
         self._look_at = self._rest_until = 0.0
@@ -127,7 +133,7 @@ class _Lane:
 
     def expect(self, seconds: float) -> None:
         with self._changed:
-            look_at = max(time.monotonic() + seconds + _GATHER_SECONDS, self._rest_until)
+            look_at = time.monotonic() + seconds
             if look_at < self._look_at:
                 self._look_at = look_at
                 self._changed.notify()
@@ -169,7 +175,7 @@ class _Lane:
             finally:
                 self._show(None)
         if len(ids) == _BATCH:
-            self.expect(-_GATHER_SECONDS)
+            self.expect(-_PATIENCE_SECONDS)
         return delivery
 
     def _show(self, delivery: Delivery | None) -> None:
@@ -200,9 +206,10 @@ class _Lane:
             spare = any(d is None and thread is not me for thread, d in self._threads.items())
             while not spare and not self._stopping.is_set():
                 now = time.monotonic()
-                if now >= self._look_at:
+                lull = min(self._written_at() + _LULL_SECONDS, self._look_at + _PATIENCE_SECONDS)
+                if now >= (turn := max(self._look_at, self._rest_until, lull)):
                     self._look_at = now + _IDLE_SECONDS
                     return True
-                self._changed.wait(self._look_at - now)
+                self._changed.wait(turn - now)
             del self._threads[me]
             return False

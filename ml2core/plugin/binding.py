@@ -111,17 +111,19 @@ class Binder:
                 for each in snapshots
             }
             write, snapshots = self._plugin.write(
-                context, functools.partial(self._commit, outcomes)
+                context, functools.partial(self._commit, outcomes, agents)
             )
             writes.append(write)
         return writes
 
     def _commit(
-        self, outcomes: dict[str, tuple[Change, Document]], write: Write
+        self, outcomes: dict[str, tuple[Change, Document]], agents: HostAgents, write: Write
     ) -> tuple[Write, list[Change]]:
         """Returns the ports that must be tried again."""
+        write.host_agents = agents
+        write.lock("network", (each.current["network_id"] for each, _ in outcomes.values()))
         decided, stale = [], []
-        for port in self._lock(write, outcomes):
+        for port in write.lock("port", outcomes, by_parent=True).values():
             snapshot, outcome = outcomes[port["id"]]
             if not _needs_binding(port):
                 write.view("port", port["id"])
@@ -132,7 +134,8 @@ class Binder:
                 write.amend("port", port | outcome)
             else:
                 decided.append(port | outcome)
-        write.update("port", decided)
+        # An agent's driver will add a provisioning block.
+        write.update("port", decided, lazily=True)
         return write, self._snapshots(write, stale)
 
 

@@ -4,14 +4,21 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
+import sqlalchemy as sa
+
 from ml2core import api
 from ml2core.api import RequestContext, ResourceDict, Segment
+from ml2core.db import tables
 from ml2core.journal.change import Change
 
 from . import segments
 from .plugin import Plugin
-from .store import clone
+from .store import clone, decode
 from .write import Write
+
+_AGENTS = sa.select(tables.agents.c.document).where(
+    tables.agents.c.host.in_(sa.bindparam("hosts", expanding=True))
+)
 
 
 class HostAgents:
@@ -26,7 +33,10 @@ class HostAgents:
         if host not in self._by_host:
             hosts, self._unread = [*{host, *self._unread}], set()
             self._by_host.update((each, []) for each in hosts)
-            for agent in self._plugin.search(RequestContext(), "agent", {"host": hosts}):
+            found = self._plugin.read(
+                lambda tx: decode(tx.connection.scalars(_AGENTS, {"hosts": hosts}))
+            )
+            for agent in map(self._plugin.resources["agent"].show, found):
                 self._by_host[agent["host"]].append(agent)
         return [clone(agent) for agent in self._by_host[host] if agent["agent_type"] == agent_type]
 
@@ -156,7 +166,8 @@ def make_context(
 
 def call_precommit_hooks(write: Write, changes: Sequence[Change]) -> None:
     plugin = write.plugin
-    agents = HostAgents(plugin, {change.current.get("binding:host_id", "") for change in changes})
+    hosts = {change.current.get("binding:host_id", "") for change in changes}
+    agents = write.host_agents or HostAgents(plugin, hosts)
     for change in changes:
         plugin.drivers.mechanisms.precommit(
             write.context, change, lambda each, context: make_context(plugin, each, context, agents)

@@ -33,6 +33,7 @@ class Store:
         with_ids = table.c.id.in_(sa.bindparam("ids", expanding=True))
         self.documents = sa.select(table.c.document)
         self._get_one = self.documents.where(table.c.id == sa.bindparam("id"))
+        self._lock_one = self._get_one.with_for_update()
         self._get = self.documents.where(with_ids)
         # Locking in one order keeps two bulk writes from deadlocking.
         self._lock = self._get.order_by(table.c.id).with_for_update()
@@ -45,8 +46,9 @@ class Store:
     ) -> list[Document]:
         # No id has a NUL or a lone surrogate, and the databases would choke on one.
         wanted = sorted({each for each in ids if each.isprintable()})
-        if len(wanted) == 1 and not lock:
-            return decode(connection.scalars(self._get_one, {"id": wanted[0]}))
+        if len(wanted) == 1:
+            statement = self._lock_one if lock else self._get_one
+            return decode(connection.scalars(statement, {"id": wanted[0]}))
         statement = self._lock if lock else self._get
         found: list[Document] = []
         for some in chunks(wanted):

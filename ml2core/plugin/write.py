@@ -24,6 +24,7 @@ from .resource import Document, Request, Resource
 from .store import clone
 
 if TYPE_CHECKING:
+    from .contexts import HostAgents
     from .plugin import Plugin
 
 
@@ -60,6 +61,8 @@ class Write:
         self.changes: list[Change] = []
         #: Set by a create whose client is waiting.
         self.undo: Undo | None = None
+        #: Set by a binding, so that its hooks see the agents that `bind_port` saw.
+        self.host_agents: HostAgents | None = None
         self.recorded = Recorded(token=None, deferred=(), held=())
         self._request = self.context.to_dict()
         self._known: dict[str, dict[str, Document]] = defaultdict(dict)
@@ -151,8 +154,13 @@ class Write:
         requests: Sequence[Request] | None = None,
         *,
         derived: bool = False,
+        lazily: bool = False,
     ) -> None:
-        """Replace documents that this write has read. One that is unchanged is skipped."""
+        """Replace documents that this write has read. One that is unchanged is skipped.
+
+        `lazily` writes the rows with the amendments, which spares a statement if a hook makes one.
+        Until then SQL on `connection` sees the old rows, though a read of the plugin's never does.
+        """
         resource, known = self.plugin.resources[kind], self._known[kind]
         originals = [known[document["id"]] for document in documents]
         edits = [
@@ -169,11 +177,10 @@ class Write:
         for old, new in changed:
             if "revision_number" in old:
                 new.update(revision_number=old["revision_number"] + 1, updated_at=self.now)
+            self._unsaved[kind].setdefault(new["id"], old)
             known[new["id"]] = new
-        self.plugin.stores[kind].update(
-            self.connection,
-            [(self._unsaved[kind].pop(new["id"], old), new) for old, new in changed],
-        )
+        if not lazily:
+            self._save(kind)
         self._announce(kind, "update", edits, before, derived=derived)
 
     def delete(self, kind: str, documents: Sequence[Document]) -> None:
@@ -195,10 +202,8 @@ class Write:
             known[document["id"]] = document
 
     def save_amendments(self) -> None:
-        for kind, unsaved in self._unsaved.items():
-            if pairs := [(row, self._known[kind][each]) for each, row in unsaved.items()]:
-                self.plugin.stores[kind].update(self.connection, pairs)
-                unsaved.clear()
+        for kind in self._unsaved:
+            self._save(kind)
 
     def free(self, scope: str, **freed: Any) -> None:
         """Give up a `segment`, or `numbers` of a `pool`, once no call about `scope` is owed."""
@@ -215,6 +220,12 @@ class Write:
     def adopt_views(self, later: Write) -> None:
         """Answer the client with what a follow-up write, such as a binding, has made of it."""
         self._views.update(later._views)
+
+    def _save(self, kind: str) -> None:
+        known, unsaved = self._known[kind], self._unsaved[kind]
+        if pairs := [(row, known[each]) for each, row in unsaved.items()]:
+            self.plugin.stores[kind].update(self.connection, pairs)
+            unsaved.clear()
 
     def _prepare(
         self,
