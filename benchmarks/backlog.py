@@ -11,13 +11,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.databases import MariaDB, PostgreSQL, Sqlite
+from tests.databases import Sqlite
 from tests.journal.site import Site
 from tests.journal.support import metric
 from tests.processes import eventually
 
+from .measuring import SERVERS
+
 CHANGES, SAMPLE = 10_000, 500
-SERVERS = {"mariadb": MariaDB, "postgresql": PostgreSQL}
 
 
 def create_ports(server, count):

@@ -1,106 +1,77 @@
-"""Time ml2core and a running Neutron side by side.
+"""Time ml2core and Neutron side by side.
 
     python -m benchmarks.compare --neutron URL --neutron-transport URL --database URL
 
 ml2core is started here, with a private RabbitMQ. Give it an empty database on Neutron's database
-server, and as many workers as Neutron has. Neutron must run without authentication. Without
---neutron, only ml2core is timed.
+server, and as many workers as Neutron has. If Neutron asks for a token, put an admin's in OS_TOKEN.
+Without --neutron, only ml2core is timed.
 """
 
 import argparse
-import collections
 import contextlib
+import http.client
 import json
+import os
+import shlex
 import statistics
+import subprocess
 import tempfile
 import time
-import uuid
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ml2core import config
-from ml2core.api import PeriodicWorker, ServiceUnavailable
-from ml2core.rpc import MessageBus, PluginClient
+import sqlalchemy as sa
+
 from tests.databases import MariaDB
+from tests.journal.support import metric
 from tests.processes import ServerProcess, eventually
 from tests.rabbitmq import Broker
 
-from .measuring import TimingClient, worker_megabytes
+from .contender import Contender, live_agent
+from .measuring import TimingClient, median_ms, worker_megabytes
 
-HOST = "bench-host"
 LIKE_NEUTRON = """
 service_plugins = router
 [ml2]
 mechanism_drivers = openvswitch,l2population
 extension_drivers = port_security
 """
+STARTS = 3
 
 
-@contextlib.contextmanager
-def live_agent(folder, transport_url):
-    """Heartbeats as the Open vSwitch agent of HOST, so that its ports really bind."""
-    ini = folder / f"agent-{uuid.uuid4()}.ini"
-    ini.write_text(f"[DEFAULT]\ntransport_url = {transport_url}")
-    state = {"agent_type": "Open vSwitch agent", "binary": "bench", "topic": "N/A", "host": HOST}
-    state["configurations"] = {"tunnel_types": ["vxlan"], "tunneling_ip": "192.0.2.1"}
-    with contextlib.closing(MessageBus(config.load([f"--config-file={ini}"]))) as bus:
+class Program:
+    """A server that is started here, so that its start and its memory can be measured."""
 
-        def report():
-            with contextlib.suppress(ServiceUnavailable):
-                return PluginClient(bus, HOST).report_state(state)
+    def __init__(self, command, url, token=None):
+        self._command, self._api = command, TimingClient(url, token)
+        self.process = None
 
-        eventually(report, 120)
-        (heart := PeriodicWorker(report, 20)).start()
-        yield
-        heart.stop()
+    def restart(self):
+        """Returns the seconds until it has listed the networks."""
+        self.stop()
+        started = time.monotonic()
+        self.process = subprocess.Popen(
+            self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+        eventually(self._answers, 300)
+        return time.monotonic() - started
+
+    def stop(self):
+        if self.process:
+            self.process.terminate()
+            self.process.wait()
+
+    def _answers(self):
+        assert self.process.poll() is None, f"this has ended: {shlex.join(self._command)}"
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            return self._api.request("GET", "networks?limit=1").status == 200
+        self._api.close()
+        return False
 
 
-class Contender:
-    def __init__(self, url):
-        self.url, self.api = url, TimingClient(url)
-        self.owner = {"project_id": uuid.uuid4().hex}
-        self.times = collections.defaultdict(list)
-        self.api.call("PUT", f"quotas/{self.owner['project_id']}", {"quota": {"port": -1}})
-        self.crowded = self.new_network()
-
-    def timed(self, label, result=None):
-        self.times[label].append(self.api.seconds * 1000)
-        return result
-
-    def new_network(self):
-        network = self.timed("create network", self.api.network(self.owner))
-        self.timed("create subnet", self.api.subnet(network, "10.0.0.0/16", **self.owner))
-        return network
-
-    def single(self):
-        api, network = self.api, self.new_network()
-        port = self.timed("create port", api.port(network, self.owner))
-        bound = self.timed("create bound port", api.port(network, self.owner, host=HOST))
-        assert bound["binding:vif_type"] == "ovs", f"{self.url} did not bind: {bound}"
-        api.delete("port", bound)
-        for kind, resource in (("port", port), ("network", network)):
-            self.timed(f"show {kind}", api.show(kind, resource))
-            self.timed(f"update {kind}", api.update(kind, resource, name="renamed"))
-            self.timed(f"delete {kind}", api.delete(kind, resource))
-
-    def bulk(self):
-        ports = [{"network_id": self.crowded["id"], **self.owner}] * 100
-        self.timed("bulk of 100 ports", self.api.call("POST", "ports", {"ports": ports}))
-
-    def listing(self):
-        ports = self.api.search("port", f"network_id={self.crowded['id']}")
-        assert len(self.timed("list 1,000 ports", ports)) == 1000
-
-    def ports_a_second(self, clients=16, seconds=15):
-        def create(_):
-            api, made = TimingClient(self.url), 0
-            while time.monotonic() < started + seconds:
-                made += bool(api.port(network, self.owner))
-            return made
-
-        network, started = self.new_network(), time.monotonic()
-        with ThreadPoolExecutor(clients) as pool:
-            return sum(pool.map(create, range(clients))) / (time.monotonic() - started)
+def show(label, figures, *, more_is_better=False):
+    ours, *theirs = figures
+    ratios = [ours / each if more_is_better else each / ours for each in theirs]
+    print(f"{label:34}", *(f"{each:9.2f}" for each in figures), *(f"{r:6.1f}x" for r in ratios))
 
 
 def latencies(contenders):
@@ -118,49 +89,89 @@ def latencies(contenders):
     }
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--neutron", metavar="URL")
-    parser.add_argument("--neutron-transport", metavar="URL", help="Neutron's transport_url")
-    parser.add_argument("--database", metavar="URL", help="by default a private MariaDB")
-    parser.add_argument("--workers", type=int, default=1, help="above 1, measure throughput only")
-    parser.add_argument(
-        "--json", type=Path, help="also write the medians here, for benchmarks.plot"
-    )
-    args = parser.parse_args(arguments)
-    if args.neutron and not args.neutron_transport:
-        parser.error("--neutron needs --neutron-transport, for the agent")
+def floor(database, api):
+    """What no server could undercut: a request that does nothing, and one durable row."""
+    show("the root document, ms", [median_ms(lambda: api.request("GET", "/"), 200)])
+    engine = sa.create_engine(database)
+    with contextlib.closing(engine.raw_connection()) as connection:
+        cursor = connection.cursor()
+        cursor.execute("CREATE TABLE bare (document TEXT)")
 
+        def insert():
+            cursor.execute(f"INSERT INTO bare VALUES ('{'x' * 1000}')")
+            connection.commit()
+
+        show("a bare insert and commit, ms", [median_ms(insert, 200)])
+        cursor.execute("DROP TABLE bare")
+        connection.commit()
+    engine.dispose()
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--neutron", metavar="URL")
+    add("--neutron-transport", metavar="URL", help="its transport_url, for an agent to bind to")
+    add("--neutron-command", metavar="TEXT", help="start its API so, to time that and weigh it")
+    add("--database", metavar="URL", help="by default a private MariaDB")
+    add("--workers", type=int, default=1, help="above 1, measure throughput instead of latency")
+    add("--keep", action="store_true", help="leave on Neutron what was made; deleting is slow")
+    add("--json", type=Path, help="also write the medians here, for benchmarks.plot")
+    args = parser.parse_args(arguments)
+    if not args.neutron and (args.neutron_transport or args.neutron_command):
+        parser.error("give Neutron's address too, as --neutron URL")
+    return args
+
+
+def main(arguments=None):
+    args, token = parse(arguments), os.environ.get("OS_TOKEN")
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (broker := stack.enter_context(contextlib.closing(Broker(folder)))).start()
         database = args.database or stack.enter_context(MariaDB(durable=True)).url
         ini = f"api_workers = {args.workers}\ntransport_url = {broker.url}\n{LIKE_NEUTRON}"
-        server = ServerProcess(folder, f"{ini}[database]\nconnection = {database}")
-        server.ml2("db", "upgrade").check_returncode()
-        started = time.monotonic()
-        stack.enter_context(server)
-        print(f"ml2core's first answer: {time.monotonic() - started:.2f} s")
-        sides = {server.url: broker.url, args.neutron: args.neutron_transport}
-        for transport_url in filter(None, sides.values()):
+        ours = ServerProcess(folder, f"{ini}[database]\nconnection = {database}")
+        ours.ml2("db", "upgrade").check_returncode()
+        programs = [Program([ours.command, "serve", f"--config-file={ours.ini}"], ours.url)]
+        if args.neutron_command:
+            programs.append(Program(shlex.split(args.neutron_command), args.neutron, token))
+        for program in programs:
+            stack.callback(program.stop)
+
+        print(f"{'':34} {'ml2core':>9}" + f" {'Neutron':>9}   ratio" * bool(args.neutron))
+        starts = [statistics.median(each.restart() for _ in range(STARTS)) for each in programs]
+        show("start to first answer, s", starts)
+        for transport_url in filter(None, (broker.url, args.neutron_transport)):
             stack.enter_context(live_agent(folder, transport_url))
-        contenders = [Contender(url) for url in filter(None, sides)]
+        contenders = [Contender(ours.url)]
+        if args.neutron:
+            contenders.append(theirs := Contender(args.neutron, token))
+            if not args.keep:
+                stack.callback(theirs.clean_up)
 
         if args.workers > 1:
-            rates = [each.ports_a_second() for each in contenders]
-            print("ports a second from 16 clients:", *(f"{rate:.1f}" for rate in rates))
-            return
-        rows = latencies(contenders)
-        print(f"{'median, ms':20} {'ml2core':>9}" + f" {'Neutron':>9}  ratio" * bool(args.neutron))
-        for label, (ours, *theirs) in rows.items():
-            print(
-                f"{label:20} {ours:9.2f}", *(f"{each:9.1f} {each / ours:5.1f}x" for each in theirs)
-            )
-        print(f"ml2core's worker: {worker_megabytes(server):.0f} MB")
-        if args.json:
-            args.json.write_text(json.dumps(rows))
+            for label, shared in (("a network each", False), ("one network", True)):
+                # Neutron goes first, so that ml2core's background work cannot slow it.
+                rates = [each.ports_a_second(shared=shared) for each in reversed(contenders)]
+                show(f"ports a second, {label}", rates[::-1], more_is_better=True)
+                print(f"  ml2core's pushes caught up in {caught_up(ours):.1f} s")
+        else:
+            rows = latencies(contenders)
+            for label, medians in rows.items():
+                show(f"{label}, ms", medians)
+            print("the bound ports' vif types:", *(sorted(each.vif_types) for each in contenders))
+            floor(database, contenders[0].api)
+            if args.json:
+                args.json.write_text(json.dumps(rows))
+        show("a worker's memory, MB", [worker_megabytes(each) for each in programs])
+
+
+def caught_up(server):
+    started = time.monotonic()
+    eventually(lambda: metric(server, "ml2_journal_backlog") == 0, 300)
+    return time.monotonic() - started
 
 
 if __name__ == "__main__":

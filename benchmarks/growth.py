@@ -1,6 +1,6 @@
-"""How ml2core's costs grow with the size of a cloud.
+"""A server of 1,000 ports against one of 100,000, with the query plans of the larger.
 
-python -m benchmarks.growth [sqlite] [mariadb] [postgresql] [pools] [memory] [hooks]
+python -m benchmarks.growth [sqlite] [mariadb] [postgresql]
 """
 
 import collections
@@ -10,53 +10,46 @@ import random
 import re
 import statistics
 import sys
-import tempfile
 import time
-from pathlib import Path
 
+import pytest
 import sqlalchemy as sa
 
-from ml2core.api import MechanismDriver
 from ml2core.testing import Cloud
-from tests.databases import MariaDB, PostgreSQL
+from tests.access.conftest import Tenants, TokensThatSayWho
 from tests.processes import ServerProcess
-from tests.recorder import HOOKS, Recorder
-from tests.statements import counting
 
-from .measuring import TimingClient, worker_megabytes
+from .measuring import SERVERS, TimingClient, scratch, worker_megabytes
 
-PORTS_A_NETWORK = 20
-SERVERS = {"mariadb": MariaDB, "postgresql": PostgreSQL}
-
-
-@contextlib.contextmanager
-def scratch(database="sqlite"):
-    """Yields a folder, and the ini text for an empty database."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        url = f"sqlite:///{folder}/ml2core.db"
-        if database in SERVERS:
-            url = stack.enter_context(SERVERS[database]()).url
-        yield Path(folder), f"[database]\nconnection = {url}\nsqlite_synchronous = false\n"
+PORTS_A_NETWORK, NETWORKS_A_PROJECT = 20, 5
+ROUNDS = 60
+# Enough for MariaDB to keep the larger cloud in memory, as an operator would see to.
+BUFFER_POOL = 2**30
 
 
 def fill(cloud, ports):
     """Returns a sample of the ports."""
-    sample = []
+    sample, count = [], 1000 // PORTS_A_NETWORK
     for batch in range(ports // 1000):
-        owners = [{"project_id": f"p{batch}-{n // 5}"} for n in range(1000 // PORTS_A_NETWORK)]
+        owners = [{"project_id": f"p{batch}-{n // NETWORKS_A_PROJECT}"} for n in range(count)]
         networks = cloud.call("POST", "networks", {"networks": owners})
         on = [{"network_id": n["id"], "project_id": n["project_id"]} for n in networks]
         subnets = [each | {"cidr": "10.0.0.0/24", "ip_version": 4} for each in on]
         cloud.call("POST", "subnets", {"subnets": subnets})
         bodies = [
-            each | {"device_id": f"vm-{batch}-{n}"} for n, each in enumerate(on * PORTS_A_NETWORK)
+            each | {"name": f"vm-{batch}-{n}", "device_id": f"vm-{batch}-{n}"}
+            for n, each in enumerate(on * PORTS_A_NETWORK)
         ]
+        # A tenth are bound, or have failed to bind: ten on each host.
+        for n, body in enumerate(bodies[:100]):
+            body["binding:host_id"] = f"host-{batch}-{n // 10}"
         sample += cloud.call("POST", "ports", {"ports": bodies})[:50]
     with cloud._server.database.engine.connect() as connection:
         for table in sa.inspect(connection).get_table_names():
             keyword = "ANALYZE TABLE" if connection.dialect.name == "mysql" else "ANALYZE"
             connection.exec_driver_sql(f"{keyword} {table}")
-    return sample
+    # A marker near the end would give a short page.
+    return sorted(sample, key=lambda port: port["id"])[: len(sample) // 2]
 
 
 def tour(api, port):
@@ -75,20 +68,39 @@ def tour(api, port):
         yield f"update {kind}"
         api.delete(kind, made[kind])
         yield f"delete {kind}"
-    for key in ("network_id", "project_id", "device_id", "mac_address"):
+    for key in ("network_id", "project_id", "device_id", "mac_address", "name", "binding:host_id"):
         assert api.search("port", f"{key}={port[key]}")
         yield f"ports by {key}"
+    assert api.search("port", f"security_groups={port['security_groups'][0]}")
+    yield "ports by security group"
     ip = port["fixed_ips"][0]
     assert api.search(
         "port", f"fixed_ips=ip_address={ip['ip_address']}&fixed_ips=subnet_id={ip['subnet_id']}"
     )
     yield "ports by address"
+    assert api.search("subnet", f"network_id={port['network_id']}")
+    yield "subnets by network_id"
     api.search("port", f"limit=100&marker={port['id']}")
     yield "a page of 100 ports"
+    api.search("port", "limit=100&status=DOWN")
+    yield "the same, by status"
+    for key in ("name", "created_at"):
+        api.search("port", f"limit=100&sort_key={key}&sort_dir=asc&marker={port['id']}")
+        yield f"the same, sorted by {key}"
 
 
-def scans(cloud, port):
-    """The statements of a tour whose plan reads the whole of a table that grows."""
+def members_tour(tenants, port):
+    """The lists of a user who sees only one project."""
+    member = tenants.user(port["project_id"], "member")
+    for collection in ("ports", "subnets", "networks", "security-groups", "security-group-rules"):
+        assert member.call("GET", collection)
+        yield f"a member's {collection}"
+    assert member.search("port", f"device_id={port['device_id']}")
+    yield "a member's ports by device_id"
+
+
+def scans(cloud, calls):
+    """The statements of these calls whose plan reads the whole of a table that grows."""
     engine, sent = cloud._server.database.engine, {}
 
     def note(connection, cursor, statement, values, context, many):
@@ -96,7 +108,7 @@ def scans(cloud, port):
             sent[statement] = values
 
     sa.event.listen(engine, "before_cursor_execute", note)
-    list(tour(cloud, port))
+    list(calls)
     sa.event.remove(engine, "before_cursor_execute", note)
     with engine.connect() as connection:
         sizes = {
@@ -105,114 +117,79 @@ def scans(cloud, port):
         }
         for statement, values in sent.items():
             verb = "EXPLAIN QUERY PLAN" if engine.dialect.name == "sqlite" else "EXPLAIN"
-            for row in connection.exec_driver_sql(f"{verb} {statement}", values):
+            plan = connection.exec_driver_sql(f"{verb} {statement}", values).all()
+            # Walking an index in the page's order ends at the limit.
+            stops = "LIMIT" in statement and not re.search("filesort|TEMP B-TREE", str(plan))
+            for row in plan:
                 if engine.dialect.name == "mysql":
-                    table = row.table if row.type in ("ALL", "index") else None
+                    whole = row.type == "ALL" or (row.type == "index" and not stops)
+                    table = row.table if whole else None
                 else:
-                    table = next(iter(re.findall(r"(?:Seq Scan on|^SCAN) (\w+)", row[-1])), None)
+                    found = re.search(r"(?:Seq Scan on|^SCAN) (\w+)( USING)?", row[-1])
+                    table = found[1] if found and not (found[2] and stops) else None
                 if sizes.get(table, 0) > 1000:
                     yield f"{table}: {' '.join(statement.split())[:200]}"
 
 
-def size(database):
-    with contextlib.ExitStack() as stack:
-        sides = []
-        for ports in (1000, 100_000):
-            folder, ini = stack.enter_context(scratch(database))
-            ini += "[DEFAULT]\nagent_down_time = 3600"
-            with Cloud(folder, ini) as cloud:
-                cloud.heartbeat("h1")
-                sample = fill(cloud, ports)
-                scanning = list(scans(cloud, sample[0]))
-            server = stack.enter_context(ServerProcess(folder, ini))
-            # A marker near the end would give a short page.
-            early = sorted(sample, key=lambda port: port["id"])[: len(sample) // 2]
-            sides.append((TimingClient(server.url), early, collections.defaultdict(list)))
-        choose = random.Random(1).choice
-        for _, (api, sample, times) in itertools.product(range(40), sides):
-            for label in tour(api, choose(sample)):
-                times[label].append(api.seconds * 1000)
-        print(f"{database + ', median ms':24} 1,000 ports  100,000  ratio")
-        for label in sides[0][2]:
-            small, large = (statistics.median(times[label]) for _, _, times in sides)
-            print(f"{label:24} {small:11.2f} {large:8.2f} {large / small:6.2f}")
-        print("full scans at 100,000 ports:", *scanning or ["none"], sep="\n  ")
-        for api, _, _ in sides:
-            listed = len(api.search("port"))
-            print(f"list all {listed} ports: {api.seconds:.3f} s")
-        print(f"the worker's peak: {worker_megabytes(server, 'VmHWM'):.0f} MB")
+class Side:
+    """An admin calls a server process. A member calls one in here, to need no Keystone."""
 
+    def __init__(self, stack, database, ports):
+        folder, ini = stack.enter_context(scratch(database))
+        ini += "[DEFAULT]\nagent_down_time = 3600\n"
+        with Cloud(folder, ini) as cloud:
+            if database == "mariadb":
+                with cloud._server.database.engine.connect() as connection:
+                    connection.exec_driver_sql(f"SET GLOBAL innodb_buffer_pool_size={BUFFER_POOL}")
+            cloud.heartbeat("h1")
+            self.sample = fill(cloud, ports)
+        with pytest.MonkeyPatch.context() as patch:
+            identity = TokensThatSayWho(patch)
+            self.tenants = Tenants(stack.enter_context(Cloud(folder, ini + identity.ini)), identity)
+        self.server = stack.enter_context(ServerProcess(folder, ini))
+        self.api = TimingClient(self.server.url)
+        self.times = collections.defaultdict(list)
 
-def median_ms(step, times=30):
-    seconds = []
-    for _ in range(times):
+    def time_tours(self, port):
+        for label in tour(self.api, port):
+            self.times[label].append(self.api.seconds * 1000)
         started = time.perf_counter()
-        undo = step()
-        seconds.append(time.perf_counter() - started)
-        undo()
-    return statistics.median(seconds) * 1000
-
-
-def pools():
-    vlans = "[ml2]\ntenant_network_types = vlan\n[ml2_type_vlan]\nnetwork_vlan_ranges = physnet1"
-    with scratch() as (folder, ini), Cloud(folder, ini + vlans) as cloud:
-        cloud.subnet(network := cloud.network(), "10.0.0.0/16")
-        for name, kind, body, free in (
-            ("address of a /16", "port", {"network_id": network["id"]}, 2**16 - 3),
-            ("VLAN", "network", {}, 4093),
-        ):
-
-            def take(kind=kind, body=body):
-                made = cloud.create(kind, body)
-                return lambda: cloud.delete(kind, made)
-
-            first = median_ms(take)
-            for done in range(0, free - 1, 1000):
-                cloud.call("POST", f"{kind}s", {f"{kind}s": [body] * min(1000, free - 1 - done)})
-            print(f"the first {name}: {first:.2f} ms; the last: {median_ms(take):.2f} ms")
-            take()
-            assert cloud.request("POST", f"{kind}s", {kind: body}).status in (409, 503)
-
-
-def memory():
-    with scratch() as (folder, ini), ServerProcess(folder, ini) as server:
-        api, requests = TimingClient(server.url), 0
-        port = api.port(device_id="vm")
-        for mark in (10_000, 50_000, 100_000, 150_000, 200_000):
-            while requests < mark:
-                requests += len(list(tour(api, port)))
-                for _ in range(82):
-                    requests += bool(api.show("port", port))
-            print(f"the worker after {mark} requests: {worker_megabytes(server):.1f} MB")
-
-
-def hooks():
-    empty = type("Empty", (MechanismDriver,), dict.fromkeys(HOOKS, lambda self, context: None))
-    with contextlib.ExitStack() as stack:
-        sides = []
-        for drivers in ({"a": Recorder()}, {"a": Recorder(), "b": empty()}):
-            folder, ini = stack.enter_context(scratch())
-            ini += f"[ml2]\nmechanism_drivers = {','.join(drivers)}"
-            cloud = stack.enter_context(Cloud(folder, ini, drivers=drivers))
-            cloud.subnet(network := cloud.network(), "10.0.0.0/16")
-            sides.append((cloud, network, []))
-        for _, (cloud, network, seconds) in itertools.product(range(1000), sides):
+        for label in members_tour(self.tenants, port):
+            self.times[label].append((time.perf_counter() - started) * 1000)
             started = time.perf_counter()
-            cloud.port(network)
-            seconds.append(time.perf_counter() - started)
-        for name, (cloud, network, seconds) in zip(
-            ("one driver", "and an empty one"), sides, strict=True
-        ):
-            with counting(cloud) as statements:
-                cloud.port(network)
-            median = statistics.median(seconds) * 1000
-            print(f"create a port, {name}: {median:.2f} ms, {len(statements)} statements")
+
+    def scans(self):
+        port = self.sample[0]
+        calls = itertools.chain(tour(self.tenants.admin, port), members_tour(self.tenants, port))
+        return list(scans(self.tenants.cloud, calls))
+
+
+def measure(database):
+    with contextlib.ExitStack() as stack:
+        small, large = sides = [Side(stack, database, ports) for ports in (1000, 100_000)]
+        choose = random.Random(1).choice
+        for _, side in itertools.product(range(ROUNDS), sides):
+            side.time_tours(choose(side.sample))
+        print(f"{database + ', median ms':34} 1,000 ports  100,000  ratio")
+        for label in small.times:
+            few, many = (statistics.median(side.times[label]) for side in sides)
+            print(f"{label:34} {few:11.2f} {many:8.2f} {many / few:6.2f}")
+        print("full scans at 100,000 ports:", *large.scans() or ["none"], sep="\n  ")
+        for side in sides:
+            seconds = []
+            for _ in range(3):
+                listed = len(side.api.search("port"))
+                seconds.append(side.api.seconds)
+            print(f"list all {listed} ports: {statistics.median(seconds):.3f} s")
+        print(f"the worker's peak: {worker_megabytes(large.server, 'VmHWM'):.0f} MB")
 
 
 def main(names=()):
-    parts = {"pools": pools, "memory": memory, "hooks": hooks}
-    for name in names or ("sqlite", *SERVERS, *parts):
-        parts[name]() if name in parts else size(name)
+    databases = ("sqlite", *SERVERS)
+    if not set(names) <= set(databases):
+        sys.exit(__doc__)
+    for name in names or databases:
+        measure(name)
 
 
 if __name__ == "__main__":

@@ -1,32 +1,70 @@
-"""What the benchmarks share: a timing client, and readings of a server's processes."""
+"""What the benchmarks share: a timing client, scratch databases, and readings of processes."""
 
+import contextlib
 import http.client
 import os
-import socket
+import statistics
+import tempfile
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from ml2core.testing import ApiClient
+from tests.databases import MariaDB, PostgreSQL
+
+SERVERS = {"mariadb": MariaDB, "postgresql": PostgreSQL}
 
 
 class TimingClient(ApiClient):
     """One kept-alive connection. `seconds` is the last request's, first byte to last."""
 
-    def __init__(self, url):
-        self._connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=900)
-        self.seconds = 0.0
+    def __init__(self, url, token=None):
+        parts = urlsplit(url)
+        kind = (
+            http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        )
+        self._connection = kind(parts.netloc, timeout=900)
+        self._prefix = parts.path.rstrip("/").removesuffix("/v2.0")
+        self._headers = {"Content-Type": "application/json"}
+        if token:
+            self._headers["X-Auth-Token"] = token
+        self._ended = self.seconds = 0.0
+
+    def close(self):
+        self._connection.close()
 
     def _send(self, method, target, data, headers):
-        if self._connection.sock is None:
+        # A server may have dropped a connection that was idle while the other had its turn.
+        if self._connection.sock is None or time.perf_counter() - self._ended > 1:
+            self._connection.close()
             self._connection.connect()
-            self._connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         started = time.perf_counter()
-        self._connection.request(method, target, data, {"Content-Type": "application/json"})
+        self._connection.request(method, self._prefix + target, data, self._headers)
         reply = self._connection.getresponse()
         body = reply.read()
-        self.seconds = time.perf_counter() - started
-        return reply.status, body, {"content-type": "json"}
+        self._ended = time.perf_counter()
+        self.seconds = self._ended - started
+        return reply.status, body, {"content-type": reply.getheader("Content-Type", "")}
+
+
+def milliseconds(step):
+    started = time.perf_counter()
+    step()
+    return (time.perf_counter() - started) * 1000
+
+
+def median_ms(step, times):
+    return statistics.median(milliseconds(step) for _ in range(times))
+
+
+@contextlib.contextmanager
+def scratch(database="sqlite"):
+    """Yields a folder, and the ini text for an empty database whose commits skip the disk."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        url = f"sqlite:///{folder}/ml2core.db"
+        if database in SERVERS:
+            url = stack.enter_context(SERVERS[database]()).url
+        yield Path(folder), f"[database]\nconnection = {url}\nsqlite_synchronous = false\n"
 
 
 def processes(server):

@@ -1,6 +1,7 @@
 """ml2 serve"""
 
 import argparse
+import contextlib
 
 from .command import Subparsers, add_command, load_config
 
@@ -16,12 +17,16 @@ def serve(args: argparse.Namespace) -> None:
     from ml2core.server import Server, load_drivers
 
     conf = load_config(args, daemon=True)
-    # Each worker inherits its own copy, so the master must leave no connection open.
+    # Each worker inherits its own copy, so the master must open no connection.
     server = Server(conf, load_drivers(conf))
     server.app.secure()
     config.log_warnings(conf)
-    server.schema.prepare()
-    server.database.close()
+
+    def prepare_schema() -> None:
+        with contextlib.closing(server.database):
+            server.schema.prepare()
+
+    daemon.run_aside(prepare_schema)
 
     def start(first: bool, seat: int) -> Server:
         server.app.monitoring.timings.take_seat(seat)

@@ -1,17 +1,15 @@
 """Create, upgrade and check the schema: the core's, and that of each driver with tables."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.script import ScriptDirectory
-from alembic.util import CommandError
 from oslo_db import exception as db_errors
 
 from ml2core.api import ConfigError
@@ -19,6 +17,10 @@ from ml2core.api import ConfigError
 from . import tables
 from .database import Database, DatabaseUnavailable
 from .engine import describe
+
+# alembic is imported where it is used: it takes 11 MB, and a server's workers never need it.
+if TYPE_CHECKING:
+    from alembic.config import Config
 
 _LOCK_NAME = "ml2core-schema"
 
@@ -43,6 +45,8 @@ class History:
         return f"alembic_version{suffix}"[:59]
 
     def alembic_config(self) -> Config:
+        from alembic.config import Config
+
         config = Config()
         config.set_main_option("script_location", _core_folder().replace("%", "%%"))
         config.set_main_option("path_separator", "newline")
@@ -95,12 +99,16 @@ class Schema:
             self._upgrade(connection)
 
     def _upgrade(self, connection: sa.Connection) -> None:
+        from alembic import command
+
         for history in self._histories:
             config = history.alembic_config()
             config.attributes.update(connection=connection, version_table=history.version_table)
             command.upgrade(config, "head")
 
     def _versions(self, connection: sa.Connection) -> list[Version]:
+        from alembic.script import ScriptDirectory
+
         present = sa.inspect(connection).get_table_names()
         versions = []
         for history in self._histories:
@@ -147,6 +155,8 @@ class Schema:
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:
+        from alembic.util import CommandError
+
         try:
             yield
         except (DatabaseUnavailable, db_errors.DBError, sa.exc.DBAPIError) as error:

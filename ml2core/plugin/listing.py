@@ -1,6 +1,6 @@
 """Filters, sorting and pagination, the same for every resource."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,13 @@ from ml2core.api import Attribute, Filters, InvalidInput, ResourceDict, parsers
 from .resource import Document, Resource
 from .store import Store, decode
 from .validation import HTTPBadRequest, parse_value
+from .visibility import Viewer
 
 # How many rows to read at a time, when a filter that runs in Python must fill a page.
 _SCAN = 1000
+_PIECE = 2000
+
+MakeViews = Callable[[Sequence[Document]], list[ResourceDict]]
 
 
 @dataclass(frozen=True)
@@ -42,15 +46,20 @@ class Listing:
         filters: Filters,
         page: Page,
         where: Sequence[sa.ColumnElement[bool]] = (),
+        viewer: Viewer | None = None,
     ) -> None:
-        self._resource, self._store, self._page = resource, store, page
+        """With a `viewer`, it lists only what that project may see."""
+        self._resource, self._store, self._page, self._viewer = resource, store, page, viewer
         self._columns = dict(store.columns)
         if "project_id" in self._columns:
             self._columns["tenant_id"] = self._columns["project_id"]
-        self._where, self._limits = list(where), where
+        self._where = list(where)
         self._tests: list[Callable[[ResourceDict], bool]] = []
         for name, values in filters.items():
             self._add_filter(name, [values] if isinstance(values, str) else values)
+        if viewer is not None:
+            is_narrow = any(self._columns.get(name) in store.indexed for name in filters)
+            self._where.append(resource.visible_to(viewer.project_id, by_index=not is_narrow))
         if unsortable := [name for name, _ in page.sorts if name not in self._columns]:
             raise HTTPBadRequest(
                 f"{unsortable} is invalid attribute for sort_keys; use {', '.join(self._columns)}."
@@ -59,33 +68,51 @@ class Listing:
         order.setdefault("id", True)
         self._order = [(name, ascends != page.reverse) for name, ascends in order.items()]
 
-    def run(
-        self,
-        connection: sa.Connection,
-        make_views: Callable[[Sequence[Document]], list[ResourceDict]],
-    ) -> list[ResourceDict]:
-        limit, after = self._page.limit, None
-        if self._page.marker is not None:
-            marked = self._store.table.c.id == self._page.marker
-            found = self._page.marker.isprintable() and self._store.find(
-                connection, marked, *self._limits
-            )
-            if not found:
-                raise self._resource.not_found(self._page.marker)
-            after = found[0]
+    def run(self, connection: sa.Connection, make_views: MakeViews) -> list[ResourceDict]:
+        return [view for piece in self.pieces(connection, make_views) for view in piece]
+
+    def pieces(
+        self, connection: sa.Connection, make_views: MakeViews
+    ) -> Iterator[list[ResourceDict]]:
+        """The list a piece at a time, since views take several times the memory of their JSON."""
+        pieces = self._read(connection, make_views)
+        if self._page.reverse:
+            return (piece[::-1] for piece in reversed(list(pieces)))
+        return pieces
+
+    def _read(
+        self, connection: sa.Connection, make_views: MakeViews
+    ) -> Iterator[list[ResourceDict]]:
+        missing, after = self._page.limit, self._marked(connection)
         keys = [self._key(name) if up else self._key(name).desc() for name, up in self._order]
         query = self._store.documents.where(*self._where).order_by(*keys)
-        batch = max(limit, _SCAN) if limit and self._tests else limit
-        views: list[ResourceDict] = []
+        batch = max(missing, _SCAN) if missing and self._tests else missing
         while True:
             rest = query if after is None else query.where(self._after(after))
-            documents = decode(connection.scalars(rest.limit(batch)))
-            made = make_views(documents)
-            views += [v for v in made if all(t(v) for t in self._tests)] if self._tests else made
-            if limit is None or len(views) >= limit or len(documents) != batch:
-                break
-            after = documents[-1]
-        return views[:limit][::-1] if self._page.reverse else views[:limit]
+            texts = list(connection.scalars(rest.limit(batch)))
+            is_last = len(texts) != batch
+            while texts and missing != 0:
+                documents = decode(texts[:_PIECE])
+                del texts[:_PIECE]
+                views, after = make_views(documents), documents[-1]
+                if self._tests:
+                    views = [v for v in views if all(test(v) for test in self._tests)][:missing]
+                if missing is not None:
+                    missing -= len(views)
+                if views:
+                    yield views
+            if is_last or missing == 0:
+                return
+
+    def _marked(self, connection: sa.Connection) -> Document | None:
+        if (marker := self._page.marker) is None:
+            return None
+        marked = [self._store.table.c.id == marker]
+        if self._viewer is not None:
+            marked.append(self._resource.visible_to(self._viewer.project_id))
+        if not (found := marker.isprintable() and self._store.find(connection, *marked)):
+            raise self._resource.not_found(marker)
+        return found[0]
 
     def _add_filter(self, name: str, values: Sequence[Any]) -> None:
         attribute = self._resource.by_name.get(name)

@@ -163,24 +163,39 @@ class Plugin:
         context: RequestContext,
         kind: str,
         filters: Filters | None = None,
-        page: Page | None = None,
         *,
         for_caller: bool = False,
     ) -> list[ResourceDict]:
         """In every project or, `for_caller`, in what the context's caller may see."""
-        resource, viewer = self.resources[kind], visibility.viewer_of(context)
-        where = [resource.visible_to(viewer.project_id)] if viewer and for_caller else []
-        plain = dict(filters or {})
+        pieces = self.browse(context, kind, filters or {}, Page(), list, for_caller=for_caller)
+        return [view for piece in pieces for view in piece]
+
+    def browse(
+        self,
+        context: RequestContext,
+        kind: str,
+        filters: Filters,
+        page: Page,
+        digest: Callable[[list[ResourceDict]], _T],
+        *,
+        for_caller: bool,
+    ) -> list[_T]:
+        """Like `search`, but of each piece of the list only its digest is kept."""
+        resource, plain = self.resources[kind], dict(filters)
+        viewer = visibility.viewer_of(context) if for_caller else None
         personal = [
             make(context.project_id or "", plain.pop(name))
             for name, make in resource.personal_filters.items()
             if name in plain
         ]
-        listing = Listing(resource, self.stores[kind], plain, page or Page(), [*where, *personal])
-        resource.before_search(context, filters or {})
-        return self.read(
-            lambda tx: listing.run(tx.connection, functools.partial(self.views, tx, context, kind))
-        )
+        listing = Listing(resource, self.stores[kind], plain, page, personal, viewer)
+        resource.before_search(context, filters)
+
+        def work(tx: Transaction) -> list[_T]:
+            make_views = functools.partial(self.views, tx, context, kind)
+            return list(map(digest, listing.pieces(tx.connection, make_views)))
+
+        return self.read(work)
 
     def documents(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:
         """The stored form, private keys included, of those that exist."""

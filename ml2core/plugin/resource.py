@@ -61,8 +61,8 @@ class Action:
     """A route beyond create, show, list, update and delete, such as `{id}/add_router_interface`."""
 
     method: str
-    #: Below the resource's path or, if it starts with a slash, below /v2.0. Each `{name}` reaches
-    #: `run` as a keyword argument.
+    #: Below the path of the resource that lists it, or below /v2.0 if the plugin does. Each
+    #: `{name}` reaches `run` as a keyword argument.
     path: str
     #: Takes the context and the request's JSON (None without one). Returning None gives 204.
     run: Callable[..., Mapping[str, Any] | None]
@@ -157,11 +157,19 @@ class Resource:
         """As RBAC policies name it."""
         return self.name
 
-    def visible_to(self, project_id: str) -> sa.ColumnElement[bool]:
-        """The rows that a project's users may see."""
+    def visible_to(self, project_id: str, *, by_index: bool = False) -> sa.ColumnElement[bool]:
+        """The rows that a project's users may see.
+
+        Plainly it is a test for rows that something else selects: the databases answer its OR by
+        reading the whole table. `by_index` finds the rows instead, at a cost for each.
+        """
         columns = self.table.c
         own = columns.project_id == project_id if "project_id" in columns else sa.false()
-        return sa.or_(own, *(shared(project_id) for shared in self.shared_with))
+        ways = [own, *(shared(project_id) for shared in self.shared_with)]
+        if not by_index or len(ways) == 1:
+            return sa.or_(*ways)
+        found = sa.union(*(sa.select(columns.id).where(way).correlate(None) for way in ways))
+        return columns.id.in_(sa.select(found.subquery()))
 
     def not_found(self, resource_id: str) -> NotFound:
         return NotFound(

@@ -10,6 +10,8 @@ from ml2core.db.transaction import chunks
 
 from .resource import Document, Index, Resource
 
+_KEYS = (sa.Index, sa.PrimaryKeyConstraint, sa.UniqueConstraint)
+
 
 def decode(texts: Iterable[str]) -> list[Document]:
     documents: list[Document] = msgspec.json.decode(f"[{','.join(texts)}]")
@@ -29,6 +31,9 @@ class Store:
         self.indexes = list(indexes)
         #: The columns, by the attribute that they copy.
         self.columns = {c.info.get("attribute", c.name): c for c in table.c if c.name != "document"}
+        keys = (*table.indexes, *table.constraints)
+        #: The columns by which the database can find rows without reading all.
+        self.indexed = {key.columns[0] for key in keys if isinstance(key, _KEYS) and key.columns}
         self._column_names = [(name, column.name) for name, column in self.columns.items()]
         with_ids = table.c.id.in_(sa.bindparam("ids", expanding=True))
         self.documents = sa.select(table.c.document)

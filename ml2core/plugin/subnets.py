@@ -91,7 +91,9 @@ class Subnets(OnNetwork):
         self.prefix_sources: list[Callable[[Write, Sequence[Request]], None]] = []
         plugin.subscribers["network"].append(_copy_external_flag)
         networks = plugin.resources["network"]
-        self.shared_with.append(lambda project: self.on_networks(networks.visible_to(project)))
+        self.shared_with.append(
+            lambda project: self.on_networks(networks.visible_to(project, by_index=True))
+        )
         self.filters["router:external"] = self._external_filter
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import falcon
+import msgspec
 
 from ml2core.access.guard import Guard
-from ml2core.api import BadRequest, RequestContext, parsers
+from ml2core.api import BadRequest, RequestContext, ResourceDict, parsers
 from ml2core.plugin.plugin import Plugin
 from ml2core.plugin.resource import Action, Resource
 from ml2core.plugin.validation import HTTPBadRequest
 
 from .query import Query
-from .wire import read_json, send
+from .wire import encode_items, read_json, send
 
 MAX_BULK = 1000
 
@@ -49,11 +50,16 @@ class Collection:
         self._resource.check_scope(context, scope)
         guard = _guard(request)
         guard.check_query(self._resource, [*filters, *dict(page.sorts)])
-        views = self._plugin.search(context, self._kind, filters, page, for_caller=True)
-        shown = guard.redacted(self._resource, guard.readable(self._resource, views))
-        body: dict[str, Any] = {self._plural: query.select_fields(shown)}
+
+        def encode(views: list[ResourceDict]) -> tuple[list[str], msgspec.Raw]:
+            shown = guard.redacted(self._resource, guard.readable(self._resource, views))
+            return [view["id"] for view in views], encode_items(query.select_fields(shown))
+
+        pieces = self._plugin.browse(context, self._kind, filters, page, encode, for_caller=True)
+        body: dict[str, Any] = {self._plural: [items for _, items in pieces if len(items)]}
         if page.limit:
-            body[f"{self._plural}_links"] = query.links(page, views)
+            ids = [each for some, _ in pieces for each in some]
+            body[f"{self._plural}_links"] = query.links(page, ids)
         send(response, body)
 
     def _create(
@@ -146,11 +152,10 @@ class Collection:
 def action_routes(
     resource: Resource | None, actions: Iterable[Action]
 ) -> Iterator[tuple[str, str, Responder]]:
+    paths = (resource.path or resource.collection, *resource.action_paths) if resource else ()
     for action in actions:
-        owner = None if action.path.startswith("/") else resource
-        paths = (owner.path or owner.collection, *owner.action_paths) if owner else ()
         for base in [f"/v2.0/{path}/" for path in paths] or ["/v2.0"]:
-            yield action.method, base + action.path, functools.partial(_act, owner, action)
+            yield action.method, base + action.path, functools.partial(_act, resource, action)
 
 
 def _act(

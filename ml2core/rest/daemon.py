@@ -3,8 +3,10 @@
 import contextlib
 import ctypes
 import errno
+import gc
 import itertools
 import logging
+import multiprocessing
 import os
 import signal
 import socket
@@ -46,7 +48,44 @@ def serve(conf: cfg.ConfigOpts, start: Start) -> None:
     Drivers are initialized there, after the fork, so the threads and connections that they open
     are their own.
     """
+    # What is loaded by now stays, so the collector need not walk it, nor unshare its pages.
+    gc.freeze()
     _Gunicorn(conf, start).run()
+
+
+def run_aside(step: Callable[[], object]) -> None:
+    """Run `step` in a child process, so that no worker inherits what it loads."""
+    forking = multiprocessing.get_context("fork")
+    receiver, sender = forking.Pipe(duplex=False)
+
+    def run() -> None:
+        _die_with_parent()
+        try:
+            step()
+        except (ApiError, ConfigError) as error:
+            sender.send(str(error))
+        except KeyboardInterrupt:
+            pass
+        else:
+            sender.send(None)
+
+    child = forking.Process(target=run)
+    with receiver:
+        with sender:
+            child.start()
+        try:
+            failure = receiver.recv()
+        except EOFError:
+            failure = "the check of the database ended before its time; start the server again."
+    child.join()
+    if failure is not None:
+        raise ConfigError(failure)
+
+
+def _die_with_parent() -> None:
+    """A child must not outlive a killed master, and keep its port, its locks and its leases."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -112,9 +151,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
 
     def _become_worker(self, arbiter: Any, worker: Any) -> None:
         self._worker = worker
-        # A worker must not outlive a killed master, and keep its port and its leases.
-        with contextlib.suppress(AttributeError):
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _die_with_parent()
 
     def load(self) -> Any:
         try:

@@ -46,23 +46,23 @@ class Query:
             return views
         return [{name: view[name] for name in fields if name in view} for view in views]
 
-    def links(self, page: Page, views: Sequence[ResourceDict]) -> list[dict[str, str]]:
+    def links(self, page: Page, ids: Sequence[str]) -> list[dict[str, str]]:
         """As in Neutron, a full page links onward even if it is the last."""
-        full, links = len(views) == page.limit, []
+        full, links = len(ids) == page.limit, []
         if full or page.reverse:
-            links.append(self._link("next", views[-1:]))
+            links.append(self._link("next", ids[-1:]))
         if full or not page.reverse:
-            links.append(self._link("previous", views[:1], page_reverse="True"))
+            links.append(self._link("previous", ids[:1], page_reverse="True"))
         return links
 
-    def _link(self, relation: str, edge: Sequence[ResourceDict], **more: str) -> dict[str, str]:
+    def _link(self, relation: str, edge: Sequence[str], **more: str) -> dict[str, str]:
         values: dict[str, Any] = {
             name: each
             for name, each in self._values.items()
             if name not in ("marker", "page_reverse")
         }
         if edge:
-            values["marker"] = edge[0]["id"]
+            values["marker"] = edge[0]
         url = f"{self._request.prefix}{self._request.path}?{urlencode(values | more, doseq=True)}"
         return {"rel": relation, "href": url}
 

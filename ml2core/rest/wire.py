@@ -3,6 +3,7 @@
 import http
 import json
 import logging
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import falcon
@@ -74,6 +75,11 @@ def _check_depth(body: Any) -> None:
         if not level:
             return
     raise _too_deep()
+
+
+def encode_items(items: Sequence[Any]) -> msgspec.Raw:
+    """JSON that, inside a list given to `send`, stands for all these items."""
+    return msgspec.Raw(msgspec.json.encode(items)[1:-1])
 
 
 def send(response: falcon.Response, body: Any, status: int = 200) -> None:

@@ -19,9 +19,11 @@ class ListedRule(Resource):
     #: The parent's attribute that lists the rules.
     listed_in: ClassVar[str]
 
-    def visible_to(self, project_id: str) -> sa.ColumnElement[bool]:
+    def visible_to(self, project_id: str, *, by_index: bool = False) -> sa.ColumnElement[bool]:
         parent = self.plugin.resources[self.parent_kind]
-        visible = sa.select(parent.table.c.id).where(parent.visible_to(project_id))
+        visible = sa.select(parent.table.c.id).where(
+            parent.visible_to(project_id, by_index=by_index)
+        )
         return self.table.c[self.parent_key].in_(visible)
 
     def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:

@@ -3,6 +3,8 @@ from urllib.parse import quote, urlsplit
 
 import pytest
 
+from ml2core.plugin import listing
+
 
 def names(resources):
     return [resource["name"] for resource in resources]
@@ -130,3 +132,16 @@ def test_tags(cloud):
     assert cloud.request("PUT", path, {"tags": list(map(str, range(51)))}).status == 400
     cloud.call("DELETE", path)
     assert cloud.search("network", "tags=red") == []
+
+
+@pytest.mark.parametrize("query", ["", "&limit=5", "&limit=3&port_security_enabled=true"])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_list_in_pieces_is_the_same_list(cloud, monkeypatch, query, reverse):
+    for number in range(9):
+        cloud.network(name=str(number), port_security_enabled=number not in (1, 2, 3, 6))
+    path = f"networks?sort_key=name&sort_dir=asc&page_reverse={reverse}{query}"
+    whole = cloud.request("GET", path).body
+    monkeypatch.setattr(listing, "_PIECE", 2)
+    monkeypatch.setattr(listing, "_SCAN", 4)
+    assert len(whole["networks"]) > 2
+    assert cloud.request("GET", path).body == whole
