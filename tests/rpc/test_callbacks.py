@@ -123,7 +123,7 @@ def test_unsubscribing(bus, producer, consumer):
 
 
 def test_each_agent_gets_the_rules_that_its_version_knows(bus, producer, agents):
-    """Known fault 28. Versions that cannot be produced cost nobody else their push."""
+    """Versions that cannot be produced cost nobody else their push."""
     heard = {version: Calls() for version in ("1.0", "1.1", "1.2", "1.9")}
     for version, calls in heard.items():
         consumer = consumer_of(bus, old_policy_class(version))
@@ -235,8 +235,6 @@ class TestCache:
         return push
 
     def test_a_push_that_overtakes_a_pull_wins(self, watch, push, producer, changes):
-        """Known fault 27."""
-
         def slow(kind, filters, context):
             push(policy(revision=6))
             return [policy(revision=5)]
@@ -247,7 +245,6 @@ class TestCache:
         assert [call[2][0].revision_number for call in changes] == [6]
 
     def test_a_pull_that_overtakes_its_push_is_announced(self, watch, push, stored, changes):
-        """Known fault 27."""
         stored["p"] = policy(revision=5)
         cache = watch({})
         stored["p"] = policy(revision=6)

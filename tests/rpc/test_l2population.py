@@ -103,7 +103,6 @@ def test_only_the_first_and_the_last_port_carry_the_flooding_entry(cloud, networ
 
 @pytest.mark.parametrize("count", [2, 3])
 def test_first_ports_that_come_up_together_get_the_table_once(peers, bring_up, count):
-    """Known fault 22."""
     old = bring_up("h1")
     bring_up("h2", count)
     to_h2, to_h1 = peers["h2"].heard(), peers["h1"].heard()
@@ -115,7 +114,6 @@ def test_first_ports_that_come_up_together_get_the_table_once(peers, bring_up, c
 def test_flooding_survives_the_last_port_leaving_as_another_comes(
     cloud, network, agents, peers, bring_up, up_first
 ):
-    """Known fault 23."""
     leaving, coming = bring_up("h2"), cloud.port(network, host="h2")
     peers["h1"].messages()
     steps = [
@@ -129,7 +127,6 @@ def test_flooding_survives_the_last_port_leaving_as_another_comes(
 
 
 def test_a_port_moves_and_changes_its_address(cloud, network, agents, peers, bring_up):
-    """Known fault 24."""
     port = bring_up("h1", fixed_ips=[{"ip_address": "192.0.2.5"}])
     cloud.update("port", port, {"binding:host_id": "h2"})
     agents["h2"].update_device_list([port["id"]])
@@ -143,7 +140,7 @@ def test_a_port_moves_and_changes_its_address(cloud, network, agents, peers, bri
 
 @pytest.mark.parametrize("sign", ["start_flag", "refresh_tunnels", "wired again"])
 def test_an_agent_that_has_lost_its_table_gets_it_again(cloud, agents, peers, bring_up, sign):
-    """Known fault 25. Nothing depends on how long the agent has been up."""
+    """Nothing depends on how long the agent has been up."""
     remote, ids = bring_up("h1"), [port["id"] for port in bring_up("h2", 5)]
     if sign == "refresh_tunnels":
         agents["h2"].update_device_list([], ids[:1])
@@ -161,7 +158,7 @@ def test_an_agent_that_has_lost_its_table_gets_it_again(cloud, agents, peers, br
 
 
 def test_ports_that_take_no_part_cause_no_message(cloud, network, agent_on, peers, caplog):
-    """Known fault 26, a VLAN, and agents that report nonsense."""
+    """Ports with no host or no agent, a VLAN, and agents that report nonsense."""
     unbound, agentless = cloud.port(network), cloud.port(network, host="h9")
     cloud.update("port", unbound, fixed_ips=[{"ip_address": "192.0.2.66"}])
     cloud.subnet(vlan := cloud.network({"provider:network_type": "vlan"}))

@@ -116,7 +116,7 @@ def test_a_stored_kind_is_published_in_two_lines(cloud):
 
 
 def test_an_old_version_is_pushed_for_as_long_as_its_agent_may_be_there(start, monkeypatch):
-    """Known fault 29. Only the first server ever hears the agent's versions."""
+    """Only the first server ever hears the agent's versions."""
     first, cloud = start(), start()
     state = agent_state("h1", resource_versions={"Policy": "1.1"})
     PluginClient(first.core.bus, "h1").report_state(state)
