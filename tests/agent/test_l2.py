@@ -278,6 +278,19 @@ def test_rules_are_there_from_the_first_and_follow_groups_and_members(cloud, net
     eventually(lambda: agent.datapath.port(port).rules == egress)
 
 
+def test_rules_stay_the_same_object_when_another_group_changes(cloud, run, plug):
+    """Otherwise each repair would compare every remote address of every port."""
+    agent = run()
+    groups = [cloud.call("POST", "security-groups", {"security_group": {}}) for _ in "12"]
+    calm, busy = (plug(agent, security_groups=[group["id"]]) for group in groups)
+    before = agent.datapath.port(calm).rules
+    agent.resync()
+    body = {"security_group_id": groups[1]["id"], "direction": "ingress"}
+    cloud.call("POST", "security-group-rules", {"security_group_rule": body})
+    eventually(lambda: Rule("ingress", 4) in agent.datapath.port(busy).rules)
+    assert agent.datapath.port(calm).rules is before
+
+
 def test_which_ports_are_filtered(run, plug):
     agent, lax = run(1), run(2, "[securitygroup]\nenable_security_group = false")
     pair = {"ip_address": "10.1.0.0/24", "mac_address": "00:00:5e:00:01:01"}

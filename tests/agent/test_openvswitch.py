@@ -66,6 +66,7 @@ class TestOpenVSwitch(UserspaceSwitch, DatapathContract):
             f"ip link set dev {tap} down mtu 1000",
             "ovs-ofctl del-flows br-int table=51",
             "ovs-ofctl add-flow br-int priority=999,actions=NORMAL",
+            "ovs-ofctl mod-flows br-int table=43,actions=drop",
             "ovs-ofctl -O OpenFlow13 del-meters br-int",
         ):
             b.host.commands.run(*damage.split())

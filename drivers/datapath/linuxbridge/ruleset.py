@@ -147,7 +147,7 @@ def _anti_spoofing(ports: Sequence[Port]) -> Iterator[str]:
             tap, mac, prefix = f'"{port.device}"', source.mac, source.prefix
             first = prefix.network_address
             macs.add(f"{tap} . {mac}")
-            if prefix.num_addresses == 1:
+            if prefix.prefixlen == prefix.max_prefixlen:
                 single[prefix.version].add(f"{tap} . {mac} . {first}")
                 if prefix.version == 6:
                     targets.add(f"{tap} . {int(first):#x}")

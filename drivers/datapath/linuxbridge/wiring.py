@@ -216,9 +216,9 @@ def _suppression(link: Link, bridge: Bridge, wanted: bool, ids: Sequence[str]) -
 
 def _has_address_pairs(port: Port) -> bool:
     return any(
-        source.prefix.num_addresses > 1
-        or not (source.prefix.is_link_local or source.prefix.network_address in port.addresses)
-        for source in port.sources or ()
+        prefix.prefixlen < prefix.max_prefixlen
+        or not (prefix.network_address in port.addresses or prefix.network_address.is_link_local)
+        for prefix in (source.prefix for source in port.sources or ())
     )
 
 

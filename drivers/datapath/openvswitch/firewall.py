@@ -70,8 +70,8 @@ def source_flows(number: int, sources: frozenset[Source]) -> Iterator[str]:
         yield flow(Table.SOURCES, 1, f"{sender},arp,arp_sha={mac},arp_spa=0.0.0.0", onward)
         yield flow(Table.SOURCES, 0, sender, visit(Table.UNADDRESSED))
     for source in sources:
-        sender, prefix = f"in_port={number},dl_src={source.mac}", source.prefix
-        if prefix.version == 4:
+        sender, prefix = f"in_port={number},dl_src={source.mac}", str(source.prefix)
+        if source.prefix.version == 4:
             arp = f"arp,arp_sha={source.mac},arp_spa={prefix}"
             yield flow(Table.SOURCES, 2, f"{sender},{arp}", onward)
             yield flow(Table.SOURCES, 2, f"{sender},ip,nw_src={prefix}", onward)

@@ -14,7 +14,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "integration_bridge",
             default="br-int",
             regex=f"^{_BRIDGE}$",
-            help="The bridge for the ports. The agent makes it, and owns all of its flows.",
+            help="The bridge for the ports. The agent makes it, and removes stray flows from it.",
         ),
         cfg.StrOpt(
             "datapath_type",

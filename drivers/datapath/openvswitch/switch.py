@@ -179,17 +179,18 @@ class Switch:
 
 
 def _flow_changes(difference: Iterable[str]) -> list[str]:
-    """Turn the lines of `diff-flows` into those of a bundle, with the deletions first."""
-    deletions, additions = [], []
+    """Turn the lines of `diff-flows` into those of a bundle. An addition replaces its like."""
+    changes: dict[str, str] = {}
     for line in difference:
         sign, flow = line[0], line[1:]
         # Table 0 goes unnamed, and a deletion that names no table applies to all.
         flow = flow if flow.startswith("table=") else f"table=0 {flow}"
+        match = _AFTER_MATCH.split(flow, maxsplit=1)[0]
         if sign == "+":
-            additions.append(f"add {flow}")
+            changes[match] = f"add {flow}"
         elif not (flow.startswith(f"table={Table.LEARNED} ") or _EXTENSION_COOKIE.search(flow)):
-            deletions.append(f"delete_strict {_AFTER_MATCH.split(flow)[0]}")
-    return deletions + additions
+            changes.setdefault(match, f"delete_strict {match}")
+    return list(changes.values())
 
 
 def _rows(line: str) -> list[dict[str, Any]]:

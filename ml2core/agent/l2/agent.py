@@ -123,27 +123,20 @@ class L2Agent(Agent):
             for details in self.plugin.get_devices_details_list(sorted(asked))
             if "port_id" in details
         }
-        kept = {d: details for d, details in self._details.items() if d in devices.keys() - asked}
+        unasked = devices.keys() - asked
+        kept = {d: details for d, details in self._details.items() if d in unasked}
         details = kept | fresh
         vanished = [] if self._has_learnt else self._vanished(details.values())
         qos = self._qos | self._ask_extensions(list(fresh.values()))
         self._follow_tunnels(details.values(), work.resync)
-        groups_changed = self._groups.follow(
+        self._groups.follow(
             {i for one in details.values() for i in self._group_ids(one) or ()},
             lambda group_id: work.resync or group_id in work.marked,
         )
 
         self._qos = {one["port_id"]: qos.get(one["port_id"], Qos()) for one in details.values()}
-        self._ports = {d: port for d, port in self._ports.items() if d in kept}
-        if groups_changed:
-            self._ports = {
-                d: replace(p, rules=self._rules(kept[d])) for d, p in self._ports.items()
-            }
-        for device, one in fresh.items():
-            try:
-                self._ports[device] = to_port(one, self._rules(one), self._qos[one["port_id"]])
-            except (KeyError, TypeError, ValueError) as error:
-                LOG.error("Cannot use the server's details of %s: %r", device, error)
+        made = ((device, self._port(device, one)) for device, one in details.items())
+        self._ports = {device: port for device, port in made if port}
         self._believed_up |= dict.fromkeys(vanished, True)
         for device in asked & self._believed_up.keys():
             status = fresh.get(device, {}).get("status")
@@ -157,6 +150,20 @@ class L2Agent(Agent):
             or devices[device] != self._devices.get(device)
         )
         self._devices, self._details, self._has_learnt = devices, details, True
+
+    def _port(self, device: str, details: ResourceDict) -> Port | None:
+        """Most passes change few ports, and making or comparing the others anew is slow."""
+        try:
+            rules, qos = self._rules(details), self._qos[details["port_id"]]
+            if details != self._details.get(device):
+                return to_port(details, rules, qos)
+        except (KeyError, TypeError, ValueError) as error:
+            LOG.error("Cannot use the server's details of %s: %r", device, error)
+            return None
+        port = self._ports.get(device)
+        if port and (port.rules is not rules or port.qos != qos):
+            return replace(port, rules=rules, qos=qos)
+        return port
 
     def _is_stale(self, device: str, token: Hashable, work: Work) -> bool:
         if work.resync or device not in self._devices or self._devices[device] != token:

@@ -88,7 +88,7 @@ class TunnelTable(L2populationRpcCallBackMixin, L2populationRpcQueryMixin):
 
 def _parse(endpoints: Mapping[str, Collection[PortInfo]], own: Address) -> list[Remote]:
     entries = []
-    for text in sorted(endpoints):
+    for text in sorted(endpoints.keys() - {str(own)}):
         for info in sorted(endpoints[text]):
             try:
                 endpoint = ipaddress.ip_address(parsers.ip_address(text))

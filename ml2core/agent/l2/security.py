@@ -22,7 +22,9 @@ class SecurityGroups:
         self._resources = resources
         self._held: dict[str, ResourceDict] = {}
         self._followed: set[str] = set()
+        # By group ids: as the groups are now, and as they were before their last change.
         self._rules: dict[frozenset[str], frozenset[Rule]] = {}
+        self._former_rules: dict[frozenset[str], frozenset[Rule]] = {}
 
     def subscribe(self, changed: Callable[[str], None], on_connect: Callable[[], None]) -> None:
         # A change of members has no revision, so a push is only a reason to pull.
@@ -32,16 +34,14 @@ class SecurityGroups:
 
         self._resources.register(pushed, SEC_GROUP, self._followed, on_connect=on_connect)
 
-    def follow(self, ids: Collection[str], stale: Callable[[str], bool]) -> bool:
-        """Pull what is new or stale, and forget the rest. True if any group changed."""
+    def follow(self, ids: Collection[str], stale: Callable[[str], bool]) -> None:
+        """Pull what is new or stale, and forget the rest."""
         groups = self._current(ids, stale)
         remote = {rule.get("remote_group_id") for g in groups.values() for rule in g["rules"]}
         groups |= self._current(filter(None, remote - groups.keys()), stale)
         self._followed.intersection_update(groups)
-        if groups == self._held:
-            return False
-        self._held, self._rules = groups, {}
-        return True
+        if groups != self._held:
+            self._held, self._former_rules, self._rules = groups, self._rules, {}
 
     def _current(self, ids: Iterable[str], stale: Callable[[str], bool]) -> dict[str, ResourceDict]:
         groups = {i: self._held.get(i) or {} for i in ids}
@@ -55,11 +55,15 @@ class SecurityGroups:
         return groups
 
     def rules_of(self, group_ids: Iterable[str]) -> frozenset[Rule]:
-        """Ports with the same groups get the same object, which is then hashed only once."""
+        """The same groups give the same object, for as long as their rules stay the same.
+
+        Comparing equal ones would go through every remote address, and that for every port.
+        """
         ids = frozenset(group_ids)
         if ids not in self._rules:
-            rules = (self._resolve(rule) for i in ids for rule in self._held[i]["rules"])
-            self._rules[ids] = frozenset(filter(None, rules))
+            resolved = (self._resolve(rule) for i in ids for rule in self._held[i]["rules"])
+            rules, former = frozenset(filter(None, resolved)), self._former_rules.get(ids)
+            self._rules[ids] = former if former == rules else rules
         return self._rules[ids]
 
     def _resolve(self, rule: ResourceDict) -> Rule | None:
