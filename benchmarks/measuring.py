@@ -1,11 +1,11 @@
 """What the benchmarks share: a timing client, scratch databases, and readings of processes."""
 
 import contextlib
-import http.client
 import os
 import statistics
 import tempfile
 import time
+from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -20,9 +20,7 @@ class TimingClient(ApiClient):
 
     def __init__(self, url, token=None):
         parts = urlsplit(url)
-        kind = (
-            http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        )
+        kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
         self._connection = kind(parts.netloc, timeout=900)
         self._prefix = parts.path.rstrip("/").removesuffix("/v2.0")
         self._headers = {"Content-Type": "application/json"}

@@ -92,7 +92,8 @@ def resource_table(metadata: sa.MetaData, name: str, *more: Any) -> sa.Table:
         column("updated_at", 20),
         column("document", LongText),
         sa.Index(None, "project_id", "id"),
-        sa.Index(None, "name"),
+        sa.Index(None, "name", "id"),
+        sa.Index(None, "created_at", "id"),
         *more,
     )
 

@@ -88,7 +88,7 @@ class Listing:
         query = self._store.documents.where(*self._where).order_by(*keys)
         batch = max(missing, _SCAN) if missing and self._tests else missing
         while True:
-            rest = query if after is None else query.where(self._after(after))
+            rest = query if after is None else query.where(self._after(after, connection.dialect))
             texts = list(connection.scalars(rest.limit(batch)))
             is_last = len(texts) != batch
             while texts and missing != 0:
@@ -134,13 +134,19 @@ class Listing:
         column = self._columns[name]
         return sa.func.coalesce(column, _blank(column)) if column.nullable else column
 
-    def _after(self, marker: Document) -> sa.ColumnElement[bool]:
+    def _after(self, marker: Document, dialect: sa.Dialect) -> sa.ColumnElement[bool]:
+        keys, bounds = [self._key(name) for name, _ in self._order], []
+        for name, _ in self._order:
+            column, value = self._columns[name], marker.get(name)
+            bounds.append(sa.literal(_blank(column) if value is None else value, column.type))
+        directions = [ascends for _, ascends in self._order]
+        # MariaDB finds its place in an index only from the long form, the others only from this.
+        if len(set(directions)) == 1 and dialect.name != "mysql":
+            row, edge = sa.tuple_(*keys), sa.tuple_(*bounds)
+            return row > edge if directions[0] else row < edge
         later: list[sa.ColumnElement[bool]] = []
         equal: list[sa.ColumnElement[bool]] = []
-        for name, ascends in self._order:
-            column, key = self._columns[name], self._key(name)
-            value = marker.get(name)
-            bound = sa.literal(_blank(column) if value is None else value, column.type)
+        for key, bound, ascends in zip(keys, bounds, directions, strict=True):
             later.append(sa.and_(*equal, key > bound if ascends else key < bound))
             equal.append(key == bound)
         return sa.or_(*later)

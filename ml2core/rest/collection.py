@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import falcon
-import msgspec
 
 from ml2core.access.guard import Guard
 from ml2core.api import BadRequest, RequestContext, ResourceDict, parsers
@@ -14,7 +13,7 @@ from ml2core.plugin.resource import Action, Resource
 from ml2core.plugin.validation import HTTPBadRequest
 
 from .query import Query
-from .wire import encode_items, read_json, send
+from .wire import encode_items, read_json, send, send_list
 
 MAX_BULK = 1000
 
@@ -51,16 +50,14 @@ class Collection:
         guard = _guard(request)
         guard.check_query(self._resource, [*filters, *dict(page.sorts)])
 
-        def encode(views: list[ResourceDict]) -> tuple[list[str], msgspec.Raw]:
+        def encode(views: list[ResourceDict]) -> tuple[list[str], bytes]:
             shown = guard.redacted(self._resource, guard.readable(self._resource, views))
             return [view["id"] for view in views], encode_items(query.select_fields(shown))
 
         pieces = self._plugin.browse(context, self._kind, filters, page, encode, for_caller=True)
-        body: dict[str, Any] = {self._plural: [items for _, items in pieces if len(items)]}
-        if page.limit:
-            ids = [each for some, _ in pieces for each in some]
-            body[f"{self._plural}_links"] = query.links(page, ids)
-        send(response, body)
+        ids = [each for some, _ in pieces for each in some]
+        links = {f"{self._plural}_links": query.links(page, ids)} if page.limit else {}
+        send_list(response, self._plural, (items for _, items in pieces), links)
 
     def _create(
         self,

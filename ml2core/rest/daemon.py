@@ -29,6 +29,7 @@ LOG = logging.getLogger(__name__)
 _THREADS = 64
 _SHUTDOWN_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
+_M_ARENA_MAX = -8
 
 
 class Served(Protocol):
@@ -50,6 +51,9 @@ def serve(conf: cfg.ConfigOpts, start: Start) -> None:
     """
     # What is loaded by now stays, so the collector need not walk it, nor unshare its pages.
     gc.freeze()
+    # Or each thread keeps a heap of its own, as large as the longest list that it has served.
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     _Gunicorn(conf, start).run()
 
 

@@ -3,7 +3,7 @@
 import http
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import falcon
@@ -77,9 +77,22 @@ def _check_depth(body: Any) -> None:
     raise _too_deep()
 
 
-def encode_items(items: Sequence[Any]) -> msgspec.Raw:
-    """JSON that, inside a list given to `send`, stands for all these items."""
-    return msgspec.Raw(msgspec.json.encode(items)[1:-1])
+def encode_items(items: Sequence[Any]) -> bytes:
+    """One piece for `send_list`."""
+    return msgspec.json.encode(items)[1:-1]
+
+
+def send_list(
+    response: falcon.Response, name: str, pieces: Iterable[bytes], more: Mapping[str, Any]
+) -> None:
+    """Send `{name: [every piece's items], **more}`, with no second copy of a long list."""
+    head, _, tail = msgspec.json.encode({name: [], **more}).partition(b"[")
+    listed = [part for piece in pieces if piece for part in (b",", piece)][1:]
+    parts = [head, b"[", *listed, tail]
+    if len(listed) > 1:
+        response.stream, response.content_length = parts, sum(map(len, parts))
+    else:
+        response.data = b"".join(parts)
 
 
 def send(response: falcon.Response, body: Any, status: int = 200) -> None:
