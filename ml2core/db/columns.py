@@ -74,12 +74,14 @@ def new_metadata() -> sa.MetaData:
     )
 
 
-def resource_table(metadata: sa.MetaData, name: str, *more: Any) -> sa.Table:
+def resource_table(metadata: sa.MetaData, name: str, *more: Any, paged: bool = False) -> sa.Table:
     """The table of a resource that has a project, a name, a revision and timestamps.
 
     `document` is the whole resource as JSON. Every other column is a copy of the attribute of
     its name, or of the one in `info["attribute"]`, kept for filters, sorting and constraints.
+    A table that grows large is `paged`: it has indexes for pages in the order of name and of age.
     """
+    orders = [("name", "id"), ("created_at", "id")] if paged else [("name",)]
     return sa.Table(
         name,
         metadata,
@@ -92,8 +94,7 @@ def resource_table(metadata: sa.MetaData, name: str, *more: Any) -> sa.Table:
         column("updated_at", 20),
         column("document", LongText),
         sa.Index(None, "project_id", "id"),
-        sa.Index(None, "name", "id"),
-        sa.Index(None, "created_at", "id"),
+        *(sa.Index(None, *key) for key in orders),
         *more,
     )
 

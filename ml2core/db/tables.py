@@ -16,6 +16,7 @@ networks = resource_table(
     column("mtu", sa.BigInteger),
     sa.Index(None, "shared"),
     sa.Index(None, "external"),
+    paged=True,
 )
 
 # The unique key is the backstop behind the type drivers; "" stands for no physical network,
@@ -43,6 +44,7 @@ subnets = resource_table(
     column("ipv6_ra_mode", 16, nullable=True),
     column("ipv6_address_mode", 16, nullable=True),
     column("subnetpool_id", 36, nullable=True, index=True),
+    paged=True,
 )
 
 ports = resource_table(
@@ -60,6 +62,7 @@ ports = resource_table(
     sa.Index(None, "network_id", "id"),
     sa.Index(None, "vif_type", "host"),
     sa.UniqueConstraint("mac_address", "network_id"),
+    paged=True,
 )
 
 addresses = sa.Table(
@@ -89,8 +92,10 @@ agents = sa.Table(
     column("created_at", 20),
     column("started_at", 20),
     column("heartbeat_timestamp", 20),
+    column("versions_digest", 16, nullable=True, info={"attribute": "_versions_digest"}),
     column("document", LongText),
     sa.UniqueConstraint("host", "agent_type"),
+    sa.Index(None, "versions_digest", "heartbeat_timestamp", "id"),
 )
 
 # `taken` is the numbers in use, as a JSON list of ranges.

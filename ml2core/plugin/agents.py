@@ -1,5 +1,6 @@
 """The agent registry: who has reported, what they can do, and whether they are alive."""
 
+import hashlib
 import re
 import time
 import uuid
@@ -36,13 +37,16 @@ _READ_AGENT = (
     .where(tables.agents.c.agent_type == sa.bindparam("agent_type"))
 )
 _LOCK_AGENT = _READ_AGENT.with_for_update()
-_HEARD = sa.select(tables.agents.c.document).where(
-    tables.agents.c.heartbeat_timestamp >= sa.bindparam("since")
+# One agent for each set of versions; the index has all that the inner query reads.
+_ONE_OF_EACH = (
+    sa.select(sa.func.min(tables.agents.c.id))
+    .where(tables.agents.c.heartbeat_timestamp >= sa.bindparam("since"))
+    .group_by(tables.agents.c.versions_digest)
+    .subquery()
 )
-
-
-class _Versions(msgspec.Struct):
-    resource_versions: dict[str, str] = {}
+_HEARD = sa.select(tables.agents.c.document).join(
+    _ONE_OF_EACH, _ONE_OF_EACH.c[0] == tables.agents.c.id
+)
 
 
 @dataclass(frozen=True)
@@ -128,9 +132,8 @@ class Agents(Resource):
     def resource_versions(self) -> list[dict[str, str]]:
         """Those that agents have reported within twice `agent_down_time`, even disabled ones."""
         since = timestamp(time.time() - 2 * self.down_seconds, _TIME_FORM)
-        texts = self.plugin.read(lambda tx: tx.connection.scalars(_HEARD, {"since": since}).all())
-        agents = msgspec.json.decode(f"[{','.join(texts)}]", type=list[_Versions])
-        return [agent.resource_versions for agent in agents]
+        found = self.plugin.read(lambda tx: decode(tx.connection.scalars(_HEARD, {"since": since})))
+        return [agent.get("resource_versions", {}) for agent in found]
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         raise BadRequest("An agent cannot be created; it appears with its first heartbeat.")
@@ -163,6 +166,9 @@ class Agents(Resource):
     def _store(self, write: Write, report: Document, started: bool) -> Heartbeat:
         heard = _heard_now()
         shown = heard["heartbeat_timestamp"]
+        if "resource_versions" in report:
+            text = msgspec.json.encode(report["resource_versions"], order="sorted")
+            heard["_versions_digest"] = hashlib.sha256(text).hexdigest()[:16]
         if started:
             heard["started_at"] = shown
         if not (found := self._lock(write, report)):

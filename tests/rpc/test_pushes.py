@@ -138,6 +138,18 @@ def test_an_old_version_is_pushed_for_as_long_as_its_agent_may_be_there(start, m
     assert len(calls[0][2][0].rules) == 2
 
 
+def test_one_agent_is_read_for_each_set_of_versions(cloud, agent_on):
+    def in_use():
+        return sorted(each["Port"] for each in cloud._server.plugin.agents.resource_versions())
+
+    for host, version in (("h1", "1.0"), ("h2", "1.0"), ("h3", "1.1"), ("h4", "1.0")):
+        agent_on(host, resource_versions={"Port": version})
+    agent_on("h3")
+    assert in_use() == ["1.0", "1.1"]
+    agent_on("h3", resource_versions={"Port": "1.0"})
+    assert in_use() == ["1.0"]
+
+
 def test_a_write_costs_nothing_unheard_and_one_statement_heard(cloud):
     cloud.network(name="the first brings the default security group")
     with counting(cloud) as unheard:

@@ -5,9 +5,9 @@ import sqlalchemy as sa
 from ml2core.db.columns import column, resource_table
 from ml2core.db.tables import metadata
 
-rules = resource_table(metadata, "firewall_rules", column("shared", sa.Boolean))
+rules = resource_table(metadata, "firewall_rules", column("shared", sa.Boolean, index=True))
 
-policies = resource_table(metadata, "firewall_policies", column("shared", sa.Boolean))
+policies = resource_table(metadata, "firewall_policies", column("shared", sa.Boolean, index=True))
 
 policy_rules = sa.Table(
     "firewall_policy_rules",
@@ -19,7 +19,7 @@ policy_rules = sa.Table(
 groups = resource_table(
     metadata,
     "firewall_groups",
-    column("shared", sa.Boolean),
+    column("shared", sa.Boolean, index=True),
     column("status", 16),
     *(
         column(name, 36, sa.ForeignKey("firewall_policies.id"), nullable=True, index=True)

@@ -10,5 +10,5 @@ subnetpools = resource_table(
     "subnetpools",
     column("ip_version", sa.BigInteger),
     column("shared", sa.Boolean),
-    column("is_default", sa.Boolean),
+    column("is_default", sa.Boolean, index=True),
 )
