@@ -48,7 +48,10 @@ class _Placement:
 
 
 class L2populationMechanismDriver(MechanismDriver):
-    """It binds nothing, and stores nothing: tables are computed from the ports and the agents."""
+    """Tell agents which addresses sit behind which tunnel endpoint.
+
+    It binds nothing, and stores nothing: tables are computed from the ports and the agents.
+    """
 
     deferred = True
 

@@ -50,6 +50,10 @@ class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.network["id"] if self.network else None
 
 
+class BadChange(Exception):
+    """One change of a batch is at fault. They are delivered singly, so that it fails alone."""
+
+
 class Recipient(ABC):
     """Whom the journal delivers to: a mechanism driver, the message bus, a service plugin."""
 
@@ -57,7 +61,7 @@ class Recipient(ABC):
     name: str
     #: Served in the background; never delays a request, undoes a create or holds an id.
     deferred: bool = True
-    #: The most changes in one `deliver`. They succeed or fail together.
+    #: The most changes in one `deliver`. They succeed or fail together, but see `BadChange`.
     batch_size: int = 1
 
     @abstractmethod

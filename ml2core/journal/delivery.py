@@ -14,6 +14,7 @@ from ml2core.db.transaction import Transaction
 
 from . import calls
 from .calls import Call
+from .change import BadChange
 from .journal import Journal, Recorded
 
 LOG = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ class Delivery:
         self._unstruck: set[tuple[str, str]] = set()
         self._not_done: list[_Outcome] = []
         self._held_up: dict[tuple[object, ...], int] = {}
-        self._reload = False
+        self._reload = self._singly = False
 
     @property
     def stalled(self) -> bool:
@@ -146,7 +147,8 @@ class Delivery:
             while self._unstarted:
                 call = next(iter(self._unstarted.values()))
                 if batch and (
-                    call.driver != batch[0].driver
+                    self._singly
+                    or call.driver != batch[0].driver
                     or len(batch) == self._journal.recipients[call.driver].batch_size
                 ):
                     break
@@ -176,6 +178,11 @@ class Delivery:
                 self._journal.recipients[first.driver].deliver([call.change() for call in batch])
             except (Exception, SystemExit) as raised:
                 error = raised
+            if isinstance(error, BadChange) and len(batch) > 1:
+                with self._lock:
+                    self._unstarted = {call.id: call for call in batch} | self._unstarted
+                    self._singly = True
+                return
             seconds = time.monotonic() - self._hook_started_at
             for observe in self._journal.observers:
                 observe(first.driver, first.hook, seconds, error is not None)

@@ -8,6 +8,7 @@ import pytest
 from oslo_versionedobjects import base, fields
 
 from ml2core.api import BadRequest, RequestContext
+from ml2core.db.tables import journal
 from ml2core.journal.backlog import Backlog, Selection
 from ml2core.rpc import PluginClient
 from ml2core.rpc.callbacks import (
@@ -51,6 +52,22 @@ def test_each_change_is_pushed_in_order_with_its_request(cloud):
     ]
     assert calls[0][0].request_id == reply.headers["x-openstack-request-id"]
     assert calls[0][2][0].segments[0]["segmentation_id"] == a["provider:segmentation_id"]
+
+
+def test_a_change_that_cannot_be_pushed_holds_up_only_its_own_resource(cloud):
+    def convert(view):
+        return view | {"mtu": "wide" if view["name"] == "bad" else view["mtu"]}
+
+    cloud.core.producer.publish("Network", "network", convert)
+    calls = listen(cloud, "Network")
+    first, bad, last = (cloud.network(name=name) for name in ("first", "bad", "last"))
+    cloud.update("network", bad, name="good")
+    cloud.drain()
+    assert calls.pushes(2) == [("Network", [each["id"]], CREATED) for each in (first, last)]
+    with cloud._server.database.engine.connect() as connection:
+        owed = connection.execute(journal.select().order_by(journal.c.id)).all()
+    assert [(row.resource_id, row.attempts) for row in owed] == [(bad["id"], 1), (bad["id"], 0)]
+    assert "wide" in owed[0].last_error
 
 
 def test_a_pull_and_a_push_both_equal_what_the_api_shows(cloud, agent_on, network):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ml2core.api import Bus, Filters, RequestContext, ResourceDict
 from ml2core.db.transaction import Transaction
-from ml2core.journal.change import Change, Operation, Recipient
+from ml2core.journal.change import BadChange, Change, Operation, Recipient
 from ml2core.plugin.listing import Listing, Page
 from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.plugin.resource import Document
@@ -129,11 +129,17 @@ class Publisher(Recipient):
 
     def deliver(self, changes: Sequence[Change]) -> None:
         registry, in_use = self._registry, self._plugin.agents.resource_versions()
+        messages = []
         # A message has one context and one event, and a resource's changes must stay in order.
         for (_, operation), run in itertools.groupby(changes, lambda c: (c.request, c.operation)):
             together, event = list(run), _EVENTS[operation]
-            groups = registry.group([self._object_of(change) for change in together], event)
-            registry.send(groups, event, together[0].context, in_use)
+            try:
+                groups = registry.group([self._object_of(change) for change in together], event)
+            except Exception as error:
+                raise BadChange(f"it cannot be made an object: {error!r}") from error
+            messages.append((groups, event, together[0].context))
+        for message in messages:
+            registry.send(*message, in_use)
 
     def _object_of(self, change: Change) -> Any:
         if change.kind == _PUSHED:
