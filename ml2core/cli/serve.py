@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 
 from .command import Subparsers, add_command, load_config
 
@@ -12,6 +13,8 @@ def add_commands(commands: Subparsers) -> None:
 
 def serve(args: argparse.Namespace) -> None:
     """Run the API server."""
+    # Nearly all that a start allocates stays. The daemon turns the collector on again.
+    gc.disable()
     from ml2core import config
     from ml2core.rest import daemon
     from ml2core.server import Server, load_drivers

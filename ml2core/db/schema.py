@@ -87,6 +87,8 @@ class Schema:
 
     def prepare(self) -> None:
         """Create the schema in an empty database, and check it in any other."""
+        if self._is_plainly_current():
+            return
         with self._exclusively() as connection:
             ours = {*tables.metadata.tables, History().version_table}
             if ours.isdisjoint(sa.inspect(connection).get_table_names()):
@@ -97,6 +99,13 @@ class Schema:
         with self._exclusively() as connection:
             self._refuse_newer(self._versions(connection))
             self._upgrade(connection)
+
+    def _is_plainly_current(self) -> bool:
+        """Without alembic, which takes a fifth of a start. The core's files sort by revision."""
+        newest = max(Path(_core_folder(), "versions").glob("r*.py")).name[1:5]
+        with self._named_outages():
+            stamp = self._database.read(lambda tx: _stamp(tx.connection, History()))
+        return len(self._histories) == 1 and stamp == newest
 
     def _upgrade(self, connection: sa.Connection) -> None:
         from alembic import command
@@ -109,16 +118,12 @@ class Schema:
     def _versions(self, connection: sa.Connection) -> list[Version]:
         from alembic.script import ScriptDirectory
 
-        present = sa.inspect(connection).get_table_names()
         versions = []
         for history in self._histories:
             scripts = ScriptDirectory.from_config(history.alembic_config())
-            current, head = None, scripts.get_current_head()
+            current, head = _stamp(connection, history), scripts.get_current_head()
             if head is None:
                 raise ConfigError(f"{history.owner} has no migration in {history.folder}")
-            if history.version_table in present:
-                table = sa.table(history.version_table, sa.column("version_num"))
-                current = connection.scalar(sa.select(table))
             if current == head:
                 versions.append(Version(history.owner, current, head, "current"))
             else:
@@ -158,6 +163,14 @@ class Schema:
         from alembic.util import CommandError
 
         try:
+            with self._named_outages():
+                yield
+        except CommandError as error:
+            raise ConfigError(f"cannot migrate {self._name}: {error}") from None
+
+    @contextlib.contextmanager
+    def _named_outages(self) -> Iterator[None]:
+        try:
             yield
         except (DatabaseUnavailable, db_errors.DBError, sa.exc.DBAPIError) as error:
             named = error if isinstance(error, DatabaseUnavailable) else DatabaseUnavailable(error)
@@ -165,5 +178,10 @@ class Schema:
                 f"cannot use the database {self._name}: {named.cause}. "
                 "Check [database] connection, and that the database exists and may be written."
             ) from None
-        except CommandError as error:
-            raise ConfigError(f"cannot migrate {self._name}: {error}") from None
+
+
+def _stamp(connection: sa.Connection, history: History) -> str | None:
+    """The revision that the database is at."""
+    if history.version_table not in sa.inspect(connection).get_table_names():
+        return None
+    return connection.scalar(sa.select(sa.table(history.version_table, sa.column("version_num"))))

@@ -153,7 +153,16 @@ _DUE = (
     sa.select(_c.id, _c.resource_id, _c.order_key, _c.attempts)
     .where(_c.driver == sa.bindparam("name"), _IS_DUE)
     .order_by(_c.due_at)
+    .limit(sa.bindparam("most", type_=sa.Integer))
 )
+_BEHIND = {
+    name: sa.select(_c.id)
+    .where(_c[name].in_(sa.bindparam("queues", expanding=True)))
+    .where(_c.driver == sa.bindparam("name"), _c.after_id.is_not(None))
+    .order_by(_c.id)
+    .limit(sa.bindparam("most", type_=sa.Integer))
+    for name in ("resource_id", "order_key")
+}
 _VANISHED = sa.select(_c.after_id).where(
     _c.after_id.is_not(None), ~sa.exists().where(journal.alias().c.id == _c.after_id)
 )
@@ -245,17 +254,15 @@ def any_due(drivers: Sequence[str]) -> sa.Executable:
 
 def find_due(connection: sa.Connection, driver: str, limit: int) -> list[int]:
     """The calls that are due longest, and those queued right behind them."""
-    due = connection.execute(_DUE.limit(limit), {"name": driver}).all()
+    due = connection.execute(_DUE, {"name": driver, "most": limit}).all()
     ids = [row.id for row in due]
     # Taking a queue whole spares a round of statements for each of its calls; but not behind a
     # call that has failed before, and probably will again.
-    for name in ("resource_id", "order_key"):
+    for name, behind in _BEHIND.items():
         queues = {getattr(row, name) for row in due if not row.attempts} - {None}
         if queues and len(ids) < limit:
-            behind = sa.select(_c.id).where(
-                _c[name].in_(queues), _c.driver == driver, _c.after_id.is_not(None)
-            )
-            ids += connection.scalars(behind.order_by(_c.id).limit(limit - len(ids)))
+            values = {"queues": list(queues), "name": driver, "most": limit - len(ids)}
+            ids += connection.scalars(behind, values)
     return ids
 
 

@@ -24,7 +24,7 @@ _IDLE_SECONDS = 3600.0
 # A batch costs far less than its calls would alone, and delivering takes the interpreter from the
 # requests. So a lane waits for a lull in the writes, but no longer than its patience.
 _LULL_SECONDS = 0.02
-_PATIENCE_SECONDS = 0.1
+_PATIENCE_SECONDS = 0.2
 # A steady trickle goes in batches this far apart.
 _REST_SECONDS = 0.1
 _BATCH = 100

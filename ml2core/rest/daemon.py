@@ -8,6 +8,7 @@ import itertools
 import logging
 import multiprocessing
 import os
+import select
 import signal
 import socket
 import sys
@@ -17,6 +18,7 @@ from typing import Any, Protocol
 
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
+from gunicorn.workers.gthread import ThreadWorker
 from oslo_config import cfg
 
 from ml2core.api import ApiError, ConfigError
@@ -27,6 +29,7 @@ LOG = logging.getLogger(__name__)
 
 # Threads start on demand. A request in a slow hook holds one, but no database connection.
 _THREADS = 64
+_LINGER_MS = 10
 _SHUTDOWN_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
 _M_ARENA_MAX = -8
@@ -51,6 +54,7 @@ def serve(conf: cfg.ConfigOpts, start: Start) -> None:
     """
     # What is loaded by now stays, so the collector need not walk it, nor unshare its pages.
     gc.freeze()
+    gc.enable()
     # Or each thread keeps a heap of its own, as large as the longest list that it has served.
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
@@ -108,6 +112,20 @@ def _listen(host: str, port: int) -> socket.socket:
             time.sleep(0.1)
 
 
+class _Worker(ThreadWorker):  # type: ignore[misc]
+    def handle(self, conn: Any) -> Any:
+        """While threads are plenty, one waits a moment for its client's next request.
+
+        Handing a connection to the main thread and back costs a quarter of a show.
+        """
+        while (keep := super().handle(conn)) is True and self.alive and self.nr_conns < _THREADS:
+            waiting = select.poll()
+            waiting.register(conn.sock, select.POLLIN)
+            if not waiting.poll(_LINGER_MS):
+                break
+        return keep
+
+
 class _Gunicorn(BaseApplication):  # type: ignore[misc]
     def __init__(self, conf: cfg.ConfigOpts, start: Start) -> None:
         self._conf, self._start = conf, start
@@ -120,7 +138,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
     def load_config(self) -> None:
         settings: dict[str, Any] = {
             "workers": self._workers,
-            "worker_class": "gthread",
+            "worker_class": _Worker,
             "threads": _THREADS,
             "keepalive": 600,
             "timeout": 0,

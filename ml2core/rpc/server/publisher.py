@@ -8,7 +8,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ml2core.api import Bus, Filters, RequestContext, ResourceDict
 from ml2core.db.transaction import Transaction
@@ -37,6 +37,14 @@ class _Published:
     complete: Callable[[list[ResourceDict]], object] | None
 
 
+class Follower(Protocol):
+    """Pushes something else because of a change, and needs no row of its own in the journal."""
+
+    def wants(self, change: Change) -> bool: ...
+
+    def deliver(self, changes: Sequence[Change]) -> None: ...
+
+
 class Publisher(Recipient):
     """Implements `ml2core.api.Producer`."""
 
@@ -46,6 +54,7 @@ class Publisher(Recipient):
     def __init__(self, plugin: Ml2Plugin, bus: Bus) -> None:
         self._plugin = plugin
         self._bus = bus
+        self.followers: list[Follower] = []
         self._kinds: dict[str, _Published] = {}
         self._made: ProducerRegistry | None = None
         self._making = threading.Lock()
@@ -123,11 +132,20 @@ class Publisher(Recipient):
         return self._registry.bulk_pull(as_service(context), resource_type, version, filter_kwargs)
 
     def wants(self, change: Change) -> bool:
+        return self._is_heard(change) or any(each.wants(change) for each in self.followers)
+
+    def deliver(self, changes: Sequence[Change]) -> None:
+        self._send(list(filter(self._is_heard, changes)))
+        for follower in self.followers:
+            if wanted := list(filter(follower.wants, changes)):
+                follower.deliver(wanted)
+
+    def _is_heard(self, change: Change) -> bool:
         if published := self._kinds.get(change.kind):
             return self._bus.is_heard(topics.resource_topic(published.resource_type))
         return change.kind == _PUSHED
 
-    def deliver(self, changes: Sequence[Change]) -> None:
+    def _send(self, changes: Sequence[Change]) -> None:
         registry, in_use = self._registry, self._plugin.agents.resource_versions()
         messages = []
         # A message has one context and one event, and a resource's changes must stay in order.

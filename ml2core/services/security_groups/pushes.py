@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from ml2core.api import Bus, Producer, ResourceDict
+from ml2core.api import Bus, ResourceDict
 from ml2core.db.transaction import Transaction, chunks
-from ml2core.journal.change import Change, Recipient
+from ml2core.journal.change import Change
 from ml2core.plugin.plugin import Plugin
 from ml2core.rpc import topics
+from ml2core.rpc.server.publisher import Publisher
 
 from . import tables
 from .groups import Groups
@@ -18,13 +19,10 @@ from .members import addresses_of
 _TYPE = "SecurityGroup"
 
 
-class Pushes(Recipient):
+class Pushes:
     """Also pushes a group when its members' addresses change, which is no revision of it."""
 
-    name = "security-group-members"
-    batch_size = 500
-
-    def __init__(self, plugin: Plugin, bus: Bus, producer: Producer) -> None:
+    def __init__(self, plugin: Plugin, bus: Bus, producer: Publisher) -> None:
         self._plugin, self._bus, self._producer = plugin, bus, producer
         producer.publish(_TYPE, Groups.name, _for_agents, self._add_members)
 

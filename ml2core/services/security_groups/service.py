@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Sequence
 
-from ml2core.api import Bus, Producer
+from ml2core.api import Bus
 from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.plugin.write import Edit, Write
+from ml2core.rpc.server.publisher import Publisher
 
 from . import members
 from .groups import Groups
@@ -13,7 +14,7 @@ from .pushes import Pushes
 from .rules import Rules
 
 
-def attach(plugin: Ml2Plugin, bus: Bus, producer: Producer) -> None:
+def attach(plugin: Ml2Plugin, bus: Bus, producer: Publisher) -> None:
     # Kept in step even while security groups are off, so that they can be turned on again.
     plugin.stores["port"].indexes.append(members.INDEX)
     if not plugin.conf.securitygroup.enable_security_group:
@@ -28,7 +29,7 @@ def attach(plugin: Ml2Plugin, bus: Bus, producer: Producer) -> None:
     plugin.aliases["port-security-groups-filtering"] = "Finding the ports of a security group"
     plugin.preparers["port"].append(functools.partial(members.prepare, groups))
     plugin.preparers["network"].append(functools.partial(_make_default_groups, groups))
-    plugin.journal.add_recipient(Pushes(plugin, bus, producer))
+    producer.followers.append(Pushes(plugin, bus, producer))
 
 
 def _make_default_groups(groups: Groups, write: Write, edits: Sequence[Edit]) -> None:
