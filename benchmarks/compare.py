@@ -35,7 +35,6 @@ service_plugins = router
 mechanism_drivers = openvswitch,l2population
 extension_drivers = port_security
 """
-STARTS = 3
 
 
 class Program:
@@ -87,6 +86,21 @@ def latencies(contenders):
     return {
         label: [statistics.median(each.times[label]) for each in contenders] for label in labels
     }
+
+
+def throughput(contenders, ours):
+    """They take turns here too. ml2core's time runs until its last push has been sent."""
+
+    def settle():
+        eventually(lambda: metric(ours, "ml2_journal_backlog") == 0, 300)
+
+    for label, shared in (("a network each", False), ("one network", True)):
+        rates = [[] for _ in contenders]
+        for _ in range(5):
+            rates[0].append(contenders[0].ports_a_second(shared, settle))
+            for each in contenders[1:]:
+                rates[1].append(each.ports_a_second(shared))
+        show(f"ports a second, {label}", list(map(statistics.median, rates)), more_is_better=True)
 
 
 def floor(database, api):
@@ -141,8 +155,8 @@ def main(arguments=None):
             stack.callback(program.stop)
 
         print(f"{'':34} {'ml2core':>9}" + f" {'Neutron':>9}   ratio" * bool(args.neutron))
-        starts = [statistics.median(each.restart() for _ in range(STARTS)) for each in programs]
-        show("start to first answer, s", starts)
+        starts = zip(*([each.restart() for each in programs] for _ in range(7)), strict=True)
+        show("start to first answer, s", list(map(statistics.median, starts)))
         for transport_url in filter(None, (broker.url, args.neutron_transport)):
             stack.enter_context(live_agent(folder, transport_url))
         contenders = [Contender(ours.url)]
@@ -152,11 +166,7 @@ def main(arguments=None):
                 stack.callback(theirs.clean_up)
 
         if args.workers > 1:
-            for label, shared in (("a network each", False), ("one network", True)):
-                # Neutron goes first, so that ml2core's background work cannot slow it.
-                rates = [each.ports_a_second(shared=shared) for each in reversed(contenders)]
-                show(f"ports a second, {label}", rates[::-1], more_is_better=True)
-                print(f"  ml2core's pushes caught up in {caught_up(ours):.1f} s")
+            throughput(contenders, ours)
         else:
             rows = latencies(contenders)
             for label, medians in rows.items():
@@ -166,12 +176,6 @@ def main(arguments=None):
             if args.json:
                 args.json.write_text(json.dumps(rows))
         show("a worker's memory, MB", [worker_megabytes(each) for each in programs])
-
-
-def caught_up(server):
-    started = time.monotonic()
-    eventually(lambda: metric(server, "ml2_journal_backlog") == 0, 300)
-    return time.monotonic() - started
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ class Contender:
         ports = self.api.search("port", f"network_id={self.crowded['id']}")
         assert len(self.timed("list 1,000 ports", ports)) == 1000
 
-    def ports_a_second(self, *, shared, clients=16, seconds=15):
+    def ports_a_second(self, shared, settle=lambda: None, clients=16, seconds=8):
         """The clients use one network if it is `shared`, and otherwise one each."""
 
         def create(network):
@@ -90,7 +90,9 @@ class Contender:
         networks = [self.crowded if shared else self.new_network() for _ in range(clients)]
         started = time.monotonic()
         with ThreadPoolExecutor(clients) as pool:
-            return sum(pool.map(create, networks)) / (time.monotonic() - started)
+            made = sum(pool.map(create, networks))
+        settle()
+        return made / (time.monotonic() - started)
 
     def clean_up(self):
         own = f"project_id={self.owner['project_id']}&fields=id"

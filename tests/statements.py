@@ -1,5 +1,6 @@
-"""Count the SQL statements that a piece of work costs."""
+"""Count the SQL statements, or the database's steps, that a piece of work costs."""
 
+import collections
 import contextlib
 
 import sqlalchemy as sa
@@ -20,3 +21,21 @@ def counting(cloud):
         yield statements
     finally:
         sa.event.remove(engine, "before_cursor_execute", note)
+
+
+@contextlib.contextmanager
+def stepping(cloud):
+    """Yields the steps of SQLite's machine so far, by statement."""
+    steps, engine = collections.Counter(), cloud._server.database.engine
+
+    def note(connection, cursor, statement, *_):
+        cursor.connection.set_progress_handler(lambda: steps.update([statement]), 1)
+
+    def forget(connection, *_):
+        connection.set_progress_handler(None, 1)
+
+    sa.event.listen(engine, "before_cursor_execute", note)
+    sa.event.listen(engine, "checkin", forget)
+    yield steps
+    sa.event.remove(engine, "before_cursor_execute", note)
+    sa.event.remove(engine, "checkin", forget)

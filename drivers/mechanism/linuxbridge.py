@@ -30,4 +30,5 @@ class LinuxBridgeMechanismDriver(SimpleAgentMechanismDriverBase):
         }
 
     def check_vlan_transparency(self, context: NetworkContext) -> bool:
-        return True
+        # The agent drops tags on a flat network, where they would reach the uplink's VLANs.
+        return all(segment["network_type"] != "flat" for segment in context.network_segments)

@@ -95,7 +95,8 @@ def create_engine(conf: cfg.ConfigOpts) -> sa.Engine:
         sa.event.listen(engine, "connect", lambda new, _: _run_all(new, setup), insert=first)
     if backend == "mysql":
         sa.event.listen(engine, "do_connect", _connect_mysql)
-    exc_filters.register_engine(engine)
+    # Not its `register_engine`: any listener on connections slows each statement by a tenth.
+    sa.event.listen(engine, "handle_error", exc_filters.handler, retval=True)
     return engine
 
 

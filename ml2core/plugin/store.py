@@ -1,5 +1,6 @@
 """Keep one kind of resource as JSON documents, with its columns and side tables in step."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -42,7 +43,6 @@ class Store:
         self._get = self.documents.where(with_ids)
         # Locking in one order keeps two bulk writes from deadlocking.
         self._lock = self._get.order_by(table.c.id).with_for_update()
-        self._insert = table.insert()
         self._update = table.update().where(table.c.id == sa.bindparam("old_id"))
         self._delete = table.delete().where(with_ids)
 
@@ -64,7 +64,7 @@ class Store:
         return decode(connection.scalars(self.documents.where(*where)))
 
     def insert(self, connection: sa.Connection, documents: Sequence[Document]) -> None:
-        connection.execute(self._insert, [self._row(document) for document in documents])
+        connection.execute(_insert_into(self.table), list(map(self._row, documents)))
         for index in self.indexes:
             _add_rows(connection, index, documents)
 
@@ -91,10 +91,15 @@ class Store:
         return row
 
 
+@functools.cache
+def _insert_into(table: sa.Table) -> sa.Insert:
+    return table.insert().inline()
+
+
 def _add_rows(connection: sa.Connection, index: Index, documents: Sequence[Document]) -> None:
     owner = index.owner.name
     if rows := [{owner: each["id"], **row} for each in documents for row in index.rows(each)]:
-        connection.execute(index.owner.table.insert(), rows)
+        connection.execute(_insert_into(index.owner.table), rows)
 
 
 def _remove_rows(connection: sa.Connection, index: Index, documents: Sequence[Document]) -> None:

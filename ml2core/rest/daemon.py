@@ -30,6 +30,8 @@ LOG = logging.getLogger(__name__)
 # Threads start on demand. A request in a slow hook holds one, but no database connection.
 _THREADS = 64
 _LINGER_MS = 10
+# A list's views make no cycles, yet by default would be searched for them after every hundred.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _SHUTDOWN_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
 _M_ARENA_MAX = -8
@@ -54,6 +56,7 @@ def serve(conf: cfg.ConfigOpts, start: Start) -> None:
     """
     # What is loaded by now stays, so the collector need not walk it, nor unshare its pages.
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
     # Or each thread keeps a heap of its own, as large as the longest list that it has served.
     with contextlib.suppress(AttributeError):

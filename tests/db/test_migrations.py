@@ -1,5 +1,7 @@
 import json
 import pkgutil
+import shutil
+import sys
 from importlib import import_module
 
 import pytest
@@ -13,6 +15,7 @@ from ml2core.api import ConfigError, RequestContext
 from ml2core.db import tables
 from ml2core.db.schema import History
 from ml2core.testing import Cloud
+from tests.processes import run
 
 
 def test_the_migrations_make_the_tables_that_the_code_declares(start, database_url):
@@ -69,3 +72,12 @@ def test_an_upgrade_keeps_what_pools_have_given_and_agents_need(start, database_
     assert [draw(cloud)["cidr"] for _ in range(2)] == [drawn[2]["cidr"], "2001:db8:0:4::/64"]
     versions = cloud._server.plugin.agents.resource_versions()
     assert sorted(each["Port"] for each in versions) == ["1.0", "1.1"]
+
+
+def test_a_current_schema_is_recognized_without_alembic(sqlite_template, tmp_path):
+    shutil.copy(sqlite_template, tmp_path)
+    program = (
+        "import sys; from ml2core.testing import Cloud; "
+        "Cloud(sys.argv[1]).network(); print('alembic' in sys.modules)"
+    )
+    assert run(sys.executable, "-c", program, tmp_path) == "False\n"

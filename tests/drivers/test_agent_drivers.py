@@ -96,3 +96,12 @@ def test_the_logger_shows_each_hook_and_what_changed(start, caplog):
         "update_port_postcommit",
     ]
     assert lines[-1].endswith("changed=binding:vif_type")
+
+
+@pytest.mark.parametrize(("network_type", "status"), [("vlan", 201), ("flat", 400)])
+def test_linux_bridges_carry_tags_except_on_a_flat_network(start, network_type, status):
+    cloud = start("[ml2]\nmechanism_drivers = linuxbridge")
+    body = {"provider:network_type": network_type, "provider:physical_network": "physnet1"}
+    cloud.delete("network", cloud.network(body))
+    reply = cloud.request("POST", "networks", {"network": body | {"vlan_transparent": True}})
+    assert reply.status == status

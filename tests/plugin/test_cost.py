@@ -2,7 +2,7 @@
 
 import pytest
 
-from ml2core.api import MechanismDriver
+from ml2core.api import MechanismDriver, RequestContext
 from tests.recorder import Recorder
 from tests.statements import counting
 
@@ -36,6 +36,16 @@ def test_one_port(cloud):
     assert bound - unbound <= BIND_BUDGET
     (made,) = cloud.search("port", "binding:vif_type=ovs")
     assert cost(cloud, "GET", f"ports/{made['id']}") <= SHOW_BUDGET
+
+
+def test_a_binding_reads_the_agents_and_writes_the_port_once(cloud):
+    cloud.heartbeat("h1")
+    cloud.subnet(network := cloud.network())
+    with counting(cloud) as statements:
+        port = cloud.port(network, host="h1")
+    assert cloud.core.is_object_blocked(RequestContext(), port["id"], "port")
+    for words in ("FROM agents", "UPDATE ports"):
+        assert sum(words in statement for statement in statements) == 1
 
 
 def networks(cloud, count):

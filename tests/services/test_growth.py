@@ -1,13 +1,10 @@
 """A call costs the same however many other projects there are, in steps of SQLite's machine."""
 
-import collections
-import contextlib
-
 import pytest
-import sqlalchemy as sa
 
 from ml2core.api import constants
 from ml2core.rpc import PluginClient, topics
+from tests.statements import stepping
 
 from .routing import Fwaas
 
@@ -23,24 +20,6 @@ extension_drivers = port_security,qos
 CROWD = 10
 # Choosing a new resource's agent compares some agents; test_dhcp.py shows that they are few.
 CHOOSING = ("ORDER BY agents.heartbeat_timestamp", "GROUP BY")
-
-
-@contextlib.contextmanager
-def stepping(cloud):
-    """Yields the steps so far, by statement."""
-    steps, engine = collections.Counter(), cloud._server.database.engine
-
-    def note(connection, cursor, statement, *_):
-        cursor.connection.set_progress_handler(lambda: steps.update([statement]), 1)
-
-    def forget(connection, *_):
-        connection.set_progress_handler(None, 1)
-
-    sa.event.listen(engine, "before_cursor_execute", note)
-    sa.event.listen(engine, "checkin", forget)
-    yield steps
-    sa.event.remove(engine, "before_cursor_execute", note)
-    sa.event.remove(engine, "checkin", forget)
 
 
 def move_in(cloud, public, pool, name):

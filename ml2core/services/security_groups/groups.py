@@ -17,7 +17,9 @@ from .rules import Rules
 
 _DEFAULT = "default"
 
-_FIND = sa.select(tables.groups.c.document).where(
+_DOCUMENTS = sa.select(tables.groups.c.document)
+_FIND_DEFAULT = _DOCUMENTS.where(tables.groups.c.default_for == sa.bindparam("project"))
+_FIND = _DOCUMENTS.where(
     tables.groups.c.default_for.in_(sa.bindparam("projects", expanding=True))
     | tables.groups.c.id.in_(sa.bindparam("ids", expanding=True))
 )
@@ -150,6 +152,8 @@ class Groups(Resource):
 def _find(
     connection: sa.Connection, projects: Collection[str], ids: Collection[str] = ()
 ) -> list[Document]:
+    if len(projects) == 1 and not ids:
+        return decode(connection.scalars(_FIND_DEFAULT, {"project": min(projects)}))
     return decode(connection.scalars(_FIND, {"projects": [*projects], "ids": [*ids]}))
 
 
