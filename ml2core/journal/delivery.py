@@ -179,9 +179,9 @@ class Delivery:
             except (Exception, SystemExit) as raised:
                 error = raised
             if isinstance(error, BadChange) and len(batch) > 1:
+                # Read anew: `_held_up` has later calls by now, which these must not wait for.
                 with self._lock:
-                    self._unstarted = {call.id: call for call in batch} | self._unstarted
-                    self._singly = True
+                    self._unstarted, self._reload, self._singly = {}, True, True
                 return
             seconds = time.monotonic() - self._hook_started_at
             for observe in self._journal.observers:

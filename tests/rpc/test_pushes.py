@@ -70,6 +70,26 @@ def test_a_change_that_cannot_be_pushed_holds_up_only_its_own_resource(cloud):
     assert "wide" in owed[0].last_error
 
 
+def test_a_change_that_cannot_be_pushed_makes_none_wait_for_a_later_one(cloud):
+    def convert(view):
+        return view | {"revision_number": "late"}
+
+    cloud.core.producer.publish("Port", "port", convert)
+    calls = listen(cloud, "Network", "Port")
+    network, other = cloud.network(), cloud.network()
+    port = cloud.port(network)
+    cloud.drain()
+    cloud.port(other)
+    cloud.update("network", network, name="new")
+    cloud.delete("port", port)
+    # Only this waits for the port's create.
+    cloud.delete("network", network)
+    cloud.drain()
+    owed = Backlog(cloud._server.database).calls(Selection())
+    assert "update_network_postcommit" not in [call.hook for call in owed]
+    assert calls.pushes(3)[2] == ("Network", [network["id"]], UPDATED)
+
+
 def test_a_pull_and_a_push_both_equal_what_the_api_shows(cloud, agent_on, network):
     agent_on("h1")
     calls, consumer = listen(cloud, "Port"), ConsumerRegistry(cloud.core.bus)
