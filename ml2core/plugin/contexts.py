@@ -31,11 +31,13 @@ class HostAgents:
 
     def of_type(self, host: str, agent_type: str) -> list[ResourceDict]:
         if host not in self._by_host:
-            hosts, self._unread = [*{host, *self._unread}], set()
-            self._by_host.update((each, []) for each in hosts)
+            hosts = [*{host, *self._unread}]
             found = self._plugin.read(
                 lambda tx: decode(tx.connection.scalars(_AGENTS, {"hosts": hosts}))
             )
+            # Only now, since a binding that is repeated after a deadlock asks this object again.
+            self._unread = set()
+            self._by_host.update((each, []) for each in hosts)
             for agent in map(self._plugin.resources["agent"].show, found):
                 self._by_host[agent["host"]].append(agent)
         return [clone(agent) for agent in self._by_host[host] if agent["agent_type"] == agent_type]

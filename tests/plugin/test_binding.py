@@ -1,8 +1,10 @@
 import threading
 
 import pytest
+import sqlalchemy as sa
+from oslo_db.exception import DBDeadlock
 
-from ml2core.api import InvalidInput, RequestContext
+from ml2core.api import InvalidInput, RequestContext, constants
 from ml2core.plugin.explain import explain
 from tests.recorder import Recorder, bind_first_segment
 
@@ -315,3 +317,20 @@ def test_only_the_ports_host_sets_its_status(cloud):
     assert cloud.show("port", port) == port
     assert cloud.core.update_port_status(context, port["id"], "BUILD", host="h1") == port["id"]
     assert cloud.show("port", port)["status"] == "BUILD"
+
+
+def test_a_binding_that_is_repeated_after_a_deadlock_still_sees_the_hosts_agents(start):
+    deadlocks, seen = [DBDeadlock()], []
+
+    def deadlock_once(connection, cursor, statement, *_):
+        if statement.startswith("UPDATE ports") and deadlocks:
+            raise deadlocks.pop()
+
+    def look(context):
+        seen.extend(agent["host"] for agent in context.host_agents(constants.AGENT_TYPE_OVS))
+
+    cloud = start(a=Recorder(bind_port=bind_first_segment, update_port_precommit=look))
+    cloud.agent("h1")
+    sa.event.listen(cloud._server.database.engine, "before_cursor_execute", deadlock_once)
+    cloud.port(host="h1")
+    assert (deadlocks, seen) == ([], ["h1"])
