@@ -80,7 +80,8 @@ def run_aside(step: Callable[[], object]) -> None:
         else:
             sender.send(None)
 
-    child = forking.Process(target=run)
+    # As a daemon it is ended, and not waited for, if this process is interrupted.
+    child = forking.Process(target=run, daemon=True)
     with receiver:
         with sender:
             child.start()

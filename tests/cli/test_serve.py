@@ -1,9 +1,11 @@
 """The real command, with drivers from a separate package."""
 
 import json
+import signal
 import socket
 import sqlite3
 import subprocess
+import sys
 
 import pytest
 
@@ -127,6 +129,19 @@ def test_a_schema_that_is_not_the_codes_is_refused_with_the_cure(tmp_path):
     run_sql("DELETE FROM alembic_version")
     assert "ml2 db upgrade" in refusal(server)
     assert server.ml2("db", "upgrade").returncode == server.ml2("db", "check").returncode == 0
+
+
+def test_an_interrupted_start_does_not_wait_for_the_check_of_the_schema():
+    script = """if True:
+        import signal
+        from multiprocessing.connection import Connection
+        from ml2core.rest.daemon import run_aside
+
+        Connection.recv = lambda _: signal.default_int_handler(signal.SIGINT, None)
+        run_aside(signal.pause)
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert result.returncode == -signal.SIGINT
 
 
 def test_drivers_list_shows_what_is_installed_and_what_is_on(tmp_path):
