@@ -50,7 +50,7 @@ class Listing:
     ) -> None:
         """With a `viewer`, it lists only what that project may see."""
         self._resource, self._store, self._page, self._viewer = resource, store, page, viewer
-        self._columns = dict(store.columns)
+        self._columns = {n: c for n, c in store.columns.items() if not n.startswith("_")}
         if "project_id" in self._columns:
             self._columns["tenant_id"] = self._columns["project_id"]
         self._where = list(where)

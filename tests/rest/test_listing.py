@@ -145,3 +145,8 @@ def test_a_list_in_pieces_is_the_same_list(cloud, monkeypatch, query, reverse):
     monkeypatch.setattr(listing, "_SCAN", 4)
     assert len(whole["networks"]) > 2
     assert cloud.request("GET", path).body == whole
+
+
+def test_a_private_column_is_no_sort_key(cloud):
+    assert cloud.request("GET", "agents?sort_key=_versions_digest&sort_dir=asc").status == 400
+    assert "_versions" not in cloud.request("GET", "agents?sort_key=x&sort_dir=asc").message
