@@ -1,15 +1,15 @@
 """A server of 1,000 ports against one of 100,000, with the query plans of the larger.
 
-python -m benchmarks.growth [sqlite] [mariadb] [postgresql]
+python -m benchmarks.growth [--database NAME]... [--buffer-pool MB]
 """
 
+import argparse
 import collections
 import contextlib
 import itertools
 import random
 import re
 import statistics
-import sys
 import time
 
 import pytest
@@ -23,8 +23,13 @@ from .measuring import SERVERS, TimingClient, scratch, worker_megabytes
 
 PORTS_A_NETWORK, NETWORKS_A_PROJECT = 20, 5
 ROUNDS = 60
-# Enough for MariaDB to keep the larger cloud in memory, as an operator would see to.
-BUFFER_POOL = 2**30
+DATABASES = ("sqlite", *SERVERS)
+SIZE_QUERIES = {
+    "sqlite": "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
+    "mariadb": "SELECT sum(data_length + index_length) FROM information_schema.tables "
+    "WHERE table_schema = database()",
+    "postgresql": "SELECT pg_database_size(current_database())",
+}
 
 
 def fill(cloud, ports):
@@ -134,15 +139,16 @@ def scans(cloud, calls):
 class Side:
     """An admin calls a server process. A member calls one in here, to need no Keystone."""
 
-    def __init__(self, stack, database, ports):
+    def __init__(self, stack, database, ports, buffer_pool):
         folder, ini = stack.enter_context(scratch(database))
         ini += "[DEFAULT]\nagent_down_time = 3600\n"
-        with Cloud(folder, ini) as cloud:
+        with Cloud(folder, ini) as cloud, cloud._server.database.engine.connect() as connection:
             if database == "mariadb":
-                with cloud._server.database.engine.connect() as connection:
-                    connection.exec_driver_sql(f"SET GLOBAL innodb_buffer_pool_size={BUFFER_POOL}")
+                size = buffer_pool * 2**20
+                connection.exec_driver_sql(f"SET GLOBAL innodb_buffer_pool_size = {size}")
             cloud.heartbeat("h1")
             self.sample = fill(cloud, ports)
+            self.megabytes = connection.exec_driver_sql(SIZE_QUERIES[database]).scalar() / 2**20
         with pytest.MonkeyPatch.context() as patch:
             identity = TokensThatSayWho(patch)
             self.tenants = Tenants(stack.enter_context(Cloud(folder, ini + identity.ini)), identity)
@@ -164,9 +170,9 @@ class Side:
         return list(scans(self.tenants.cloud, calls))
 
 
-def measure(database):
+def measure(database, buffer_pool):
     with contextlib.ExitStack() as stack:
-        small, large = sides = [Side(stack, database, ports) for ports in (1000, 100_000)]
+        small, large = sides = [Side(stack, database, n, buffer_pool) for n in (1000, 100_000)]
         choose = random.Random(1).choice
         for _, side in itertools.product(range(ROUNDS), sides):
             side.time_tours(choose(side.sample))
@@ -174,6 +180,7 @@ def measure(database):
         for label in small.times:
             few, many = (statistics.median(side.times[label]) for side in sides)
             print(f"{label:34} {few:11.2f} {many:8.2f} {many / few:6.2f}")
+        print(f"tables and indexes at 100,000 ports: {large.megabytes:.0f} MB")
         print("full scans at 100,000 ports:", *large.scans() or ["none"], sep="\n  ")
         for side in sides:
             seconds = []
@@ -184,13 +191,15 @@ def measure(database):
         print(f"the worker's peak: {worker_megabytes(large.server, 'VmHWM'):.0f} MB")
 
 
-def main(names=()):
-    databases = ("sqlite", *SERVERS)
-    if not set(names) <= set(databases):
-        sys.exit(__doc__)
-    for name in names or databases:
-        measure(name)
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--database", action="append", choices=DATABASES, help="by default all")
+    # Enough to keep the larger cloud in memory, as an operator would see to.
+    parser.add_argument("--buffer-pool", type=int, default=1024, metavar="MB", help="MariaDB's")
+    args = parser.parse_args(arguments)
+    for name in args.database or DATABASES:
+        measure(name, args.buffer_pool)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
