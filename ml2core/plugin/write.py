@@ -159,7 +159,7 @@ class Write:
         """Replace documents that this write has read. One that is unchanged is skipped.
 
         `lazily` writes the rows with the amendments, which spares a statement if a hook makes one.
-        Until then SQL on `connection` sees the old rows, though a read of the plugin's never does.
+        Until then `find` and other SQL select by the old rows; a read of the plugin's never does.
         """
         resource, known = self.plugin.resources[kind], self._known[kind]
         originals = [known[document["id"]] for document in documents]
