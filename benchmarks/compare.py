@@ -51,7 +51,8 @@ class Program:
         self.process = subprocess.Popen(
             self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
-        eventually(self._answers, 300)
+        while not self._answers():
+            time.sleep(0.01)
         return time.monotonic() - started
 
     def stop(self):
@@ -62,7 +63,8 @@ class Program:
     def _answers(self):
         assert self.process.poll() is None, f"this has ended: {shlex.join(self._command)}"
         with contextlib.suppress(OSError, http.client.HTTPException):
-            return self._api.request("GET", "networks?limit=1").status == 200
+            self._api.call("GET", "networks?limit=1")
+            return True
         self._api.close()
         return False
 

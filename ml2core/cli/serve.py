@@ -20,7 +20,7 @@ def serve(args: argparse.Namespace) -> None:
     from ml2core.server import Server, load_drivers
 
     conf = load_config(args, daemon=True)
-    # Each worker inherits its own copy, so the master must open no connection.
+    # Each worker inherits its own copy, so the master must leave no connection open.
     server = Server(conf, load_drivers(conf))
     server.app.secure()
     config.log_warnings(conf)
@@ -29,7 +29,10 @@ def serve(args: argparse.Namespace) -> None:
         with contextlib.closing(server.database):
             server.schema.prepare()
 
-    daemon.run_aside(prepare_schema)
+    with contextlib.closing(server.database):
+        is_current = server.schema.is_plainly_current()
+    if not is_current:
+        daemon.run_aside(prepare_schema)
 
     def start(first: bool, seat: int) -> Server:
         server.app.monitoring.timings.take_seat(seat)

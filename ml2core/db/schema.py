@@ -87,7 +87,7 @@ class Schema:
 
     def prepare(self) -> None:
         """Create the schema in an empty database, and check it in any other."""
-        if self._is_plainly_current():
+        if self.is_plainly_current():
             return
         with self._exclusively() as connection:
             ours = {*tables.metadata.tables, History().version_table}
@@ -100,7 +100,7 @@ class Schema:
             self._refuse_newer(self._versions(connection))
             self._upgrade(connection)
 
-    def _is_plainly_current(self) -> bool:
+    def is_plainly_current(self) -> bool:
         """Without alembic, which takes a fifth of a start. The core's files sort by revision."""
         newest = max(Path(_core_folder(), "versions").glob("r*.py")).name[1:5]
         with self._named_outages():

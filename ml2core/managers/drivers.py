@@ -9,7 +9,7 @@ from ml2core.api import Driver
 from ml2core.db.schema import History
 
 from .extension_manager import ExtensionManager
-from .loading import DriverManager
+from .loading import DriverManager, Sources
 from .mechanism_manager import MechanismManager
 from .service_manager import ServiceManager
 from .type_manager import TypeManager
@@ -21,10 +21,11 @@ class Drivers:
     """Loaded and configured, but not yet initialized: building this opens no connection."""
 
     def __init__(self, conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> None:
-        self.types = TypeManager(conf, provided)
-        self.mechanisms = MechanismManager(conf, provided)
-        self.extensions = ExtensionManager(conf, provided)
-        self.services = ServiceManager(conf, provided)
+        sources = Sources(provided or {})
+        self.types = TypeManager(conf, sources)
+        self.mechanisms = MechanismManager(conf, sources)
+        self.extensions = ExtensionManager(conf, sources)
+        self.services = ServiceManager(conf, sources)
         #: In the order in which they are initialized.
         self.managers: tuple[DriverManager[Any], ...] = (
             self.types,

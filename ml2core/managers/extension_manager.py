@@ -2,15 +2,15 @@
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from oslo_config import cfg
 
-from ml2core.api import Driver, ExtensionDriver, ExtensionDriverError, RequestContext, ResourceDict
+from ml2core.api import ExtensionDriver, ExtensionDriverError, RequestContext, ResourceDict
 from ml2core.db.transaction import Transaction
 
-from .loading import DriverManager, calling, implements
+from .loading import DriverManager, Sources, calling, implements
 
 
 class _BaseModel(dict[str, Any]):
@@ -29,8 +29,8 @@ class ExtensionManager(DriverManager[ExtensionDriver]):
     noun = "extension driver"
     base = ExtensionDriver
 
-    def __init__(self, conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> None:
-        super().__init__(conf, provided)
+    def __init__(self, conf: cfg.ConfigOpts, sources: Sources) -> None:
+        super().__init__(conf, sources)
         self._having = functools.cache(self._find_drivers_with)
 
     def _find_drivers_with(self, hook: str) -> dict[str, ExtensionDriver]:

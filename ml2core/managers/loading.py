@@ -6,7 +6,7 @@ import dis
 import importlib.metadata
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from oslo_config import cfg
@@ -40,8 +40,17 @@ class Installed:
         return self.adapter.load()(self.entry, conf) if self.adapter else self.entry.load()()
 
 
+@dataclass(frozen=True)
+class Sources:
+    """Where drivers are found. A server's managers share one, since reading the points is slow."""
+
+    #: Instances by name, which need no entry point.
+    provided: Mapping[str, Driver] = field(default_factory=dict)
+    points: Any = field(default_factory=importlib.metadata.entry_points)
+
+
 class DriverManager(NamedExtensionManager[_D], Generic[_D]):
-    """Builds the drivers that one option names. `provided` ones need no entry point."""
+    """Builds the drivers that one option names."""
 
     group: ClassVar[str]
     section: ClassVar[str] = "ml2"
@@ -49,11 +58,12 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
     noun: ClassVar[str]
     base: ClassVar[type[Driver]]
 
-    def __init__(self, conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> None:
+    def __init__(self, conf: cfg.ConfigOpts, sources: Sources | None = None) -> None:
+        self._sources = sources = sources or Sources()
         self.conf = conf
         self._provided = {
             name: driver
-            for name, driver in (provided or {}).items()
+            for name, driver in sources.provided.items()
             if isinstance(driver, self.base)
         }
         super().__init__(self.group, self.configured_names(conf), name_order=True)
@@ -70,13 +80,13 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
         return list(dict.fromkeys(map(first_name, values[cls.option])))
 
     @classmethod
-    def installed(cls) -> dict[str, Installed]:
+    def installed(cls, sources: Sources | None = None) -> dict[str, Installed]:
         """The group's own drivers, which win a clash of names, and those that adapters offer.
 
         An entry point in `<group>.adapters` is named after another program's group. It is called
         with one of that group's entry points and the configuration, and returns a driver.
         """
-        points = importlib.metadata.entry_points()
+        points = (sources or Sources()).points
         adapted = {
             entry.name: Installed(entry, adapter)
             for adapter in points.select(group=f"{cls.group}.adapters")
@@ -108,7 +118,7 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
         return list(importlib.metadata.entry_points(group=self.group))
 
     def _load_plugins(self, *_: Any, **__: Any) -> list[Extension[_D]]:
-        installed = self.installed()
+        installed = self.installed(self._sources)
         loaded: list[Extension[Any]] = []
         for name in self._names:
             if name in self._provided:
@@ -143,7 +153,7 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
             raise self._refusal(name, f"{failure}: {type(error).__name__}: {error}.") from None
 
     def _refusal(self, name: str, cause: str) -> ConfigError:
-        installed = ", ".join(sorted(self.installed())) or "none"
+        installed = ", ".join(sorted(self.installed(self._sources))) or "none"
         where = config.location(self.conf, self.section, self.option)
         return ConfigError(f"{where}: the {self.noun} {name!r} {cause} Installed: {installed}.")
 

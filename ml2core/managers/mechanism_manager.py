@@ -10,7 +10,6 @@ from ml2core import config
 from ml2core.api import (
     ConfigError,
     Core,
-    Driver,
     InvalidInput,
     MechanismDriver,
     MechanismDriverError,
@@ -19,7 +18,7 @@ from ml2core.api import (
 from ml2core.journal.change import Change, Recipient
 from ml2core.journal.journal import Journal
 
-from .loading import DriverManager, calling, first_name, implements
+from .loading import DriverManager, Sources, calling, first_name, implements
 
 #: Makes one driver's own context for a change, on behalf of a request.
 ContextFactory = Callable[[Change, RequestContext], Any]
@@ -40,8 +39,8 @@ class MechanismManager(DriverManager[MechanismDriver]):
     noun = "mechanism driver"
     base = MechanismDriver
 
-    def __init__(self, conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> None:
-        super().__init__(conf, provided)
+    def __init__(self, conf: cfg.ConfigOpts, sources: Sources) -> None:
+        super().__init__(conf, sources)
         self._deferred = set(map(first_name, conf.journal.deferred_drivers))
         if unknown := sorted(self._deferred - self.drivers.keys()):
             raise ConfigError(

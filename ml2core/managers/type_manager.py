@@ -9,7 +9,6 @@ from oslo_config import cfg
 from ml2core import config
 from ml2core.api import (
     ConfigError,
-    Driver,
     InvalidInput,
     NoNetworkAvailable,
     RequestContext,
@@ -19,7 +18,7 @@ from ml2core.api import (
 )
 from ml2core.db.transaction import Transaction
 
-from .loading import DriverManager, calling
+from .loading import DriverManager, Sources, calling
 
 LOG = logging.getLogger(__name__)
 
@@ -32,8 +31,8 @@ class TypeManager(DriverManager[TypeDriver]):
     noun = "type driver"
     base = TypeDriver
 
-    def __init__(self, conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> None:
-        super().__init__(conf, provided)
+    def __init__(self, conf: cfg.ConfigOpts, sources: Sources) -> None:
+        super().__init__(conf, sources)
         self.by_type: dict[str, TypeDriver] = {}
         for name, driver in self.drivers.items():
             with self._starting(name, "failed in get_type()"):

@@ -20,6 +20,8 @@ LOG = logging.getLogger(__name__)
 
 _SERVING_THREADS = 4
 _CLOSE_SECONDS = 3.0
+# For the clients that queued up during a start; loading the libraries would take the interpreter.
+_HEAD_START_SECONDS = 0.1
 
 
 class MessageBus:
@@ -89,7 +91,9 @@ class MessageBus:
                 LOG.error("No agent can reach this server: %s", error)
 
         if self._has_broker:
-            threading.Thread(target=start, name="bus", daemon=True).start()
+            starter = threading.Timer(_HEAD_START_SECONDS, start)
+            starter.name, starter.daemon = "bus", True
+            starter.start()
 
     def listen(
         self,
