@@ -23,7 +23,7 @@ PORTS, BATCH = 2000, 20
 LIBRARIES = {
     "pymysql": "PyMySQL",
     "sqlalchemy": "SQLAlchemy",
-    "falcon": "falcon",
+    "falcon": "falcon, with its test client",
     **dict.fromkeys(("amqp", "kombu", "oslo_messaging"), "oslo.messaging and the broker"),
     "oslo_versionedobjects": "oslo.versionedobjects",
     **dict.fromkeys(("ml2core", "ml2drivers"), "ml2core"),
@@ -34,7 +34,7 @@ def owner_of(frame):
     """The innermost known library on the stack, or what it is waiting for."""
     stack = []
     while frame:
-        stack.append((frame.f_globals["__name__"].split(".")[0], frame.f_code.co_name))
+        stack.append((frame.f_globals.get("__name__", "").split(".")[0], frame.f_code.co_name))
         frame = frame.f_back
     if {("pymysql", "_read_bytes"), ("pymysql", "_write_bytes")} & set(stack):
         return "the database's commit" if ("ml2core", "_commit") in stack else "its other answers"
