@@ -1,4 +1,8 @@
-"""Crashes interrupt no traffic, and a host is put right whatever has happened to it."""
+"""Crashes interrupt no traffic, and a host is put right whatever has happened to it.
+
+In user space Open vSwitch may itself drop a tunnel's packet when any device of its host changes. So
+while pings are counted, devices come and go on ovs1 and the pings go to ovs2.
+"""
 
 import contextlib
 
@@ -17,13 +21,13 @@ def test_killed_agents_lose_no_ping_and_catch_up(cloud):
     hosts = ("lb1", "ovs2")
     left, right = (cloud.vm(network, host) for host in hosts)
     guarded = [cloud.vm(network, host, security_groups=[group["id"]]) for host in hosts]
-    doomed = [cloud.vm(network, host) for host in hosts]
+    doomed = [cloud.vm(network, host) for host in ("lb1", "ovs1")]
     for vm in (right, *guarded, *doomed):
         eventually(lambda vm=vm: left.pings(vm.address))
     lost = left.keep_pinging(right.address)
 
     with contextlib.ExitStack() as outage:
-        for host in hosts:
+        for host in (*hosts, "ovs1"):
             outage.enter_context(cloud.killed(host, "l2"))
         cloud.delete("security-group-rules", rule["id"])
         for vm in doomed:
@@ -69,7 +73,12 @@ def test_traffic_goes_on_without_the_server_and_the_broker(cloud):
             with cloud.killed(host, "l2"):
                 assert right.pings(left.address)
 
-    for host in ("lb1", "ovs2", "lb2", "ovs1"):
+    def welcome(host):
         newcomer = cloud.vm(network, host)
-        eventually(lambda vm=newcomer: vm.pings(left.address) and vm.pings(right.address))
+        eventually(lambda: newcomer.pings(left.address) and newcomer.pings(right.address))
+
+    # Only an agent that has caught up admits a newcomer's pings, so ovs2's has by the end of this.
+    for host in ("lb1", "lb2", "ovs1"):
+        welcome(host)
     assert lost() == []
+    welcome("ovs2")
