@@ -91,9 +91,13 @@ class TypeManager(DriverManager[TypeDriver]):
             raise NoNetworkAvailable(
                 "[ml2] tenant_network_types is empty, so a network needs provider:network_type."
             )
+        option = "tenant_network_types"
+        if external and self.conf.ml2.external_network_type:
+            option = "external_network_type"
         raise NoNetworkAvailable(
-            f"No segment of type {' or '.join(types)} is free. Delete a network, or widen the "
-            f"ranges in [ml2_type_{types[0]}]."
+            f"No segment of type {' or '.join(types)} is free. If [ml2_type_{types[0]}] takes "
+            f"ranges, widen them or delete a network. Otherwise name another type in [ml2] "
+            f"{option}, or give the network provider:* attributes."
         )
 
     def release(self, tx: Transaction, segment: Segment) -> None:

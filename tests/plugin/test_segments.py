@@ -35,6 +35,13 @@ def test_ranges_change_across_a_restart_without_harm_to_networks(start):
     assert post(cloud, vlan(100)).status == 201
 
 
+@pytest.mark.parametrize("option", ["tenant_network_types", "external_network_type"])
+def test_a_default_type_that_hands_out_nothing_is_traced_to_its_option(start, option):
+    reply = post(start(f"[ml2]\n{option} = flat\n"), {"router:external": True})
+    assert reply.error == (503, "NoNetworkAvailable")
+    assert f"[ml2] {option}" in reply.body["NeutronError"]["message"]
+
+
 @pytest.mark.parametrize("ini", [vlans("physnet2"), "[ml2]\ntype_drivers = vxlan\n"])
 def test_a_network_outlives_its_physical_network_and_its_type_driver(start, ini):
     network = start().network(vlan(100))
