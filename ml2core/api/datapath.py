@@ -7,6 +7,7 @@ a ruleset. The exceptions, which are users' text, are `physical_network` and `pr
 from __future__ import annotations
 
 import re
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ __all__ = [
     "Rule",
     "Segment",
     "Source",
+    "announcements",
     "is_tap_name",
     "tap_name",
 ]
@@ -168,6 +170,30 @@ class Port:
         _check_text(_MAC, self.mac)
 
 
+def announcements(port: Port) -> list[bytes]:
+    """Ethernet frames by which the port would claim its addresses, one for each."""
+    mac = bytes.fromhex(port.mac.replace(":", ""))
+    return [
+        (_gratuitous_arp if address.version == 4 else _neighbour_advertisement)(mac, address.packed)
+        for address in port.addresses
+    ]
+
+
+def _gratuitous_arp(mac: bytes, address: bytes) -> bytes:
+    request = struct.pack("!HHHBBH", 0x0806, 1, 0x0800, 6, 4, 1)
+    return b"\xff" * 6 + mac + request + mac + address + bytes(6) + address
+
+
+def _neighbour_advertisement(mac: bytes, address: bytes) -> bytes:
+    icmp, kind, override, mac_option = 58, 136 << 8, 1 << 29, b"\x02\x01"
+    ends = address + IPv6Address("ff02::1").packed
+    body = struct.pack("!I", override) + address + mac_option + mac
+    length = 4 + len(body)
+    checksum = -int.from_bytes(ends + struct.pack("!HHH", length, icmp, kind) + body) % 0xFFFF
+    header = struct.pack("!HIHBB", 0x86DD, 6 << 28, length, icmp, 255) + ends
+    return b"\x33\x33\0\0\0\x01" + mac + header + struct.pack("!HH", kind, checksum) + body
+
+
 @dataclass(frozen=True)
 class Remote:
     """A port's address on another host: send `mac` to `endpoint`, and answer ARP for `address`."""
@@ -257,4 +283,11 @@ class Datapath(ABC):
         process. A port passes nothing until its rules are in place, and neither does a device
         that is not in `wanted`. What is no longer wanted goes, if it is this datapath's own.
         If it raises, the agent tries again.
+        """
+
+    def announce(self, ports: Sequence[Port]) -> None:  # noqa: B027
+        """Send `announcements(port)` to all on each port's network, except the port itself.
+
+        The ports are up, and the last `apply` has wired them. Without this, neighbours keep
+        sending a reused address to its former MAC address until their caches expire.
         """
