@@ -1,0 +1,3 @@
+"""Cases for routers and floating IPs."""
+
+CASES = []
