@@ -65,6 +65,35 @@ def test_a_refused_gateway_leaves_no_router_and_no_port(cloud, site):
     assert (cloud.search("router"), len(cloud.search("port"))) == ([], 1)
 
 
+def test_a_gateway_cannot_take_the_address_of_the_upstream_router(cloud, site):
+    upstream = [{"ip_address": site.public_subnet["gateway_ip"]}]
+    info = {"network_id": site.public["id"], "external_fixed_ips": upstream}
+    body = {"router": {"external_gateway_info": info}}
+    assert cloud.request("POST", "routers", body).error == (400, "BadRequest")
+    assert site.put("router", site.router(), external_gateway_info=info).error == (
+        400,
+        "BadRequest",
+    )
+
+
+def test_a_gateway_joins_a_new_subnet_that_is_kept_for_gateways(cloud, site):
+    router = site.router()
+    cloud.subnet(site.public, "2001:db8:1::/64", service_types=["compute:nova"])
+    kept = cloud.subnet(site.public, "2001:db8:2::/64", service_types=["network:router_gateway"])
+    joined = {ip["subnet_id"] for ip in site.ports(router)["gateway"]["fixed_ips"]}
+    assert joined == {site.public_subnet["id"], kept["id"]}
+
+
+def test_qos_policy_id_may_be_null_and_nothing_else(cloud, site):
+    info = {"network_id": site.public["id"], "qos_policy_id": None}
+    router = cloud.create("router", external_gateway_info=info)
+    floating = site.floating(qos_policy_id=None).body["floatingip"]
+    assert cloud.update("floatingip", floating, qos_policy_id=None)["qos_policy_id"] is None
+    info["qos_policy_id"] = MISSING
+    assert site.put("router", router, external_gateway_info=info).status == 400
+    assert site.floating(qos_policy_id=MISSING).status == 400
+
+
 def test_interfaces_are_added_and_removed_by_subnet_or_by_port(cloud, site):
     router, other = site.router(), cloud.create("router")
     assert site.ports(router)["interface"]["fixed_ips"][0]["ip_address"] == "10.0.0.1"
@@ -82,6 +111,38 @@ def test_a_networks_ipv6_subnets_share_one_interface(cloud, site):
     assert len({site.add(router, subnet_id=s).body["port_id"] for s in (first, second)}) == 1
     site.remove(router, subnet_id=first)
     assert [ip["subnet_id"] for ip in site.ports(router)["interface"]["fixed_ips"]] == [second]
+
+
+def test_a_router_takes_no_second_ipv6_port_on_a_network(cloud, site):
+    router = cloud.create("router")
+    first, second = (cloud.subnet(site.private, f"2001:db8:{n}::/64")["id"] for n in (1, 2))
+    site.add(router, subnet_id=first)
+    port = cloud.port(site.private, fixed_ips=[{"subnet_id": second}])
+    assert site.add(router, port_id=port["id"]).error == (400, "BadRequest")
+
+
+def test_an_interface_has_one_ipv4_address_which_no_put_changes(cloud, site):
+    router, ipv4 = cloud.create("router"), {"subnet_id": site.subnet["id"]}
+    twice = cloud.port(site.private, fixed_ips=[ipv4, ipv4])
+    assert site.add(router, port_id=twice["id"]).error == (400, "BadRequest")
+    cloud.subnet(site.private, "2001:db8::/64")
+    port = cloud.port(site.private)
+    site.add(router, port_id=port["id"])
+    old, ipv6 = sorted(port["fixed_ips"], key=lambda ip: ":" in ip["ip_address"])
+    new = {"ip_address": "10.0.0.77"}
+    for ips in ([new, ipv6], [old, new, ipv6], [ipv6]):
+        assert site.put("port", port, fixed_ips=ips).error == (400, "BadRequest")
+    assert site.put("port", port, fixed_ips=[old, {"ip_address": "2001:db8::77"}]).status == 200
+    assert site.remove(router, **ipv4).status == 200
+    assert [ip["ip_address"] for ip in cloud.show("port", port)["fixed_ips"]] == ["2001:db8::77"]
+    cloud.port(site.private, fixed_ips=[old])
+
+
+def test_an_interface_may_overlap_no_subnet_of_the_gateways_network(cloud, site):
+    router = site.router()
+    cloud.subnet(site.public, "198.51.100.0/24")
+    inner = cloud.subnet(cloud.network(), "198.51.100.0/25")
+    assert site.add(router, subnet_id=inner["id"]).error == (400, "BadRequest")
 
 
 def test_interfaces_that_cannot_work_are_refused(cloud, site):
@@ -109,7 +170,7 @@ def test_interfaces_that_cannot_work_are_refused(cloud, site):
     ] == [
         *[(400, "BadRequest")] * 3,
         (409, "PortInUse"),
-        (400, "HTTPBadRequest"),
+        (400, "BadRequest"),
         (404, "SubnetNotFound"),
         (404, "RouterNotFound"),
         (409, "IpAddressAlreadyAllocated"),
@@ -148,7 +209,7 @@ def test_routes_need_a_neighbour_as_their_nexthop(cloud, site):
     assert edit("add", good, outer) == [good, outer]
     in_use = (409, "RouterInterfaceInUseByRoute")
     assert site.remove(router, subnet_id=site.subnet["id"]).error == in_use
-    assert site.put("router", router, external_gateway_info=None).error == in_use
+    assert site.put("router", router, external_gateway_info=None).error == (400, "InvalidRoutes")
     assert edit("remove", good, route("10.0.0.77")) == [outer]
     assert cloud.update("router", router, routes=None, external_gateway_info=None)["routes"] == []
 
@@ -160,7 +221,11 @@ def test_a_floating_ip_follows_its_port(cloud, site):
     assert (floating["router_id"], floating["port_details"]["name"]) == (router["id"], "vm")
     assert floating["fixed_ip_address"] == port["fixed_ips"][0]["ip_address"]
     assert len(site.ports(floating)["floatingip"]["fixed_ips"]) == 1
-    assert cloud.update("floatingip", floating, description="x")["port_id"] == port["id"]
+    assert site.ports(floating)["floatingip"]["status"] == "N/A"
+    for change in ({"description": "x"}, {"fixed_ip_address": None}, {"router_id": None}):
+        kept = cloud.update("floatingip", floating, **change)
+        assert (kept["fixed_ip_address"], kept["router_id"]) == ("10.0.0.2", router["id"])
+    cloud.update("router", router, routes=[route("10.0.0.9")])
     assert [
         site.floating(port_id=port["id"]).error,
         site.remove(router, subnet_id=site.subnet["id"]).error,
@@ -179,6 +244,23 @@ def test_a_floating_ip_follows_its_port(cloud, site):
     assert site.ports(floating) == {}
 
 
+def test_a_floating_ip_goes_through_the_router_that_it_names(cloud, site):
+    near, port = site.router(), cloud.port(site.private)
+    far = cloud.create("router", external_gateway_info={"network_id": site.public["id"]})
+    for router_id, status in ((cloud.create("router")["id"], 409), (MISSING, 404)):
+        assert site.floating(port_id=port["id"], router_id=router_id).status == status
+    assert site.floating(router_id=far["id"]).body["floatingip"]["router_id"] is None
+    floating = site.floating(port_id=port["id"], router_id=far["id"]).body["floatingip"]
+    assert cloud.update("floatingip", floating, description="x")["router_id"] == far["id"]
+    assert site.add(far, subnet_id=cloud.subnet(cloud.network(), "10.1.0.0/24")["id"]).status == 200
+    site.remove(far, port_id=site.ports(far)["interface"]["id"])
+    in_use = (409, "RouterExternalGatewayInUseByFloatingIp")
+    assert cloud.request("DELETE", f"routers/{far['id']}").error == in_use
+    assert cloud.update("floatingip", floating, router_id=near["id"])["router_id"] == near["id"]
+    assert site.remove(near, subnet_id=site.subnet["id"]).status == 409
+    cloud.delete("router", far)
+
+
 def test_floating_ips_that_cannot_work_are_refused_whole(cloud, site):
     port = cloud.port(site.private, fixed_ips=[{"subnet_id": site.subnet["id"]}] * 2)
     address = port["fixed_ips"][0]["ip_address"]
@@ -190,11 +272,12 @@ def test_floating_ips_that_cannot_work_are_refused_whole(cloud, site):
         {"fixed_ip_address": address},
         {"port_id": port["id"]},
         {"port_id": port["id"], "fixed_ip_address": "10.0.0.200"},
-        {"subnet_id": ipv6["id"]},
+        {"port_id": cloud.port(site.private, device_owner="network:dhcp")["id"]},
     ):
         assert site.floating(**body).error == (400, "BadRequest")
+    assert site.floating(subnet_id=ipv6["id"]).error == (400, "ExternalIpAddressExhausted")
     assert cloud.request("GET", f"floatingips/{MISSING}").error == (404, "FloatingIPNotFound")
-    assert len(cloud.search("port")) == 1
+    assert len(cloud.search("port")) == 2
 
 
 def test_idle_floating_ips_go_with_their_network(cloud, site):

@@ -1,6 +1,7 @@
 """Floating IPs. Each holds its address with a port on the external network."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ml2core.api import (
     Attribute,
@@ -12,7 +13,7 @@ from ml2core.api import (
     constants,
     parsers,
 )
-from ml2core.api.rules import MANAGER
+from ml2core.api.rules import MANAGER, MEMBER
 from ml2core.db import tables as core_tables
 from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
 from ml2core.plugin.write import Write
@@ -32,6 +33,14 @@ _DETAILS = (
 )
 
 
+def parse_no_qos(value: Any) -> None:
+    """Clients send null when they want no policy."""
+    if value is not None:
+        raise ValueError(
+            "this server applies no QoS to floating IPs and gateways; put the policy on the port"
+        )
+
+
 class FloatingIps(Resource):
     name = "floatingip"
     collection = "floatingips"
@@ -44,11 +53,15 @@ class FloatingIps(Resource):
         Attribute("subnet_id", _ID, allow_put=False, stored=False),
         Attribute("port_id", _ID),
         Attribute("fixed_ip_address", _ADDRESS),
-        Attribute("router_id"),
+        Attribute("router_id", _ID, write_rule=MEMBER),
+        Attribute("qos_policy_id", parse_no_qos, default=None),
         Attribute("status"),
         Attribute("port_details", stored=False),
     )
-    aliases = {"fip-port-details": "A floating IP shows its port"}
+    aliases = {
+        "fip-port-details": "A floating IP shows its port",
+        "floating-ip-router-writable": "Choosing a floating IP's router",
+    }
 
     @property
     def title(self) -> str:
@@ -67,10 +80,13 @@ class FloatingIps(Resource):
         return documents
 
     def update(self, write: Write, document: Document, request: Request) -> None:
-        new = document | self.stored_part(request)
+        new = document | self.stored_part(request) | {key: document[key] for key in UNASSOCIATED}
         # An empty request is how older clients disassociate.
-        if not request or request.keys() & {"port_id", "fixed_ip_address"}:
+        if not request or "port_id" in request or request.get("fixed_ip_address"):
             new |= self._association(write, document, request)
+        elif "router_id" in request:
+            same = {key: document[key] for key in ("port_id", "fixed_ip_address")}
+            new |= self._association(write, document, request | same)
         write.update(self.name, [new], [request])
 
     def delete(self, write: Write, document: Document) -> None:
@@ -104,7 +120,10 @@ class FloatingIps(Resource):
         (port,) = self.plugin.resources["port"].create(write, [body])
         ipv4 = [each for each in port["fixed_ips"] if ":" not in each["ip_address"]]
         if not ipv4:
-            raise BadRequest("A floating IP must be an IPv4 address, from an IPv4 subnet.")
+            raise BadRequest(
+                "A floating IP must be an IPv4 address, from an IPv4 subnet.",
+                error_type="ExternalIpAddressExhausted",
+            )
         if ipv4 != port["fixed_ips"]:
             port = topology.edit_port(write, port["id"], {"fixed_ips": ipv4})
         return port
@@ -118,23 +137,33 @@ class FloatingIps(Resource):
         port = write.lock_one("port", request["port_id"])
         if port["project_id"] != floating["project_id"] and not write.context.is_admin:
             raise BadRequest(f"Port {port['id']} belongs to another project than the floating IP.")
-        ip = _fixed_ip(port, address)
-        if (floating["port_id"], floating["fixed_ip_address"]) == (port["id"], ip["ip_address"]):
+        if port["device_owner"] == constants.DEVICE_OWNER_DHCP:
+            raise BadRequest(f"Port {port['id']} is a DHCP server's, and takes no floating IP.")
+        ip, external_id = _fixed_ip(port, address), floating["floating_network_id"]
+        target = {"port_id": port["id"], "fixed_ip_address": ip["ip_address"]}
+        if not _alters(floating, target) and "router_id" not in request:
             return {key: floating[key] for key in UNASSOCIATED}
-        wanted = ip["ip_address"], floating["floating_network_id"]
-        for other in write.find(self.name, self.table.c.port_id == port["id"]):
+        if router_id := request.get("router_id"):
+            target |= _through_router(write, router_id, ip["subnet_id"], external_id)
+        else:
+            target["router_id"] = _router_between(write, ip["subnet_id"], external_id)
+            target["_subnet_id"] = ip["subnet_id"]
+        if not _alters(floating, target):
+            return {key: floating[key] for key in UNASSOCIATED}
+        others = self.table.c.port_id == port["id"], self.table.c.id != floating["id"]
+        wanted = ip["ip_address"], external_id
+        for other in write.find(self.name, *others):
             if (other["fixed_ip_address"], other["floating_network_id"]) == wanted:
                 raise Conflict(
                     f"{ip['ip_address']} of port {port['id']} already has the floating IP "
                     f"{other['floating_ip_address']} on that external network.",
                     error_type="FloatingIPPortAlreadyAssociated",
                 )
-        return UNASSOCIATED | {
-            "port_id": port["id"],
-            "fixed_ip_address": ip["ip_address"],
-            "router_id": _router_between(write, ip["subnet_id"], floating["floating_network_id"]),
-            "_subnet_id": ip["subnet_id"],
-        }
+        return UNASSOCIATED | target
+
+
+def _alters(floating: Document, changes: Document) -> bool:
+    return floating | changes != floating
 
 
 def _fixed_ip(port: Document, address: str | None) -> dict[str, str]:
@@ -147,6 +176,16 @@ def _fixed_ip(port: Document, address: str | None) -> dict[str, str]:
             f"Port {port['id']} has several IPv4 addresses; choose one with fixed_ip_address."
         )
     return fitting[0]
+
+
+def _through_router(write: Write, router_id: str, subnet_id: str, external_id: str) -> Document:
+    """A router that the client chose may reach the subnet by a route, with no interface there."""
+    router = write.lock_one("router", router_id)
+    if (router["external_gateway_info"] or {}).get("network_id") != external_id:
+        raise Conflict(f"Router {router_id} has no gateway on the external network {external_id}.")
+    inside = write.get("port", router["_interfaces"]).values()
+    is_direct = any(subnet_id in topology.subnet_ids(port) for port in inside)
+    return {"router_id": router_id, "_subnet_id": subnet_id if is_direct else None}
 
 
 def _router_between(write: Write, subnet_id: str, external_id: str) -> str:

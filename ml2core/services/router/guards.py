@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from ml2core.api import BadRequest, Conflict, InUse, constants
 from ml2core.db import tables as core_tables
 from ml2core.journal.change import Change
+from ml2core.plugin import visibility
 from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.plugin.resource import Document
 from ml2core.plugin.write import Edit, Write
@@ -25,8 +26,9 @@ class Guards:
     def __init__(self, plugin: Ml2Plugin, scheduler: RouterScheduler) -> None:
         self._notify, self._notify_routers = scheduler.notify, scheduler.notify_all
         plugin.preparers["port"] += [
-            _refuse_foreign_routers,
+            _mark_floating_ports,
             _protect_service_ports,
+            _keep_interface_addresses,
             _follow_fixed_ips,
         ]
         plugin.preparers["network"].append(_keep_external)
@@ -50,7 +52,9 @@ class Guards:
             if change.alters("fixed_ips"):
                 ports = topology.ports_of(write, router)
                 others = [each for each in ports if each["id"] != port["id"]]
-                topology.check_room(write, others, topology.subnets_of(write, [port]))
+                before = topology.subnet_ids(change.original or port)
+                joining = [s for s in topology.subnets_of(write, [port]) if s["id"] not in before]
+                topology.check_room(write, others, joining)
                 topology.check_nothing_is_stranded(write, router, ports)
                 if port["id"] == router["_gateway"]:
                     info = router[INFO] | {"external_fixed_ips": port["fixed_ips"]}
@@ -86,40 +90,60 @@ class Guards:
         """Returns the routers' ports there."""
         owners = (topology.GATEWAY, topology.INTERFACE)
         ports = write.find("port", _PORTS.network_id == network_id, _PORTS.device_owner.in_(owners))
-        self._notify_routers(write, (port["device_id"] for port in ports))
-        return [port for port in ports if topology.owner_of(write, port)]
+        ports = [port for port in sorted(ports, key=_device) if topology.owner_of(write, port)]
+        self._notify_routers(write, map(_device, ports))
+        return ports
+
+
+def _device(port: Document) -> str:
+    return str(port["device_id"])
 
 
 def _give_first_address(write: Write, gateway: Document, subnet: Document) -> None:
     """A gateway that is older than its network's first subnet of an IP version joins that."""
     versions = {each["ip_version"] for each in topology.subnets_of(write, [gateway])}
     router = write.lock("router", [gateway["device_id"]])[gateway["device_id"]]
-    if subnet["ip_version"] in versions or subnet["service_types"]:
+    admitted = subnet["service_types"] or [topology.GATEWAY]
+    if subnet["ip_version"] in versions or topology.GATEWAY not in admitted:
         return
     # An overlap or a full pool is refused before anything is written, and only spares this router.
     with contextlib.suppress(BadRequest, Conflict):
-        topology.check_room(write, topology.ports_of(write, router), [subnet])
+        topology.check_room(write, [*write.get("port", router["_interfaces"]).values()], [subnet])
         ips = [*gateway["fixed_ips"], {"subnet_id": subnet["id"]}]
         topology.edit_port(write, gateway["id"], {"fixed_ips": ips})
 
 
-def _refuse_foreign_routers(write: Write, edits: Sequence[Edit]) -> None:
-    for edit in edits if not write.context.is_admin else ():
-        port, asked = edit.document, (edit.request or {}).keys() & {"device_id", "device_owner"}
-        if port and asked and port["device_owner"] in (topology.GATEWAY, topology.INTERFACE):
-            for router in write.plugin.stores["router"].get(write.connection, [port["device_id"]]):
-                if port["project_id"] not in ("", router["project_id"]):
-                    raise Conflict(
-                        f"The device_id {router['id']} is a router of another project.",
-                        error_type="DeviceIDNotOwnedByTenant",
-                    )
+def _holds_floating_ip(port: Document) -> bool:
+    """Only the service makes ports that are in no project, so no client's port can claim this."""
+    return port["device_owner"] == constants.DEVICE_OWNER_FLOATING_IP and not port["project_id"]
+
+
+def _mark_floating_ports(write: Write, edits: Sequence[Edit]) -> None:
+    """Such a port is never wired, so it is neither up nor down."""
+    for edit in edits:
+        if edit.document and not edit.original and _holds_floating_ip(edit.document):
+            edit.document["status"] = "N/A"
+
+
+def _keep_interface_addresses(write: Write, edits: Sequence[Edit]) -> None:
+    """Hosts have an interface's IPv4 address as their gateway, and nothing would tell them."""
+    for edit in edits:
+        old, new = edit.original, edit.document
+        if not (old and new and edit.request and old["device_owner"] == topology.INTERFACE):
+            continue
+        is_changed = topology.addresses_of(old, 4) != topology.addresses_of(new, 4)
+        if is_changed and topology.owner_of(write, old):
+            raise BadRequest(
+                f"Port {old['id']} is a router's interface, so its IPv4 address cannot change. "
+                "Remove the interface, and add one with the new address."
+            )
 
 
 def _protect_service_ports(write: Write, edits: Sequence[Edit]) -> None:
     for edit in edits:
         if (old := edit.original) is None:
             continue
-        is_floating = old["device_owner"] == constants.DEVICE_OWNER_FLOATING_IP
+        is_floating = _holds_floating_ip(old)
         fixed = ("device_id", "device_owner", *(["fixed_ips"] if is_floating else []))
         if edit.document and all(edit.document[key] == old[key] for key in fixed):
             continue
@@ -145,21 +169,31 @@ def _follow_fixed_ips(write: Write, edits: Sequence[Edit]) -> None:
         and (not edit.document or edit.document["fixed_ips"] != edit.original["fixed_ips"])
     }
     found = write.find("floatingip", _FLOATING.port_id.in_(changed)) if changed else []
+    viewer = visibility.viewer_of(write.context)
     for floating in write.lock("floatingip", (each["id"] for each in found)).values():
         if floating["port_id"] not in changed:
             continue
         if (port := changed[floating["port_id"]]) is None:
+            if viewer and viewer.project_id != floating["project_id"]:
+                raise InUse(
+                    f"Port {floating['port_id']} has a floating IP of another project. Ask an "
+                    "admin to disassociate it first.",
+                    error_type="FipAssociated",
+                )
             write.update("floatingip", [floating | UNASSOCIATED])
         elif all(ip["ip_address"] != floating["fixed_ip_address"] for ip in port["fixed_ips"]):
             raise BadRequest(
-                f"Floating IP {floating['id']} leads to {floating['fixed_ip_address']} of port "
-                f"{port['id']}. Disassociate it first."
+                f"Floating IP {floating['floating_ip_address']} leads to "
+                f"{floating['fixed_ip_address']} of port {port['id']}. Disassociate it first."
             )
 
 
 def _routers_with_gateways(network_id: str) -> sa.Select[str]:
     return sa.select(_PORTS.device_id).where(
-        _PORTS.network_id == network_id, _PORTS.device_owner == topology.GATEWAY
+        _PORTS.network_id == network_id,
+        _PORTS.device_owner == topology.GATEWAY,
+        # A client's port may claim any device, but it is always in a project.
+        _PORTS.project_id + "" == "",
     )
 
 

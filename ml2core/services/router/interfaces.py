@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from ipaddress import ip_address, ip_network
 from typing import Any
 
-from ml2core.api import BadRequest, InUse, NotFound, parsers
+from ml2core.api import BadRequest, Conflict, InUse, NotFound, parsers
+from ml2core.plugin import addresses
 from ml2core.plugin.resource import Document, Request
-from ml2core.plugin.validation import parse_value
 from ml2core.plugin.write import Write
 
 from . import topology
@@ -27,7 +27,7 @@ def add(write: Write, router: Document, body: Any) -> Document:
         router = router | {"_interfaces": [*router["_interfaces"], port["id"]]}
         write.update("router", [router])
     topology.check_nothing_is_stranded(write, router, topology.ports_of(write, router))
-    return _reply(router, port, subnets)
+    return _reply(router, port, subnets) | {"subnet_id": subnets[-1]}
 
 
 def remove(write: Write, router: Document, body: Any) -> Document:
@@ -36,23 +36,28 @@ def remove(write: Write, router: Document, body: Any) -> Document:
     subnets = topology.subnet_ids(port)
     if "port_id" not in named and len(subnets) > 1:
         subnets = [named["subnet_id"]]
+        # Not as a PUT would, since that may not take an IPv4 address from an interface.
+        port = write.lock_one("port", port["id"])
         kept = [ip for ip in port["fixed_ips"] if ip["subnet_id"] not in subnets]
-        topology.edit_port(write, port["id"], {"fixed_ips": kept})
+        addresses.free(write, port, kept)
+        write.update("port", [port | {"fixed_ips": kept}])
     else:
         topology.check_nothing_is_stranded(write, router, [p for p in ports if p is not port])
         rest = [each for each in router["_interfaces"] if each != port["id"]]
         write.update("router", [router | {"_interfaces": rest}])
         topology.delete_port(write, port["id"])
-    return _reply(router, port, subnets)
+    return _reply(router, port, subnets) | {"subnet_id": subnets[0]}
 
 
 def _parse(body: Any) -> Request:
     given = body if isinstance(body, dict) else {}
-    named = {
-        key: parse_value(key, parsers.identifier, given[key])
-        for key in ("port_id", "subnet_id")
-        if given.get(key) is not None
-    }
+    named = {}
+    for key in ("port_id", "subnet_id"):
+        try:
+            if given.get(key) is not None:
+                named[key] = parsers.identifier(given[key])
+        except ValueError as error:
+            raise BadRequest(f"Invalid input for {key}. Reason: {error}.") from None
     if not named:
         raise BadRequest("Either a subnet_id or a port_id must be given.")
     return named
@@ -65,7 +70,6 @@ def _reply(router: Document, port: Document, subnets: Sequence[str]) -> Document
         "tenant_id": port["project_id"],
         "port_id": port["id"],
         "network_id": port["network_id"],
-        "subnet_id": subnets[-1],
         "subnet_ids": subnets,
     }
 
@@ -100,9 +104,19 @@ def _adopt_port(write: Write, router: Document, port: Document) -> Document:
             f"Port {port['id']} is already attached to device {port['device_id']}.",
             error_type="PortInUse",
         )
-    _check_owner(write, router, "Port", port)
     check_addresses(port)
-    _check_subnets(write, router, topology.subnets_of(write, [port]))
+    subnets = topology.subnets_of(write, [port])
+    if not write.context.is_admin:
+        _check_port_is_ours(write, router, port, subnets)
+    if len(topology.addresses_of(port, 4)) > 1:
+        raise BadRequest("A router's interface cannot have several IPv4 addresses.")
+    other = _ipv6_interface(write, router, port["network_id"])
+    if other and topology.addresses_of(port, 6):
+        raise BadRequest(
+            f"Port {other['id']} is already the router's IPv6 interface on that network. Add the "
+            "subnet by its subnet_id, and it joins that port."
+        )
+    _check_subnets(write, router, subnets)
     owner = {"device_id": router["id"], "device_owner": topology.INTERFACE}
     return topology.edit_port(write, port["id"], owner | binding_of(router))
 
@@ -114,14 +128,12 @@ def _join_subnet(write: Write, router: Document, subnet: Document) -> Document:
             f"Subnet {subnet['id']} needs a gateway_ip within its cidr, for the router to take. "
             "Set one, or give the router a port."
         )
-    _check_owner(write, router, "Subnet", subnet)
+    if not write.context.is_admin:
+        _check_subnet_is_ours(write, subnet)
     _check_subnets(write, router, [subnet])
     ip = {"subnet_id": subnet["id"], "ip_address": gateway}
-    # A network's IPv6 subnets share a port, so that its hosts hear of one router.
-    for port in write.get("port", router["_interfaces"]).values():
-        has_ipv6 = any(":" in each["ip_address"] for each in port["fixed_ips"])
-        if subnet["ip_version"] == 6 and has_ipv6 and port["network_id"] == subnet["network_id"]:
-            return topology.edit_port(write, port["id"], {"fixed_ips": [*port["fixed_ips"], ip]})
+    if subnet["ip_version"] == 6 and (port := _ipv6_interface(write, router, subnet["network_id"])):
+        return topology.edit_port(write, port["id"], {"fixed_ips": [*port["fixed_ips"], ip]})
     request = {
         "network_id": subnet["network_id"],
         "project_id": router["project_id"],
@@ -132,19 +144,51 @@ def _join_subnet(write: Write, router: Document, subnet: Document) -> Document:
     return write.plugin.resources["port"].create(write, [request | binding_of(router)])[0]
 
 
+def _ipv6_interface(write: Write, router: Document, network_id: str) -> Document | None:
+    """A network's IPv6 subnets share a port, so that its hosts hear of one router."""
+    for port in write.get("port", router["_interfaces"]).values():
+        if port["network_id"] == network_id and topology.addresses_of(port, 6):
+            return port
+    return None
+
+
 def check_addresses(port: Document) -> None:
     if not port["fixed_ips"]:
         raise BadRequest("A router's interface needs at least one fixed IP.")
-    if len({ip["subnet_id"] for ip in port["fixed_ips"] if ":" not in ip["ip_address"]}) > 1:
-        raise BadRequest("A router's interface cannot be on several IPv4 subnets.")
 
 
-def _check_owner(write: Write, router: Document, title: str, resource: Document) -> None:
-    """Seeing a shared subnet gives no right to become its gateway."""
-    if not write.context.is_admin and resource["project_id"] != router["project_id"]:
+def _check_subnet_is_ours(write: Write, subnet: Document) -> None:
+    """A network that is shared with everyone gives nobody the right to become its gateway."""
+    caller, network = write.context.project_id, write.get_one("network", subnet["network_id"])
+    if caller != subnet["project_id"] and caller not in network.get("_shared_with", ()):
         raise BadRequest(
-            f"{title} {resource['id']} belongs to another project; only an admin can attach it."
+            f"Subnet {subnet['id']} belongs to another project. Its owner can allow this with an "
+            "RBAC policy that shares the network with your project by name."
         )
+
+
+def _check_port_is_ours(
+    write: Write, router: Document, port: Document, subnets: Sequence[Document]
+) -> None:
+    if port["project_id"] != router["project_id"]:
+        raise Conflict(
+            f"Port {port['id']} belongs to another project; only an admin can attach it.",
+            error_type="DeviceIDNotOwnedByTenant",
+        )
+    foreign = {s["id"]: s for s in subnets if s["project_id"] != write.context.project_id}
+    for ip in port["fixed_ips"]:
+        if (subnet := foreign.get(ip["subnet_id"])) and not _in_pools(subnet, ip["ip_address"]):
+            raise BadRequest(
+                f"{ip['ip_address']} is outside the allocation_pools of subnet {subnet['id']}, "
+                "which belongs to another project; only an admin can give it to a router."
+            )
+
+
+def _in_pools(subnet: Document, address: str) -> bool:
+    return any(
+        int(ip_address(pool["start"])) <= int(ip_address(address)) <= int(ip_address(pool["end"]))
+        for pool in subnet["allocation_pools"]
+    )
 
 
 def _check_subnets(write: Write, router: Document, subnets: Sequence[Document]) -> None:

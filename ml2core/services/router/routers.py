@@ -15,6 +15,7 @@ from ml2core.plugin.validation import parse_value
 from ml2core.plugin.write import Write
 
 from . import interfaces, tables, topology
+from .floating_ips import parse_no_qos
 from .scheduler import RouterScheduler, binding_of
 
 INFO = "external_gateway_info"
@@ -26,15 +27,16 @@ _GATEWAY = parsers.record(
         "network_id": parsers.identifier,
         "enable_snat": parsers.boolean,
         "external_fixed_ips": parsers.optional(parse_fixed_ips),
+        "qos_policy_id": parse_no_qos,
     },
-    optional_keys=["enable_snat", "external_fixed_ips"],
+    optional_keys=["enable_snat", "external_fixed_ips", "qos_policy_id"],
 )
 
 _Routes = list[dict[str, str]]
 
 
 def _gateway(value: Any) -> Request | None:
-    return None if value in (None, {}) else _GATEWAY(value)
+    return _GATEWAY(value) if value else None
 
 
 def _never(value: Any) -> bool:
@@ -53,8 +55,8 @@ class Routers(Resource):
         Attribute("status", default="ACTIVE"),
         Attribute(INFO, _gateway, default=None),
         Attribute("routes", _ROUTES, default=[], allow_post=False),
-        Attribute("distributed", _never, default=False),
-        Attribute("ha", _never, default=False),
+        Attribute("distributed", _never, default=False, read_rule=ADMIN, write_rule=ADMIN),
+        Attribute("ha", _never, default=False, read_rule=ADMIN, write_rule=ADMIN),
         Attribute("availability_zone_hints", parse_no_zones, default=[], allow_put=False),
         Attribute("availability_zones", default=[]),
         Attribute("flavor_id", default=None),
@@ -73,6 +75,7 @@ class Routers(Resource):
         "ext-gw-mode": "Turning a gateway's source NAT off",
         "extraroute": "Static routes on a router",
         "extraroute-atomic": "Adding and removing routes without replacing the list",
+        "l3-port-ip-change-not-allowed": "An interface keeps its IPv4 address",
     }
 
     #: Set once the resource has been added, which the scheduler needs.
@@ -115,6 +118,8 @@ class Routers(Resource):
                 f"{document['_interfaces'][0]}. Remove them first.",
                 error_type="RouterInUse",
             )
+        if document["_gateway"]:
+            topology.check_nothing_is_stranded(write, document | {"routes": []}, [])
         write.delete(self.name, [document])
         if document["_gateway"]:
             topology.delete_port(write, document["_gateway"])
@@ -163,27 +168,27 @@ class Routers(Resource):
                 "enable_snat": wanted.get("enable_snat", snat),
                 "external_fixed_ips": port["fixed_ips"],
             }
-        # Routes that are new with this request are judged as input, when they are stored.
-        kept = [r for r in self._now(write, router)["routes"] if r in router["routes"]]
-        ports = [*inside, port] if port else inside
-        topology.check_nothing_is_stranded(write, router | {"routes": kept}, ports)
         port_id = port["id"] if port else None
         self._store(write, router | {INFO: info, "_gateway": port_id})
+        topology.check_nothing_is_stranded(write, router, [*inside, port] if port else inside)
         if old_port not in (None, port_id):
             topology.delete_port(write, old_port)
 
     def _gateway_port(
         self, write: Write, router: Document, wanted: Request, inside: Sequence[Document]
     ) -> Document:
-        network = write.get_one("network", wanted["network_id"])
+        network = write.lock_one("network", wanted["network_id"])
         ips = (
             {"fixed_ips": wanted["external_fixed_ips"]} if wanted.get("external_fixed_ips") else {}
         )
-        if router[INFO] and router[INFO]["network_id"] == network["id"]:
-            return topology.edit_port(write, router["_gateway"], ips)
         if not network["router:external"]:
             raise BadRequest(f"Network {network['id']} is not an external network.")
-        topology.check_room(write, inside, list(write.get("subnet", network["subnets"]).values()))
+        is_same = router[INFO] and router[INFO]["network_id"] == network["id"]
+        subnets = [*write.get("subnet", network["subnets"]).values()] if ips or not is_same else []
+        _check_not_upstream(wanted.get("external_fixed_ips") or [], subnets)
+        if is_same:
+            return topology.edit_port(write, router["_gateway"], ips)
+        topology.check_room(write, inside, subnets)
         request = {
             "network_id": network["id"],
             "project_id": "",
@@ -191,6 +196,16 @@ class Routers(Resource):
             "device_owner": topology.GATEWAY,
         }
         return self.plugin.resources["port"].create(write, [request | ips | binding_of(router)])[0]
+
+
+def _check_not_upstream(ips: Sequence[Document], subnets: Sequence[Document]) -> None:
+    named = {ip["ip_address"] for ip in ips if "ip_address" in ip}
+    for subnet in subnets:
+        if subnet["gateway_ip"] in named:
+            raise BadRequest(
+                f"external_fixed_ips cannot have {subnet['gateway_ip']}: it is the gateway_ip of "
+                f"subnet {subnet['id']}, to which the router sends its traffic."
+            )
 
 
 def _with(routes: _Routes, more: _Routes) -> _Routes:

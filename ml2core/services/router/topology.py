@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from ipaddress import ip_address, ip_network
 
 from ml2core.api import BadRequest, InUse, constants
+from ml2core.plugin import visibility
 from ml2core.plugin.resource import Document
 from ml2core.plugin.write import Write
 
@@ -27,15 +28,25 @@ def ports_of(write: Write, router: Document) -> list[Document]:
 
 def owner_of(write: Write, port: Document) -> Document | None:
     """The locked router whose port this is."""
-    if port["device_owner"] in (GATEWAY, INTERFACE):
-        for router in write.lock("router", [port["device_id"]]).values():
-            if port["id"] in port_ids(router):
-                return router
-    return None
+    if port["device_owner"] not in (GATEWAY, INTERFACE):
+        return None
+    router_id, viewer = port["device_id"], visibility.viewer_of(write.context)
+    if viewer and router_id in viewer.named_ids and not write.is_locked("router", router_id):
+        # The lock would refuse a router that the caller may not see, and so show that it exists.
+        found = write.plugin.stores["router"].get(write.connection, [router_id])
+        if not any(port["id"] in port_ids(router) for router in found):
+            return None
+    router = write.lock("router", [router_id]).get(router_id)
+    return router if router and port["id"] in port_ids(router) else None
 
 
 def subnet_ids(port: Document) -> list[str]:
     return list(dict.fromkeys(ip["subnet_id"] for ip in port["fixed_ips"]))
+
+
+def addresses_of(port: Document, version: int) -> set[str]:
+    addresses = (ip["ip_address"] for ip in port["fixed_ips"])
+    return {each for each in addresses if ip_address(each).version == version}
 
 
 def subnets_of(write: Write, ports: Iterable[Document]) -> list[Document]:
@@ -46,12 +57,16 @@ def floating_ips_of(write: Write, router: Document) -> list[Document]:
     return write.find("floatingip", tables.floating_ips.c.router_id == router["id"])
 
 
-def check_room(write: Write, ports: Iterable[Document], joining: Sequence[Document]) -> None:
+def check_room(write: Write, ports: Sequence[Document], joining: Sequence[Document]) -> None:
     """Refuse subnets that a router with these ports could not tell from its own."""
-    pairs = itertools.product(joining, subnets_of(write, ports))
-    for new, old in pairs:
+    reached = [subnet_id for port in ports for subnet_id in subnet_ids(port)]
+    # A gateway reaches all the subnets of its network, with an address there or not.
+    outside = [port["network_id"] for port in ports if port["device_owner"] == GATEWAY]
+    for network in write.get("network", outside).values():
+        reached += network["subnets"]
+    for new, old in itertools.product(joining, write.get("subnet", reached).values()):
         if new["id"] == old["id"]:
-            raise BadRequest(f"The router already has a port on subnet {new['id']}.")
+            raise BadRequest(f"The router already reaches subnet {new['id']}.")
         if ip_network(new["cidr"]).overlaps(ip_network(old["cidr"])):
             raise BadRequest(
                 f"The cidr {new['cidr']} of subnet {new['id']} overlaps with {old['cidr']} of "
@@ -76,26 +91,26 @@ def route_fault(write: Write, router: Document, ports: Sequence[Document]) -> st
 
 def check_nothing_is_stranded(write: Write, router: Document, ports: Sequence[Document]) -> None:
     """Refuse to leave the router with these ports, if a route or a floating IP needs another."""
-    if fault := route_fault(write, router, ports):
-        raise InUse(
-            f"After this change {fault}. Remove that route from router {router['id']} first.",
-            error_type="RouterInterfaceInUseByRoute",
-        )
     outside = {port["network_id"] for port in ports if port["device_owner"] == GATEWAY}
     inside = {s for port in ports if port["device_owner"] == INTERFACE for s in subnet_ids(port)}
     for floating in floating_ips_of(write, router):
-        cure = f"Disassociate floating IP {floating['id']} first."
+        cure = f"Disassociate floating IP {floating['floating_ip_address']} first."
         if floating["floating_network_id"] not in outside:
             raise InUse(
                 f"Floating IPs need the gateway of router {router['id']}. {cure}",
                 error_type="RouterExternalGatewayInUseByFloatingIp",
             )
-        if floating["_subnet_id"] not in inside:
+        if floating["_subnet_id"] and floating["_subnet_id"] not in inside:
             raise InUse(
                 f"Floating IPs need the interface of router {router['id']} on subnet "
                 f"{floating['_subnet_id']}. {cure}",
                 error_type="RouterInterfaceInUseByFloatingIP",
             )
+    if fault := route_fault(write, router, ports):
+        raise InUse(
+            f"After this change {fault}. Remove that route from router {router['id']} first.",
+            error_type="RouterInterfaceInUseByRoute",
+        )
 
 
 def edit_port(write: Write, port_id: str, changes: Document) -> Document:
