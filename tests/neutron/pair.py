@@ -46,9 +46,21 @@ class Pair:
         self.sent += 1
         found = list(self._compare_replies(ours, theirs))
         self.differences += [f"{caller.name} {method} {path} {text} => {each}" for each in found]
-        if method == "POST" and (ours.status == 201) != (theirs.status == 201):
+        if (
+            method == "POST"
+            and 201 in (ours.status, theirs.status)
+            and max(ours.status, theirs.status) >= 400
+        ):
             self._take_back(path, ours, theirs)
         return (ours.body or {}) if max(ours.status, theirs.status) < 400 else None
+
+    def aliases(self):
+        """Of the extensions that both servers have."""
+        lists = (
+            server.request("GET", "extensions", headers=self.red.headers).body["extensions"]
+            for server in (self._ours, self._neutron)
+        )
+        return sorted(set.intersection(*({each["alias"] for each in some} for some in lists)))
 
     def _take_back(self, path, ours, theirs):
         """Delete what only one server made, or all that follows would differ too."""

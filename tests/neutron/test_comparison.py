@@ -9,9 +9,10 @@ from ml2core.access import gate
 from ml2core.access.identity import Caller
 from tests.processes import ROOT
 
-from . import generated, routers, server, written
-from .deliberate import DELIBERATE
+from . import deliberate, generated, routers, server, written
 from .pair import Pair
+
+DELIBERATE = deliberate.DELIBERATE | getattr(routers, "DELIBERATE", {})
 
 
 @pytest.fixture(scope="session")
@@ -53,5 +54,6 @@ def test_both_servers_answer_alike(ours, neutron, case):
 
 
 def test_each_deliberate_difference_is_in_the_manual():
-    manual = " ".join((ROOT / "docs/api.md").read_text().split())
+    pages = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/routers.md").read_text()
+    manual = " ".join(pages.split())
     assert [words for words in DELIBERATE if words not in manual] == []
