@@ -1,4 +1,4 @@
-"""Private MariaDB and PostgreSQL servers, and the fixtures that run a test on each database."""
+"""Private database servers, and the fixtures that run a test on each database."""
 
 import contextlib
 import glob
@@ -17,7 +17,8 @@ import sqlalchemy as sa
 from ml2core.db import tables
 from ml2core.db.schema import History
 from ml2core.testing import Cloud
-from tests.processes import free_port
+from tests.environments import from_conda_forge
+from tests.processes import free_port, run
 
 
 def _program(name, package):
@@ -46,6 +47,8 @@ class _Server:
     """Listens on loopback. `url` stays the same across `stop` and `start`."""
 
     def __init__(self, *, durable=False):
+        #: More arguments for the server, from its next start on.
+        self.arguments = []
         self.port = free_port()
         self.url = self._url("ml2")
         self._durable = durable
@@ -79,7 +82,7 @@ class _Server:
         """Return once it takes connections. It may be running already."""
         if self._process:
             return
-        self._process = self._launch(self._serve_command())
+        self._process = self._launch([*self._serve_command(), *self.arguments])
         deadline = time.monotonic() + 120
         while self._process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(sa.exc.OperationalError), self._admin.connect():
@@ -96,6 +99,20 @@ class _Server:
             self._process.send_signal(self.crash_signal)
             self._process.wait()
             self._process = None
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """SIGSTOP: the kernel still takes connections and data, and nothing answers."""
+        pid = self._process.pid
+        os.kill(pid, signal.SIGSTOP)
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        for child in children:
+            os.kill(int(child), signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for each in (*children, pid):
+                os.kill(int(each), signal.SIGCONT)
 
     def wipe(self):
         """Leave not even a table."""
@@ -170,6 +187,37 @@ class MariaDB(_Server):
                 connection.exec_driver_sql(f"KILL {session}")
 
 
+class MySQL(MariaDB):
+    name = "mysql"
+
+    def _program(self):
+        installed = from_conda_forge("mysql-server=8.4.2")
+        # The server's user may not enter the cache, so it gets the files in its own folder.
+        own = self._folder / "mysql"
+        link = ["cp", "-al", installed, own]
+        if not own.exists() and subprocess.run(link, capture_output=True).returncode:
+            run("cp", "-aTf", installed, own)
+        hasty = [
+            *("--innodb-flush-log-at-trx-commit=2", "--innodb-flush-method=nosync"),
+            *("--innodb-doublewrite=0", "--innodb-log-writer-threads=0"),
+        ]
+        return [
+            *(own / "bin/mysqld", "--no-defaults", f"--basedir={own}", f"--datadir={self._data}"),
+            *(f"--tmpdir={self._folder}", "--innodb-use-native-aio=0", "--skip-log-bin"),
+            "--performance-schema=0",
+            *([] if self._durable else [*hasty, "--innodb-file-per-table=0"]),
+        ]
+
+    def _install_command(self):
+        return [*self._program(), "--initialize-insecure"]
+
+    def _serve_command(self):
+        return [
+            *(*self._program(), "--mysqlx=0", "--secure-file-priv=NULL"),
+            *("--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self._folder}/socket"),
+        ]
+
+
 class PostgreSQL(_Server):
     name = "postgresql"
     admin_database = "postgres"
@@ -211,6 +259,12 @@ def mariadb():
 
 
 @pytest.fixture(scope="session")
+def mysql():
+    with MySQL() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def postgresql():
     with PostgreSQL() as server:
         yield server
@@ -220,6 +274,7 @@ def postgresql():
     params=[
         "sqlite",
         pytest.param("mariadb", marks=pytest.mark.databases),
+        pytest.param("mysql", marks=pytest.mark.databases),
         pytest.param("postgresql", marks=pytest.mark.databases),
     ]
 )

@@ -16,6 +16,7 @@ from . import calls
 from .calls import Call
 from .change import BadChange
 from .journal import Journal, Recorded
+from .places import HUNG_SECONDS
 
 LOG = logging.getLogger(__name__)
 
@@ -82,6 +83,7 @@ class Delivery:
         self._not_done: list[_Outcome] = []
         self._held_up: dict[tuple[object, ...], int] = {}
         self._reload = self._singly = False
+        self._calling: str | None = None
 
     @property
     def stalled(self) -> bool:
@@ -100,7 +102,7 @@ class Delivery:
                     self._unstarted = {call.id: call for call in leased}
                     self._reload, self._held_up = False, {}
                 while batch := self._next_batch():
-                    self._call(batch)
+                    self._offer(batch)
                 self._settle()
                 if not self._reload:
                     return
@@ -118,16 +120,22 @@ class Delivery:
             self._renew(after=self._journal.lease_seconds / 3)
             if self.stalled and self._request_id is None:
                 self.hand_back()
+            elif self._calling and time.monotonic() - self._hook_started_at > HUNG_SECONDS:
+                self.hand_back(keep=self._calling)
             if time.monotonic() - self._started_at > _SLOW_SECONDS:
                 self._settle()
         finally:
             self._lock.release()
 
-    def hand_back(self) -> None:
-        """Leave the calls that have not started to another delivery."""
+    def hand_back(self, keep: str | None = None) -> None:
+        """Leave the calls that have not started to another delivery, but for one driver's."""
         with self._lock:
-            self._not_done += [_Outcome(call, retry_in=0) for call in self._unstarted.values()]
-            self._unstarted = {}
+            self._hand_back([call for call in self._unstarted.values() if call.driver != keep])
+
+    def _hand_back(self, unwanted: Sequence[Call]) -> None:
+        for call in unwanted:
+            self._unstarted.pop(call.id, None)
+            self._not_done.append(_Outcome(call, retry_in=0))
 
     def _renew(self, after: float) -> None:
         now, journal = time.monotonic(), self._journal
@@ -170,15 +178,35 @@ class Delivery:
         self._not_done.append(outcome)
         self._held_up.update(dict.fromkeys(outcome.call.marks(), outcome.call.id))
 
+    def _offer(self, batch: Sequence[Call]) -> None:
+        """A request leaves a hung driver's calls to the sweep, whose own threads are few."""
+        if self._request_id is None:
+            self._call(batch)
+            return
+        first = batch[0]
+        with self._journal.places.take(first.driver) as has_place:
+            if has_place:
+                self._call(batch)
+                return
+        LOG.warning(
+            "driver %s hangs, so its %s for %s waits in the journal",
+            *(first.driver, first.hook, first.resource_id),
+        )
+        with self._lock:
+            rest = [call for call in self._unstarted.values() if call.driver == first.driver]
+            self._hand_back([*batch, *rest])
+
     def _call(self, batch: Sequence[Call]) -> None:
         first, error = batch[0], None
         with logs.serving(first.request_id):
             self._hook_started_at = time.monotonic()
+            self._calling = first.driver
             try:
                 self._journal.recipients[first.driver].deliver([call.change() for call in batch])
             except (Exception, SystemExit) as raised:
                 error = raised
-            if isinstance(error, BadChange) and len(batch) > 1:
+            self._calling = None
+            if isinstance(error, BadChange | PermanentFailure) and len(batch) > 1:
                 # Read anew: `_held_up` has later calls by now, which these must not wait for.
                 with self._lock:
                     self._unstarted, self._reload, self._singly = {}, True, True

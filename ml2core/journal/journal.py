@@ -18,6 +18,7 @@ from ml2core.db.transaction import Transaction, chunks
 from . import calls, holds
 from .change import Change, Recipient
 from .holds import Hold
+from .places import Places
 
 LOG = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class Journal:
         self.retry_seconds: float = conf.journal.retry_seconds
         self.max_attempts: int | None = conf.journal.max_attempts
         self.recipients: dict[str, Recipient] = {}
+        self.places = Places()
         #: Told the recipient, the hook, its seconds and whether it failed, after each call.
         self.observers: list[Callable[[str, str, float, bool], None]] = []
         #: Set by the background sweep. Told that a recipient has calls due in so many seconds.

@@ -29,6 +29,7 @@ _PATIENCE_SECONDS = 0.2
 _REST_SECONDS = 0.1
 _BATCH = 100
 _MAX_THREADS = 8
+_STOP_SECONDS = 10
 
 
 class Sweep:
@@ -65,9 +66,13 @@ class Sweep:
             lane.stop()
 
     def wait(self) -> None:
-        """Returns once the hooks that are running have ended, and their calls are struck."""
+        """Returns once the hooks that are running have ended, and their calls are struck.
+
+        A hook that hangs is left behind. Its call is made again when its lease ends.
+        """
+        deadline = time.monotonic() + _STOP_SECONDS
         for lane in self._lanes.values():
-            lane.wait()
+            lane.wait(deadline)
         for worker in self._workers:
             worker.stop()
             worker.wait()
@@ -153,11 +158,13 @@ class _Lane:
         for delivery in deliveries:
             delivery.hand_back()
 
-    def wait(self) -> None:
+    def wait(self, deadline: float) -> None:
         with self._changed:
             threads = list(self._threads)
         for thread in threads:
-            thread.join()
+            thread.join(max(0, deadline - time.monotonic()))
+        if any(thread.is_alive() for thread in threads):
+            LOG.warning("stopping while calls to %s hang; they stay in the journal", self._name)
 
     def deliver_batch(self) -> Delivery | None:
         journal, token = self._journal, uuid.uuid4().hex
