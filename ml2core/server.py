@@ -50,7 +50,7 @@ class Server:
         security_groups.attach(self.plugin, self.bus, producer)
         subnet_pools.attach(self.plugin)
         sharing.attach(self.plugin)
-        Quotas(self.plugin)
+        self.plugin.quotas = Quotas(self.plugin)
         self.dhcp = Dhcp(self.plugin, self.bus)
         self.core = DriverCore(self.plugin, self.plugin.provisioning, self.bus, producer)
         self.app = Application(self.plugin)

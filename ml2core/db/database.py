@@ -15,6 +15,7 @@ from oslo_db import exception as db_errors
 from ml2core.api import Conflict, ServiceUnavailable
 
 from .engine import LOCK_SECONDS, create_engine
+from .locks import StartAgain, Wanted
 from .transaction import Transaction
 
 LOG = logging.getLogger(__name__)
@@ -109,9 +110,11 @@ class Database:
             return work(outer)
         deadline = time.monotonic() + LOCK_SECONDS
         tries = 0
+        first_locks: Wanted = {}
         while True:
             try:
-                with self._committing(durable=durable) as tx:
+                with self._committing(durable=durable, repeatable=True) as tx:
+                    tx.locks.take_all(first_locks)
                     result = work(tx)
                 break
             except RETRIED_ERRORS as error:
@@ -119,7 +122,10 @@ class Database:
                 if tries == _MAX_TRIES or time.monotonic() > deadline:
                     raise DatabaseUnavailable(error) from error
                 LOG.debug("repeating a transaction after %r", error)
-                time.sleep(random.uniform(0, min(0.002 * 2**tries, 0.2)))
+                if isinstance(error, StartAgain):
+                    first_locks = error.wanted
+                else:
+                    time.sleep(random.uniform(0, min(0.002 * 2**tries, 0.2)))
         for step in tx.after_commit:
             step()
         return result
@@ -136,9 +142,10 @@ class Database:
             step()
 
     @contextlib.contextmanager
-    def _open(self, *, writable: bool) -> Iterator[Transaction]:
+    def _open(self, *, writable: bool, repeatable: bool = False) -> Iterator[Transaction]:
         outer = self._thread.transaction
-        tx = self._thread.transaction = Transaction(self.engine.connect(), writable=writable)
+        tx = Transaction(self.engine.connect(), writable=writable, repeatable=repeatable)
+        self._thread.transaction = tx
         try:
             yield tx
         finally:
@@ -146,8 +153,10 @@ class Database:
             tx.close()
 
     @contextlib.contextmanager
-    def _committing(self, *, durable: bool = True) -> Iterator[Transaction]:
-        with _named_errors(), self._turn(), self._open(writable=True) as tx:
+    def _committing(
+        self, *, durable: bool = True, repeatable: bool = False
+    ) -> Iterator[Transaction]:
+        with _named_errors(), self._turn(), self._open(writable=True, repeatable=repeatable) as tx:
             connection = tx.connection
             try:
                 self._begin(connection, durable)

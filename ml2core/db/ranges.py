@@ -12,12 +12,22 @@ class RangeSet:
         # Sorted, inclusive, and never touching.
         self.ranges = list(ranges)
         self.changed = False
+        #: Whether a transaction is open that will store a change.
+        self.is_stored = True
+
+    def _check_stored(self) -> None:
+        if not self.is_stored:
+            raise RuntimeError(
+                "a pool can change only inside the transaction that asked for it; call "
+                "self.core.pool() within `with self.core.transaction()`"
+            )
 
     def _index(self, number: int) -> int:
         """Of the last range that starts at or before the number; -1 if there is none."""
         return bisect.bisect_right(self.ranges, number, key=itemgetter(0)) - 1
 
     def take(self, number: int) -> bool:
+        self._check_stored()
         index = self._index(number)
         if index >= 0 and number <= self.ranges[index][1]:
             return False
@@ -32,6 +42,7 @@ class RangeSet:
         return True
 
     def take_free(self, ranges: Iterable[tuple[int, int]]) -> int | None:
+        self._check_stored()
         for first, last in ranges:
             index = self._index(first)
             number = max(first, self.ranges[index][1] + 1) if index >= 0 else first
@@ -41,6 +52,7 @@ class RangeSet:
         return None
 
     def give_back(self, number: int) -> bool:
+        self._check_stored()
         index = self._index(number)
         if index < 0 or number > self.ranges[index][1]:
             return False

@@ -2,38 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import sqlalchemy as sa
 
-from . import tables
+from . import locks, tables
+from .batches import chunks as chunks
 from .ranges import RangeSet
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
-_T = TypeVar("_T")
-
 _pools = tables.pools
-_READ_POOLS = sa.select(_pools).where(_pools.c.name.in_(sa.bindparam("names", expanding=True)))
 _SAVE_POOL = _pools.update().where(_pools.c.name == sa.bindparam("pool"))
 _DROP_POOLS = _pools.delete().where(_pools.c.name.in_(sa.bindparam("names", expanding=True)))
-
-
-def chunks(items: Iterable[_T], size: int = 5000) -> Iterator[list[_T]]:
-    """Pieces that fit every database's limit on the values of one statement."""
-    items = list(items)
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 class Transaction:
     """A transaction if `writable`; otherwise each statement stands alone."""
 
-    def __init__(self, connection: sa.Connection, *, writable: bool) -> None:
+    def __init__(
+        self, connection: sa.Connection, *, writable: bool, repeatable: bool = False
+    ) -> None:
         self.connection = connection
         self.writable = writable
+        self.locks = locks.Locks(connection, repeatable=repeatable)
         #: What a higher layer keeps for the length of the transaction.
         self.attachment: Any = None
         self.before_commit: list[Callable[[], None]] = []
@@ -41,7 +36,6 @@ class Transaction:
         self.after_commit: list[Callable[[], None]] = []
         self._session: Session | None = None
         self._pools: dict[str, RangeSet] = {}
-        self._locked: set[str] = set()
 
     @property
     def session(self) -> Session:
@@ -54,12 +48,7 @@ class Transaction:
 
     def lock_names(self, names: Iterable[str]) -> None:
         """Wait for, and keep out, every other transaction that locks one of these names."""
-        wanted = sorted(set(names) - self._locked)
-        # SQLite has one writer at a time anyway.
-        if wanted and self.connection.dialect.name != "sqlite":
-            for some in chunks(wanted):
-                self._lock_rows(tables.locks, "(?)", some)
-            self._locked.update(wanted)
+        self.locks.take_names(locks.NAMES, names)
 
     def pool(self, name: str) -> RangeSet:
         self.load_pools([name])
@@ -67,10 +56,15 @@ class Transaction:
 
     def load_pools(self, names: Iterable[str]) -> None:
         """Lock and read many pools at the cost of one."""
-        for wanted in chunks(sorted(set(names) - self._pools.keys())):
-            taken = {row.name: row.taken for row in self._read_pools(wanted)}
-            for name in wanted:
-                self._pools[name] = RangeSet(msgspec.json.decode(taken.get(name, "[]")))
+        if not (wanted := sorted(set(names) - self._pools.keys())):
+            return
+        if self.writable:
+            taken = self.locks.take(locks.POOLS, wanted)
+        else:
+            taken = locks.POOLS.read(self.connection, wanted)
+        for name in wanted:
+            self._pools[name] = RangeSet(msgspec.json.decode(taken.get(name, "[]")))
+            self._pools[name].is_stored = self.writable
 
     def flush_session(self) -> None:
         if self._session is not None:
@@ -95,25 +89,7 @@ class Transaction:
         if self._session is not None:
             self._session.close()
         self.connection.close()
+        for pool in self._pools.values():
+            pool.is_stored = False
         # These refer back to the transaction; dropping them spares the garbage collector.
         self.attachment, self.before_commit = None, []
-
-    def _read_pools(self, names: Sequence[str]) -> Iterable[sa.Row[Any]]:
-        if self.writable:
-            if self.connection.dialect.insert_returning:
-                return self._lock_rows(_pools, "(?, '[]')", names, "RETURNING name, taken")
-            self._lock_rows(_pools, "(?, '[]')", names)
-        return self.connection.execute(_READ_POOLS, {"names": names})
-
-    def _lock_rows(
-        self, table: sa.Table, new_row: str, names: Sequence[str], ending: str = ""
-    ) -> sa.CursorResult[Any]:
-        """Add the rows that are missing, and lock them whether they were or not."""
-        dialect = self.connection.dialect.name
-        row = new_row if dialect == "sqlite" else new_row.replace("?", "%s")
-        conflict = "DUPLICATE KEY UPDATE" if dialect == "mysql" else "CONFLICT (name) DO UPDATE SET"
-        return self.connection.exec_driver_sql(
-            f"INSERT INTO {table.name} VALUES {', '.join([row] * len(names))} "
-            f"ON {conflict} name = {table.name}.name {ending}",
-            tuple(names),
-        )

@@ -12,6 +12,7 @@ from oslo_config import cfg
 
 from ml2core.api import ApiError, ConfigError
 from ml2core.db.database import Database, DatabaseUnavailable
+from ml2core.db.locks import ORDER_KEYS
 from ml2core.db.tables import journal
 from ml2core.db.transaction import Transaction, chunks
 
@@ -76,13 +77,13 @@ class Journal:
     ) -> Recorded:
         """The last step of a write. Its locks make the order of the ids that of the commits."""
         token = uuid.uuid4().hex
+        if freed and not self.holding:
+            self.source.release(tx, [hold.freed for hold in freed])
         rows = self._insert(tx, changes, self.recipients.values(), token)
         held: set[str] = set()
         if freed and self.holding:
             holds.insert(tx.connection, freed)
             held = {hold.scope for hold in freed}
-        elif freed:
-            self.source.release(tx, [hold.freed for hold in freed])
         return Recorded(
             token=token if any(row["lease"] for row in rows) else None,
             deferred={row["driver"] for row in rows if not row["lease"]},
@@ -144,6 +145,6 @@ class Journal:
                 if key is not None and key != change.network_id:
                     locks.add(f"order/{row['order_key'][:3]}")
         if rows:
-            tx.lock_names(locks)
+            tx.locks.take_names(ORDER_KEYS, locks)
             calls.insert(tx.connection, rows, self.lease_seconds)
         return rows

@@ -16,6 +16,7 @@ from .networks import Networks
 from .plugin import Plugin
 from .ports import Ports
 from .provisioning import Provisioning
+from .quotas import Quotas
 from .subnets import Subnets
 
 _DRIVEN_KINDS = ("network", "subnet", "port")
@@ -36,14 +37,19 @@ _GENERIC_ALIASES = {
 
 
 class Ml2Plugin(Plugin):
+    lock_order = ("agent", "floatingip", "router", "network", "subnetpool", "policy")
+
+    #: Set once every resource has been added.
+    quotas: Quotas
+
     def __init__(self, conf: cfg.ConfigOpts, database: Database, drivers: Drivers) -> None:
         super().__init__(conf, database, drivers)
         self.binder = Binder(self)
         self.provisioning = Provisioning(self)
+        self.add_resource(Networks(self))
         self.ports = Ports(self, self.binder)
         self.agents = Agents(self, self.binder)
         self.aliases.update(_GENERIC_ALIASES)
-        self.add_resource(Networks(self))
         self.subnets = Subnets(self)
         for resource in (self.subnets, self.ports, self.agents):
             self.add_resource(resource)

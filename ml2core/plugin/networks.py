@@ -13,7 +13,6 @@ from ml2core.managers.type_manager import SEGMENT_KEYS
 from . import segments
 from .plugin import Plugin
 from .resource import STANDARD_ATTRIBUTES, Document, Request, Resource
-from .store import decode
 from .write import Write
 
 _MINIMUM_MTU = {4: 68, 6: 1280}
@@ -153,21 +152,16 @@ class OnNetwork(Resource):
 
     def __init__(self, plugin: Plugin) -> None:
         super().__init__(plugin)
-        networks, own = tables.networks, self.table
-        parent = sa.select(own.c.network_id).where(own.c.id == sa.bindparam("id"))
-        self._lock_parent = (
-            sa.select(networks.c.document)
-            .where(networks.c.id == parent.scalar_subquery())
-            .with_for_update()
-        )
+        own, networks = self.table.c, plugin.stores["network"].rows
+        parent = sa.select(own.network_id).where(own.id == sa.bindparam("id"))
+        self._parent = networks.where(networks.key == parent.scalar_subquery())
 
     def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:
         ids = [each for each in dict.fromkeys(ids) if each.isprintable()]
         unguarded = [each for each in ids if not write.is_locked(self.name, each)]
         # For many it takes two steps: with an IN subquery MariaDB would lock their rows too.
         if len(unguarded) == 1:
-            found = write.connection.scalars(self._lock_parent, {"id": unguarded[0]})
-            write.remember("network", decode(found), locked=True)
+            write.lock_found("network", self._parent, {"id": unguarded[0]})
         else:
             parents = sa.select(self.table.c.network_id).distinct()
             for some in chunks(unguarded):

@@ -40,6 +40,9 @@ class RevisionNumberConstraintFailed(ApiError):
 
 
 class Plugin:
+    #: Writes lock these kinds in this order, and any other kind after them.
+    lock_order: Sequence[str] = ()
+
     def __init__(self, conf: cfg.ConfigOpts, database: Database, drivers: Drivers) -> None:
         self.conf = conf
         self.database = database
@@ -65,10 +68,17 @@ class Plugin:
         if resource.name in self.resources:
             raise ConfigError(f"two service plugins define the resource {resource.name!r}")
         self.resources[resource.name] = resource
-        self.stores[resource.name] = Store(resource, resource.indexes)
+        self.stores[resource.name] = Store(
+            resource, resource.indexes, self._lock_rank(resource.name)
+        )
         self.aliases.update(resource.aliases)
         if "tags" in resource.by_name:
             tags.attach(self, resource)
+
+    def _lock_rank(self, kind: str) -> int:
+        if kind in self.lock_order:
+            return self.lock_order.index(kind)
+        return len(self.lock_order) + len(self.stores)
 
     def write(self, context: RequestContext, work: Callable[[Write], _T]) -> _T:
         """Run `work` in a transaction, or in the one that is open; then deliver its changes."""
@@ -147,6 +157,22 @@ class Plugin:
                 f"If-Match asks for revision_number {if_revision}, but the {kind} is at {revision}."
             )
         return document
+
+    def if_revision(
+        self,
+        context: RequestContext,
+        kind: str,
+        resource_id: str,
+        revision: int | None,
+        run: Callable[[], _T],
+    ) -> _T:
+        """Run an action's writes only if the resource is at this revision, and keep it there."""
+
+        def work(write: Write) -> _T:
+            self.lock(write, kind, resource_id, revision)
+            return run()
+
+        return run() if revision is None else self.write(context, work)
 
     def show(self, context: RequestContext, kind: str, resource_id: str) -> ResourceDict:
         def work(tx: Transaction) -> list[ResourceDict]:

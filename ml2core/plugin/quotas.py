@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Conflict, NotFound, RequestContext, parsers, rules
+from ml2core.api import BadRequest, Conflict, NotFound, RequestContext, parsers, rules
 from ml2core.config.authentication import authenticates
 from ml2core.config.options import DEFAULT_QUOTAS
+from ml2core.db.locks import QUOTAS
 from ml2core.db.tables import quotas
 
 from .plugin import Plugin
@@ -34,6 +36,8 @@ class Quotas:
             for name, resource in plugin.resources.items()
             if "project_id" in resource.table.c and "{" not in (resource.path or "")
         }
+        if "router" in self._defaults:
+            self._defaults["router_route"] = self._default("router_route")
         plugin.admissions.append(self._admit)
         plugin.aliases["quotas"] = "Limits on what a project may create"
         plugin.aliases["quota_details"] = "How much of its quotas a project has used"
@@ -41,12 +45,15 @@ class Quotas:
         plugin.aliases["quota-check-limit-default"] = "Doing so unless the request has `force`"
         plugin.rules |= {
             "get_quota": rules.READER,
+            "get_quota_project": "@",
             "update_quota": rules.ADMIN,
             "delete_quota": rules.ADMIN,
         }
         one = "/quotas/{project_id}"
         plugin.actions += [
             Action("GET", "/quotas", self._list, rule="get_quota"),
+            Action("GET", "/quotas/tenant", partial(_own, "tenant"), rule="get_quota_project"),
+            Action("GET", "/quotas/project", partial(_own, "project"), rule="get_quota_project"),
             Action("GET", one, self._show, rule="get_quota"),
             Action("GET", f"{one}/default", self._show_defaults, rule="get_quota"),
             Action("GET", f"{one}/details", self._show_details, rule="get_quota"),
@@ -71,19 +78,29 @@ class Quotas:
         limits.update((row.project_id, row.maximum) for row in rows)
         # What belongs to no project, such as a router's gateway port, counts against none.
         limited = [project for project, limit in limits.items() if project and limit >= 0]
-        if not limited:
-            return
-        write.tx.lock_names(_lock_name(project) for project in limited)
-        used = self._usage(write.connection, kind, limited)
         for project in limited:
-            if used[project] + wanted[project] > limits[project]:
-                raise Conflict(
-                    f"Quota exceeded for resources: ['{kind}']. The project has {used[project]} "
-                    f"and may have {limits[project]}; delete some, or have the quota raised.",
-                    error_type="OverQuota",
-                )
+            if wanted[project] > limits[project]:
+                used = self._usage(write.connection, kind, [project])[project]
+                raise _over_quota(kind, used, limits[project])
+
+        def check() -> None:
+            write.tx.locks.take_names(QUOTAS, map(_lock_name, limited))
+            for project, used in self._usage(write.connection, kind, limited).items():
+                if used > limits[project]:
+                    raise _over_quota(kind, used - wanted[project], limits[project])
+
+        # Last of all, so that a slow precommit hook does not hold up the project's other writes.
+        if limited:
+            write.tx.before_commit.append(check)
+
+    def limit(self, write: Write, project_id: str, name: str) -> int:
+        """For a quota that its service checks itself. A negative one is no limit."""
+        own = write.connection.execute(_LIMITS, {"projects": [project_id], "kind": name}).first()
+        return self._defaults[name] if own is None else int(own.maximum)
 
     def _usage(self, connection: sa.Connection, kind: str, projects: Sequence[str]) -> Counter[str]:
+        if kind not in self._plugin.resources:
+            return Counter()
         owner = self._plugin.resources[kind].table.c.project_id
         query = sa.select(owner, sa.func.count()).where(owner.in_(projects)).group_by(owner)
         return Counter({row[0]: row[1] for row in connection.execute(query)})
@@ -131,7 +148,7 @@ class Quotas:
         own = quotas.c.project_id == _checked(project_id)
 
         def work(write: Write) -> None:
-            write.tx.lock_names([_lock_name(project_id)])
+            write.tx.locks.take_names(QUOTAS, [_lock_name(project_id)])
             for kind, maximum in () if forced else limits.items():
                 used = self._usage(write.connection, kind, [project_id])[project_id]
                 if 0 <= maximum < used:
@@ -151,10 +168,30 @@ class Quotas:
 
     def _delete(self, context: RequestContext, body: Any, project_id: str) -> None:
         statement = quotas.delete().where(quotas.c.project_id == _checked(project_id))
-        if not self._plugin.write(context, lambda w: w.connection.execute(statement).rowcount):
+
+        def work(write: Write) -> int:
+            write.tx.locks.take_names(QUOTAS, [_lock_name(project_id)])
+            return write.connection.execute(statement).rowcount
+
+        if not self._plugin.write(context, work):
             raise NotFound(
                 f"Project {project_id} has no quota of its own.", error_type="TenantQuotaNotFound"
             )
+
+
+def _over_quota(kind: str, used: int, limit: int) -> Conflict:
+    return Conflict(
+        f"Quota exceeded for resources: ['{kind}']. The project has {used} and may have {limit}; "
+        "delete some, or have the quota raised.",
+        error_type="OverQuota",
+    )
+
+
+def _own(word: str, context: RequestContext, body: Any) -> dict[str, Any]:
+    """Tells a client which project it is in."""
+    if not context.project_id:
+        raise BadRequest("The token is of no project.", error_type="QuotaMissingTenant")
+    return {word: {f"{word}_id": context.project_id}}
 
 
 def _checked(project_id: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from ml2core.db.locks import Lockable
 from ml2core.db.transaction import chunks
 
 from .resource import Document, Index, Resource
@@ -24,10 +25,15 @@ def clone(value: Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
+def possible_ids(ids: Iterable[str]) -> list[str]:
+    """No id has a NUL or a lone surrogate, and the databases would choke on one."""
+    return sorted({each for each in ids if each.isprintable()})
+
+
 class Store:
     """Each method is one statement a table, however many documents it is given."""
 
-    def __init__(self, resource: Resource, indexes: Sequence[Index]) -> None:
+    def __init__(self, resource: Resource, indexes: Sequence[Index], rank: int) -> None:
         self.table = table = resource.table
         self.indexes = list(indexes)
         #: The columns, by the attribute that they copy.
@@ -38,27 +44,12 @@ class Store:
         self._column_names = [(name, column.name) for name, column in self.columns.items()]
         with_ids = table.c.id.in_(sa.bindparam("ids", expanding=True))
         self.documents = sa.select(table.c.document)
-        self._get_one = self.documents.where(table.c.id == sa.bindparam("id"))
-        self._lock_one = self._get_one.with_for_update()
-        self._get = self.documents.where(with_ids)
-        # Locking in one order keeps two bulk writes from deadlocking.
-        self._lock = self._get.order_by(table.c.id).with_for_update()
+        self.rows = Lockable(rank, table.c.id, table.c.document)
         self._update = table.update().where(table.c.id == sa.bindparam("old_id"))
         self._delete = table.delete().where(with_ids)
 
-    def get(
-        self, connection: sa.Connection, ids: Iterable[str], *, lock: bool = False
-    ) -> list[Document]:
-        # No id has a NUL or a lone surrogate, and the databases would choke on one.
-        wanted = sorted({each for each in ids if each.isprintable()})
-        if len(wanted) == 1:
-            statement = self._lock_one if lock else self._get_one
-            return decode(connection.scalars(statement, {"id": wanted[0]}))
-        statement = self._lock if lock else self._get
-        found: list[Document] = []
-        for some in chunks(wanted):
-            found += decode(connection.scalars(statement, {"ids": some}))
-        return found
+    def get(self, connection: sa.Connection, ids: Iterable[str]) -> list[Document]:
+        return decode(self.rows.read(connection, possible_ids(ids)).values())
 
     def find(self, connection: sa.Connection, *where: sa.ColumnElement[bool]) -> list[Document]:
         return decode(connection.scalars(self.documents.where(*where)))
@@ -66,7 +57,7 @@ class Store:
     def insert(self, connection: sa.Connection, documents: Sequence[Document]) -> None:
         connection.execute(_insert_into(self.table), list(map(self._row, documents)))
         for index in self.indexes:
-            _add_rows(connection, index, documents)
+            _add_rows(connection, index, _rows(index, documents))
 
     def update(self, connection: sa.Connection, pairs: Sequence[tuple[Document, Document]]) -> None:
         """Replace the first document of each pair with the second."""
@@ -76,8 +67,8 @@ class Store:
         connection.execute(self._update, rows)
         for index in self.indexes:
             moved = [(old, new) for old, new in pairs if [*index.rows(old)] != [*index.rows(new)]]
-            _remove_rows(connection, index, [old for old, _ in moved])
-            _add_rows(connection, index, [new for _, new in moved])
+            if moved:
+                _move_rows(connection, index, moved)
 
     def delete(self, connection: sa.Connection, documents: Sequence[Document]) -> None:
         for index in self.indexes:
@@ -96,10 +87,31 @@ def _insert_into(table: sa.Table) -> sa.Insert:
     return table.insert().inline()
 
 
-def _add_rows(connection: sa.Connection, index: Index, documents: Sequence[Document]) -> None:
+def _rows(index: Index, documents: Iterable[Document]) -> list[dict[str, Any]]:
     owner = index.owner.name
-    if rows := [{owner: each["id"], **row} for each in documents for row in index.rows(each)]:
+    return [{owner: each["id"], **row} for each in documents for row in index.rows(each)]
+
+
+def _add_rows(connection: sa.Connection, index: Index, rows: Sequence[dict[str, Any]]) -> None:
+    if rows:
         connection.execute(_insert_into(index.owner.table), rows)
+
+
+def _move_rows(
+    connection: sa.Connection, index: Index, pairs: Sequence[tuple[Document, Document]]
+) -> None:
+    """Touch only the rows that differ: writing one locks whatever its foreign keys name."""
+    before, after = (
+        {tuple(sorted(row.items())): row for row in _rows(index, side)}
+        for side in zip(*pairs, strict=True)
+    )
+    table = index.owner.table
+    key = sa.tuple_(*table.primary_key)
+    for gone in chunks((row for values, row in before.items() if values not in after), 500):
+        keys = [tuple(row[column.name] for column in table.primary_key) for row in gone]
+        owners = {row[index.owner.name] for row in gone}
+        connection.execute(table.delete().where(index.owner.in_(owners), key.in_(keys)))
+    _add_rows(connection, index, [row for values, row in after.items() if values not in before])
 
 
 def _remove_rows(connection: sa.Connection, index: Index, documents: Sequence[Document]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +13,16 @@ import sqlalchemy as sa
 
 from ml2core import logs
 from ml2core.api import ApiError, RequestContext, ResourceDict
+from ml2core.db.locks import Query
 from ml2core.db.transaction import Transaction
 from ml2core.journal.change import Change, Operation
 from ml2core.journal.delivery import Undo, deliver
 from ml2core.journal.holds import Hold
 from ml2core.journal.journal import Recorded
 
-from . import visibility
+from . import limits, visibility
 from .resource import Document, Request, Resource
-from .store import clone
+from .store import clone, decode, possible_ids
 
 if TYPE_CHECKING:
     from .contexts import HostAgents
@@ -67,6 +68,7 @@ class Write:
         self._request = self.context.to_dict()
         self._known: dict[str, dict[str, Document]] = defaultdict(dict)
         self._locked: dict[str, set[str]] = defaultdict(set)
+        self._used: dict[str, set[str]] = defaultdict(set)
         # For each amended document, what its row still holds.
         self._unsaved: dict[str, dict[str, Document]] = defaultdict(dict)
         self._views: dict[tuple[str, str], ResourceDict] = {}
@@ -88,13 +90,53 @@ class Write:
     ) -> dict[str, Document]:
         """Like `get`, with their rows locked; `by_parent` says that another row guards them."""
         ids, known = list(ids), self._known[kind]
-        missing = set(ids) - self._locked[kind]
-        for each in missing - self._unsaved[kind].keys():
-            known.pop(each, None)
-            self._views.pop((kind, each), None)
-        read = self.plugin.stores[kind].get(self.connection, missing, lock=not by_parent)
-        self.remember(kind, read, locked=True)
+        rows, missing = self.plugin.stores[kind].rows, possible_ids(set(ids) - self._locked[kind])
+        if by_parent:
+            texts = rows.read(self.connection, missing)
+        else:
+            texts = self.tx.locks.take(rows, missing)
+        self._reread(kind, missing, decode(texts.values()), locked=True)
         return {each: known[each] for each in ids if each in known}
+
+    def use(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:
+        """Keep these from being changed, deleted or unshared until the commit, or raise `NotFound`.
+
+        Other writes may use them meanwhile.
+        """
+        ids, known = list(ids), self._known[kind]
+        missing = possible_ids(set(ids) - self._locked[kind] - self._used[kind])
+        self._used[kind].update(missing)
+        texts = self.tx.locks.take(self.plugin.stores[kind].rows, missing, shared=True)
+        self._reread(kind, missing, decode(texts.values()), locked=False)
+        return self.all_of(kind, ids, {each: known[each] for each in ids if each in known})
+
+    def lock_found(self, kind: str, query: Query, values: Mapping[str, Any]) -> list[Document]:
+        """Lock the one resource that a query of the store's `rows.where` finds."""
+        texts = self.tx.locks.take_found(self.plugin.stores[kind].rows, query, values)
+        new = {each: text for each, text in texts.items() if each not in self._locked[kind]}
+        self._reread(kind, new, decode(new.values()), locked=True)
+        return [self._known[kind][each] for each in texts if each in self._known[kind]]
+
+    def use_free(self, kind: str, query: Query, values: Mapping[str, Any]) -> list[Document]:
+        """Like `use`, for what a query finds. What another write is changing is left out."""
+        texts = self.tx.locks.share_free(self.plugin.stores[kind].rows, query, values)
+        new = {each: text for each, text in texts.items() if each not in self._locked[kind]}
+        self._reread(kind, new, decode(new.values()), locked=False)
+        self._used[kind].update(texts)
+        return [self._known[kind][each] for each in texts]
+
+    def _reread(
+        self, kind: str, ids: Iterable[str], read: Sequence[Document], *, locked: bool
+    ) -> None:
+        known, fresh = self._known[kind], {each["id"]: each for each in read}
+        for each in ids:
+            if each in known and each not in self._unsaved[kind] and known[each] != fresh.get(each):
+                # It changed before the lock came, so what was decided from it may be wrong.
+                if self.tx.locks.can_start_again:
+                    raise self.tx.locks.start_again()
+                del known[each]
+                self._views.pop((kind, each), None)
+        self.remember(kind, read, locked=locked)
 
     def is_locked(self, kind: str, resource_id: str) -> bool:
         return resource_id in self._locked[kind]
@@ -179,6 +221,7 @@ class Write:
                 new.update(revision_number=old["revision_number"] + 1, updated_at=self.now)
             self._unsaved[kind].setdefault(new["id"], old)
             known[new["id"]] = new
+            self._locked[kind].add(new["id"])
         if not lazily:
             self._save(kind)
         self._announce(kind, "update", edits, before, derived=derived)
@@ -200,6 +243,7 @@ class Write:
         if document != known[document["id"]]:
             self._unsaved[kind].setdefault(document["id"], known[document["id"]])
             known[document["id"]] = document
+            self._locked[kind].add(document["id"])
 
     def save_amendments(self) -> None:
         for kind in self._unsaved:
@@ -237,6 +281,11 @@ class Write:
         edits = list(map(Edit, documents, originals, requests or [None] * len(documents)))
         for subscriber in self.plugin.preparers[kind] if edits else ():
             subscriber(self, edits)
+        for edit in edits:
+            if edit.document is not None:
+                limits.check(
+                    self.plugin.resources[kind], edit.document, edit.original, edit.request
+                )
         return edits
 
     def _views_of(self, kind: str, documents: Sequence[Document]) -> list[ResourceDict]:

@@ -42,20 +42,18 @@ def _filter(ids: sa.Column[str], users: sa.Table, values: Sequence[str]) -> sa.C
 
 
 def _check_policies(write: Write, edits: Sequence[Edit]) -> None:
-    """No lock is needed: the key in the users' table settles a race with the policy's delete."""
     named = {
         edit.document[_OWN]
         for edit in edits
         if edit.document and edit.document.get(_OWN) not in (None, (edit.original or {}).get(_OWN))
     }
-    write.get(policies.Policies.name, named)
-    for policy_id in sorted(named):
-        write.get_one(policies.Policies.name, policy_id)
+    write.use(policies.Policies.name, sorted(named))
 
 
 def _give_defaults(write: Write, edits: Sequence[Edit]) -> None:
     if bare := [e.document for e in edits if e.document and not (e.original or e.document[_OWN])]:
         found = policies.defaults(write, {network["project_id"] for network in bare})
+        write.use(policies.Policies.name, found.values())
         for network in bare:
             network[_OWN] = found.get(network["project_id"])
 

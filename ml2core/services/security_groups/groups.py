@@ -7,9 +7,9 @@ import sqlalchemy as sa
 
 from ml2core.api import Attribute, Filters, InUse, RequestContext, parsers
 from ml2core.api.rules import READER
+from ml2core.db.locks import Query
 from ml2core.plugin.plugin import Plugin
 from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
-from ml2core.plugin.store import decode
 from ml2core.plugin.write import Write
 
 from . import tables
@@ -17,11 +17,16 @@ from .rules import Rules
 
 _DEFAULT = "default"
 
-_DOCUMENTS = sa.select(tables.groups.c.document)
-_FIND_DEFAULT = _DOCUMENTS.where(tables.groups.c.default_for == sa.bindparam("project"))
-_FIND = _DOCUMENTS.where(
-    tables.groups.c.default_for.in_(sa.bindparam("projects", expanding=True))
-    | tables.groups.c.id.in_(sa.bindparam("ids", expanding=True))
+_COLUMNS = tables.groups.c
+_ROWS = sa.select(_COLUMNS.id, _COLUMNS.document)
+_IS_DEFAULT = _COLUMNS.default_for == sa.bindparam("project")
+_DEFAULT_ID = sa.select(_COLUMNS.id).where(_IS_DEFAULT)
+_FIND_DEFAULT = Query(_ROWS.where(_IS_DEFAULT))
+_FIND = Query(
+    _ROWS.where(
+        _COLUMNS.default_for.in_(sa.bindparam("projects", expanding=True))
+        | _COLUMNS.id.in_(sa.bindparam("ids", expanding=True))
+    )
 )
 
 
@@ -96,20 +101,30 @@ class Groups(Resource):
         project = asked[0] if asked and context.is_admin else context.project_id
         if not isinstance(project, str) or not 0 < len(project) <= 255:
             return
-        if not self.plugin.read(lambda tx: _find(tx.connection, [project])):
+        if not self.plugin.read(lambda tx: tx.connection.scalar(_DEFAULT_ID, {"project": project})):
             self.plugin.write(context, lambda write: self.defaults(write, [project]))
 
-    def defaults(
-        self, write: Write, projects: Collection[str], also: Collection[str] = ()
-    ) -> dict[str, str]:
-        """The id of each project's default group, which is made if it is missing.
+    def use(self, write: Write, projects: Collection[str], ids: Collection[str]) -> dict[str, str]:
+        """Hold these groups, and the projects' default ones, whose ids it returns by project.
 
-        The same statement reads the groups with the ids in `also`, for `write.get_one`.
+        That is one statement, unless a group is missing or being changed.
         """
+        if len(projects) == 1 and not ids:
+            free = write.use_free(self.name, _FIND_DEFAULT, {"project": min(projects)})
+        else:
+            free = write.use_free(self.name, _FIND, {"projects": [*projects], "ids": [*ids]})
+        found = {each["_default_for"]: each["id"] for each in free if "_default_for" in each}
+        if missing := set(projects) - found.keys():
+            found |= self.defaults(write, missing)
+        write.use(self.name, [*sorted(ids), *found.values()])
+        return found
+
+    def defaults(self, write: Write, projects: Collection[str]) -> dict[str, str]:
+        """The id of each project's default group, which is made if it is missing."""
 
         def look() -> dict[str, str]:
-            read = write.remember(self.name, _find(write.connection, projects, also))
-            return {each["_default_for"]: each["id"] for each in read if "_default_for" in each}
+            read = write.find(self.name, tables.groups.c.default_for.in_(projects))
+            return {each["_default_for"]: each["id"] for each in read}
 
         found = look()
         if found.keys() >= set(projects):
@@ -147,14 +162,6 @@ class Groups(Resource):
             for each in wanted
             for ethertype in ("IPv4", "IPv6")
         ]
-
-
-def _find(
-    connection: sa.Connection, projects: Collection[str], ids: Collection[str] = ()
-) -> list[Document]:
-    if len(projects) == 1 and not ids:
-        return decode(connection.scalars(_FIND_DEFAULT, {"project": min(projects)}))
-    return decode(connection.scalars(_FIND, {"projects": [*projects], "ids": [*ids]}))
 
 
 def _refuse_default_name(group: Document) -> None:

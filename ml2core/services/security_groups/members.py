@@ -62,9 +62,7 @@ def prepare(groups: Groups, write: Write, edits: Sequence[Edit]) -> None:
         elif edit.original is None and _KEY not in request and secured and not _is_trusted(port):
             defaulted.append(port)
     if named or defaulted:
-        defaults = groups.defaults(write, {port["project_id"] for port in defaulted}, named)
-        for group_id in sorted(named):
-            write.get_one(groups.name, group_id)
+        defaults = groups.use(write, {port["project_id"] for port in defaulted}, named)
         for port in defaulted:
             port[_KEY] = [defaults[port["project_id"]]]
 
@@ -83,5 +81,4 @@ def _is_secured(write: Write, edit: Edit, port: Document) -> bool:
 
 
 def projects_in(group_id: str) -> sa.Select[str]:
-
     return sa.select(ports.c.project_id).where(port_filter([group_id]))

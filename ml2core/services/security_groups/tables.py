@@ -30,8 +30,7 @@ rules = sa.Table(
     column("document", LongText),
 )
 
-# A row for each port in each group. Its key to the group settles a race with the group's delete,
-# so a port's create needs no lock on the group.
+# A row for each port in each group.
 members = sa.Table(
     "security_group_ports",
     metadata,

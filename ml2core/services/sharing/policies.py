@@ -5,6 +5,7 @@ An object's `shared` is true just when a policy shares it with "*", and a networ
 follows.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -44,33 +45,33 @@ class Policies(Resource):
     def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:
         found = write.get(self.name, ids)
         for policy in found.values():
-            self._lock_object(write, policy)
+            # An object that has gone meanwhile has taken its policies along.
+            write.lock(self._kind(policy), [policy["object_id"]])
         return write.lock(self.name, found, by_parent=True)
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         documents = [self.new_document(write, request) for request in requests]
-        for policy, request in zip(documents, requests, strict=True):
-            target = self._lock_object(write, policy)
+        for target in self._lock_objects(write, documents):
             if target["project_id"] != write.context.project_id and not write.context.is_admin:
                 raise InvalidInput("Only its owner, or an admin, can share a resource.")
-            self._refuse_twin(write, policy)
-            write.insert(self.name, [policy], [request])
-            self._update_object(write, policy)
+        self._refuse_twins(write, documents)
+        write.insert(self.name, documents, requests)
+        self._update_objects(write, documents)
         return documents
 
     def update(self, write: Write, document: Document, request: Request) -> None:
         if (new := document | request) != document:
-            self._refuse_twin(write, new)
+            self._refuse_twins(write, [new])
             self._keep_default_external(write, document)
             write.update(self.name, [new], [request])
-            self._refuse_if_needed(write, document)
-            self._update_object(write, new)
+            self._refuse_if_needed(write, [document])
+            self._update_objects(write, [new])
 
     def delete(self, write: Write, document: Document) -> None:
         self._keep_default_external(write, document)
         write.delete(self.name, [document])
-        self._refuse_if_needed(write, document)
-        self._update_object(write, document)
+        self._refuse_if_needed(write, [document])
+        self._update_objects(write, [document])
 
     def follow_flags(self, resource: Resource, write: Write, edits: Sequence[Edit]) -> None:
         """Add and remove policies as objects of this kind come, go, or have a flag changed."""
@@ -79,7 +80,7 @@ class Policies(Resource):
             old, new = edit.original or {}, edit.document
             if new is None:
                 if any(old.get(key) for key in (*FLAGS.values(), "_shared_with")):
-                    write.delete(self.name, self._of_object(write, old["id"]))
+                    write.delete(self.name, self._of_objects(write, [old["id"]]))
             elif edit.request is not None:
                 for action, flag in FLAGS.items():
                     if new.get(flag) and not old.get(flag):
@@ -97,15 +98,15 @@ class Policies(Resource):
     def _withdraw(self, write: Write, target: Document, action: str) -> None:
         withdrawn = [
             policy
-            for policy in self._of_object(write, target["id"])
+            for policy in self._of_objects(write, [target["id"]])
             if policy["action"] == action
             and (action == EXTERNAL or policy["target_tenant"] == EVERYONE)
         ]
         write.delete(self.name, withdrawn)
-        for policy in withdrawn:
-            title = self.plugin.resources[self._kind(policy)].title
+        if withdrawn:
+            title = self.plugin.resources[self._kind(withdrawn[0])].title
             in_use = "InvalidSharedSetting" if title == "Network" else f"{title}InUse"
-            self._refuse_if_needed(write, policy, in_use)
+            self._refuse_if_needed(write, withdrawn, in_use)
 
     def _kind(self, policy: Document) -> str:
         kinds = {r.object_type: r.name for r in self.plugin.resources.values() if r.used_by}
@@ -113,23 +114,37 @@ class Policies(Resource):
             raise InvalidInput(f"object_type {object_type!r} is not one of {', '.join(kinds)}.")
         return kinds[object_type]
 
-    def _lock_object(self, write: Write, policy: Document) -> Document:
-        kind, action = self._kind(policy), policy["action"]
-        attributes = self.plugin.resources[kind].by_name
-        actions = [each for each, flag in FLAGS.items() if flag in attributes]
-        if action not in actions:
-            raise BadRequest(
-                f"The action {action!r} does not apply to a {kind}; use {' or '.join(actions)}.",
-                error_type="InvalidActionForType",
-            )
-        return write.lock_one(kind, policy["object_id"])
+    def _by_kind(self, documents: Sequence[Document]) -> dict[str, list[str]]:
+        """The ids of these policies' objects."""
+        ids = defaultdict(list)
+        for policy in documents:
+            ids[self._kind(policy)].append(policy["object_id"])
+        return ids
 
-    def _of_object(self, write: Write, object_id: str) -> list[Document]:
-        return write.find(self.name, policies.c.object_id == object_id)
+    def _lock_objects(self, write: Write, documents: Sequence[Document]) -> list[Document]:
+        for policy in documents:
+            kind, action = self._kind(policy), policy["action"]
+            attributes = self.plugin.resources[kind].by_name
+            actions = [each for each, flag in FLAGS.items() if flag in attributes]
+            if action not in actions:
+                raise BadRequest(
+                    f"The action {action!r} does not apply to a {kind}; "
+                    f"use {' or '.join(actions)}.",
+                    error_type="InvalidActionForType",
+                )
+        found: dict[str, Document] = {}
+        for kind, ids in self._by_kind(documents).items():
+            found |= write.all_of(kind, ids, write.lock(kind, ids))
+        return [found[policy["object_id"]] for policy in documents]
 
-    def _refuse_twin(self, write: Write, policy: Document) -> None:
+    def _of_objects(self, write: Write, ids: Iterable[str]) -> list[Document]:
+        return write.find(self.name, policies.c.object_id.in_(set(ids)))
+
+    def _refuse_twins(self, write: Write, new: Sequence[Document]) -> None:
         keys = ("object_id", "action", "target_tenant")
-        if write.find(self.name, *(policies.c[key] == policy[key] for key in keys)):
+        alike = write.find(self.name, *(policies.c[k].in_({each[k] for each in new}) for k in keys))
+        grants = [tuple(each[key] for key in keys) for each in (*alike, *new)]
+        if len(set(grants)) < len(grants):
             raise Conflict("Such an RBAC policy exists already.", error_type="DuplicateRbacPolicy")
 
     def _keep_default_external(self, write: Write, policy: Document) -> None:
@@ -142,11 +157,12 @@ class Policies(Resource):
             )
 
     def _refuse_if_needed(
-        self, write: Write, gone: Document, error_type: str = "RbacPolicyInUse"
+        self, write: Write, gone: Sequence[Document], error_type: str = "RbacPolicyInUse"
     ) -> None:
         """Refuse if a project that uses the object has just lost its access."""
-        kind, object_id = self._kind(gone), gone["object_id"]
-        left = self._of_object(write, object_id)
+        kind, object_id = self._kind(gone[0]), gone[0]["object_id"]
+        left = self._of_objects(write, [object_id])
+        losers = {each["target_tenant"] for each in gone}
         allowed = {each["target_tenant"] for each in left}
         if EVERYONE in allowed:
             return
@@ -155,23 +171,28 @@ class Policies(Resource):
             users = used_by(object_id)
             project: sa.ColumnElement[Any] = users.selected_columns[0]
             users = users.where(project.not_in(allowed))
-            if gone["target_tenant"] != EVERYONE:
-                users = users.where(project == gone["target_tenant"])
+            if EVERYONE not in losers:
+                users = users.where(project.in_(losers))
             if write.connection.scalar(users.limit(1)) is not None:
                 raise InUse(
                     f"The {kind} {object_id} must stay shared while another project uses it.",
                     error_type=error_type,
                 )
 
-    def _update_object(self, write: Write, policy: Document) -> None:
-        kind = self._kind(policy)
-        target, present = (
-            write.get_one(kind, policy["object_id"]),
-            self._of_object(write, policy["object_id"]),
-        )
-        sharers = sorted(each["target_tenant"] for each in present if each["action"] == SHARED)
-        new = target | {"shared": EVERYONE in sharers}
-        new["_shared_with"] = [project for project in sharers if project != EVERYONE]
-        if "router:external" in target:
-            new["router:external"] = any(each["action"] == EXTERNAL for each in present)
-        write.update(kind, [new])
+    def _update_objects(self, write: Write, changed: Sequence[Document]) -> None:
+        present = defaultdict(list)
+        for policy in self._of_objects(write, (each["object_id"] for each in changed)):
+            present[policy["object_id"]].append(policy)
+        for kind, ids in self._by_kind(changed).items():
+            targets = write.get(kind, ids).values()
+            write.update(kind, [_flagged(each, present[each["id"]]) for each in targets])
+
+
+def _flagged(target: Document, own: Sequence[Document]) -> Document:
+    """The object, showing what its policies say."""
+    sharers = sorted(each["target_tenant"] for each in own if each["action"] == SHARED)
+    new = target | {"shared": EVERYONE in sharers}
+    new["_shared_with"] = [project for project in sharers if project != EVERYONE]
+    if "router:external" in target:
+        new["router:external"] = any(each["action"] == EXTERNAL for each in own)
+    return new
