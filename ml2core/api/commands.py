@@ -1,13 +1,16 @@
 """Run the host's networking tools, with no shell."""
 
+import ctypes
 import json
 import logging
+import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -84,8 +87,35 @@ class Commands:
 
         It calls `on_output` when the monitor prints, and when it has had to start it again.
         """
-        # The monitor must not outlive a process that is killed.
-        return _Monitor(self._argv(("setpriv", "--pdeathsig", "TERM", *words)), on_output)
+        return _Monitor(self._tethered(words), on_output, on_restart=on_output, pause=1)
+
+    def stay_connected(self, words: Sequence[str], on_output: Callable[[], None]) -> Worker:
+        """Like `watch`, for the monitor of a daemon that may be away.
+
+        It tries the monitor several times a second, ignores its errors, and calls `on_output`
+        only when it prints.
+        """
+        argv = self._tethered(words)
+        return _Monitor(argv, on_output, lambda: None, pause=0.2, stderr=subprocess.DEVNULL)
+
+    def open_socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
+        """A socket in the namespace."""
+
+        def inside() -> socket.socket:
+            with open(f"/run/netns/{self.namespace}", "rb") as handle:
+                if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), 0):
+                    raise OSError(os.strerror(ctypes.get_errno()))
+            return socket.socket(family, kind, protocol)
+
+        if self.namespace is None:
+            return socket.socket(family, kind, protocol)
+        # Only the thread enters the namespace; the socket stays there.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(inside).result()
+
+    def _tethered(self, words: Sequence[str]) -> list[str]:
+        """A monitor must not outlive a process that is killed."""
+        return self._argv(("setpriv", "--pdeathsig", "TERM", *words))
 
     def _argv(self, words: Sequence[object]) -> list[str]:
         enter = ["ip", "netns", "exec", self.namespace] if self.namespace else []
@@ -124,9 +154,16 @@ def _batch_word(word: object) -> str:
 
 
 class _Monitor:
-    def __init__(self, argv: Sequence[str], on_output: Callable[[], None]) -> None:
-        self._argv = argv
-        self._on_output = on_output
+    def __init__(
+        self,
+        argv: Sequence[str],
+        on_output: Callable[[], None],
+        on_restart: Callable[[], None],
+        pause: float,
+        stderr: int | None = None,
+    ) -> None:
+        self._argv, self._pause, self._stderr = argv, pause, stderr
+        self._on_output, self._on_restart = on_output, on_restart
         self._process: subprocess.Popen[bytes] | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -149,12 +186,17 @@ class _Monitor:
                 self._follow()
             except OSError as error:
                 LOG.warning("Cannot run %s: %s", self._argv, error.strerror)
-            if not self._stopping.wait(1):
-                self._on_output()
+            if not self._stopping.wait(self._pause):
+                self._on_restart()
 
     def _follow(self) -> None:
         with subprocess.Popen(
-            self._argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, bufsize=0, process_group=0
+            self._argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=self._stderr,
+            bufsize=0,
+            process_group=0,
         ) as process:
             self._process = process
             if self._stopping.is_set():

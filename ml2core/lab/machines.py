@@ -138,11 +138,9 @@ def _boot(lab: Lab, host: Host) -> None:
 
 
 def _start_openvswitch(lab: Lab, host: Host) -> None:
-    commands, prefix = inside(lab, host.name), enter(lab, host.name)
+    commands = inside(lab, host.name)
     commands.run("ovsdb-tool", "create")
-    database = Daemon(lab, host.name, "ovsdb-server")
-    database.start([*prefix, "ovsdb-server", "--remote=punix:db.sock", "--pidfile", "-vsyslog:off"])
-    database.wait_for((lab.folder(host.name) / "db.sock").exists)
+    start_ovsdb_server(lab, host)
     commands.run("ovs-vsctl", "--retry", "--no-wait", "init")
     start_vswitchd(lab, host)
     for switch in ("underlay", *PHYSICAL_NETWORKS):
@@ -155,6 +153,22 @@ def _start_openvswitch(lab: Lab, host: Host) -> None:
         _ip(lab, host.name, ("link", "set", "dev", switch, "arp", "off"))
 
 
+def start_ovsdb_server(lab: Lab, host: Host) -> None:
+    path = lab.folder(host.name) / "db.sock"
+    path.unlink(missing_ok=True)
+    words = ("ovsdb-server", "--remote=punix:db.sock", "--pidfile", "-vsyslog:off")
+    database = Daemon(lab, host.name, "ovsdb-server")
+    database.start([*enter(lab, host.name), *words])
+    database.wait_for(path.exists)
+
+
 def start_vswitchd(lab: Lab, host: Host) -> None:
-    words = ("ovs-vswitchd", "--disable-system", "--pidfile", "-vsyslog:off")
+    """It gets its routes from the L2 agent: see `[ovs] copy_routes`."""
+    words = (
+        "ovs-vswitchd",
+        "--disable-system",
+        "--disable-system-route",
+        "--pidfile",
+        "-vsyslog:off",
+    )
     Daemon(lab, host.name, "ovs-vswitchd").start([*enter(lab, host.name), *words])

@@ -8,14 +8,21 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from ipaddress import ip_network
 
 import pytest
 
-from ml2core.api.datapath import PORT_PROTOCOLS, Qos, RateLimit, Rule, Source
+from ml2core.api.datapath import (
+    PORT_PROTOCOLS,
+    Datapath,
+    Qos,
+    RateLimit,
+    Rule,
+    Source,
+    announcements,
+)
 
 from . import frames
 from .filtering import FilteringTests
@@ -163,30 +170,23 @@ class DatapathContract(FilteringTests):
         assert "bystander" in devices() <= before
         host.ip("link delete dev bystander")
 
-    def test_repairs_and_restarts_lose_no_packet(self, site: Site) -> None:
+    def test_repairs_restarts_and_other_ports_changes_lose_no_packet(self, site: Site) -> None:
+        a, b = site.pair()
+        for vm in (a, b):
+            vm.change(**self.fully_featured(vm))
+        site.apply()
+        assert eventually(lambda: a.echoes(b))
+
         def disturb() -> None:
             site.apply()
             site.restart()
             site.apply()
-
-        self._loses_no_packet(site, *site.pair(), disturb)
-
-    def test_another_port_coming_and_going_loses_no_packet(self, site: Site) -> None:
-        def disturb() -> None:
             newcomer = site.vm(1, 3)
             newcomer.change(**self.fully_featured(newcomer))
             site.apply()
             site.vms.remove(newcomer)
             site.apply()
 
-        # On one host: a switch in user space may drop a tunnel's packet when any link changes.
-        self._loses_no_packet(site, site.vm(1, 1), site.vm(1, 2), disturb)
-
-    def _loses_no_packet(self, site: Site, a: Vm, b: Vm, disturb: Callable[[], None]) -> None:
-        for vm in (a, b):
-            vm.change(**self.fully_featured(vm))
-        site.apply()
-        assert eventually(lambda: a.echoes(b))
         with (
             a.bound(4, socket.SOCK_DGRAM) as client,
             b.bound(4, socket.SOCK_DGRAM, 7) as server,
@@ -240,20 +240,43 @@ class DatapathContract(FilteringTests):
             site.apply()
             assert eventually(lambda: b.connects(a) and a.connects(b))
 
-    def test_a_virtual_address_is_found_and_announced(self, site: Site) -> None:
-        site.requires("sources")
-        a, b = site.pair()
-        pairs = {Source(b.mac, ip_network(address)) for address in ("10.0.0.99", "fd00::99")}
-        b.change(sources=b.own_sources() | pairs)
+    @pytest.mark.parametrize("secured", [True, False], ids=["address pair", "no port security"])
+    def test_a_virtual_address_is_found_and_announced(self, site: Site, secured: bool) -> None:
+        (a, b), c = site.pair(), site.vm(1, 3)
+        if secured:
+            site.requires("sources")
+            for vm in (b, c):
+                pairs = {Source(vm.mac, ip_network(each)) for each in ("10.0.0.99", "fd00::99")}
+                vm.change(**self.fully_featured(vm) | {"sources": vm.own_sources() | pairs})
         site.apply()
         b.ip("address add 10.0.0.99/24 dev eth0", "address add fd00::99/64 dev eth0 nodad")
         b.addresses = {4: "10.0.0.99", 6: "fd00::99"}
         assert eventually(lambda: a.connects(b) and a.connects(b, version=6))
-        announcements = {
+        sent = {
+            "reply": b.frame(frames.arp(b.mac, "10.0.0.99", "10.0.0.99", reply=True)),
+            "own": b.frame(frames.arp(b.mac, "10.0.0.2", "10.0.0.2")),
             "arp": b.frame(frames.arp(b.mac, "10.0.0.99", "10.0.0.99")),
             "advertisement": b.frame(frames.advertisement("fd00::99", "fd00::99")),
         }
-        assert b.delivers(a, **announcements) == set(announcements)
+        for neighbour in (a, c):
+            assert b.delivers(neighbour, **sent) == set(sent)
+
+    def test_neighbours_hear_what_is_announced_for_a_port(self, site: Site) -> None:
+        if type(site.hosts[0].datapath).announce is Datapath.announce:
+            pytest.skip("the datapath announces nothing")
+        for segment in map(site.new_segment, sorted({*self.network_types} - {"local"})):
+            far, near, owner = (site.vm(h, n, segment) for h, n in ((0, 1), (1, 2), (1, 3)))
+            owner.change(**self.fully_featured(owner))
+            site.apply()
+            assert eventually(lambda: far.connects(near))
+            wrong = "dev eth0 lladdr fa:16:3e:00:00:77 nud reachable"
+            for vm in (far, near):
+                vm.ip(*(f"neighbour replace {each} {wrong}" for each in owner.addresses.values()))
+            with owner.capture() as own:
+                owner.host.datapath.announce([owner.port])
+                assert not set(received(own)) & set(announcements(owner.port)), segment
+            for vm in (far, near):
+                assert eventually(lambda: vm.commands.run("ip", "neighbour").count(owner.mac) == 2)
 
     @pytest.mark.parametrize("direction", ["egress", "ingress"])
     def test_a_limit_holds_changes_and_goes(self, site: Site, direction: str) -> None:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import os
 import select
 import socket
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
 from pathlib import Path
@@ -66,15 +63,7 @@ class Machine:
         other.commands.run("ethtool", "-K", other_name, "tx", "off")
 
     def open(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
-        def inside() -> socket.socket:
-            with open(f"/run/netns/{self.namespace}", "rb") as handle:
-                if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), 0):
-                    raise OSError(os.strerror(ctypes.get_errno()))
-            return socket.socket(family, kind, protocol)
-
-        # Only the thread enters the namespace; the socket stays there.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(inside).result()
+        return self.commands.open_socket(family, kind, protocol)
 
     def capture(self, device: str = "eth0") -> socket.socket:
         """A socket for whole frames, which sees both directions."""

@@ -1,4 +1,6 @@
+import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -10,7 +12,7 @@ from ml2core.api.commands import Commands
 from ml2core.api.datapath import HostState, Rule
 from ml2core.config.options import AGENT_OPTIONS
 from ml2core.testing import DatapathContract
-from ml2core.testing.machines import eventually
+from ml2core.testing.machines import eventually, received
 from ml2core.testing.site import SiteFixtures
 from ml2drivers.datapath.openvswitch.switch import Switch
 
@@ -26,6 +28,11 @@ def start_daemon(host, *words):
 class UserspaceSwitch(SiteFixtures):
     datapath = "openvswitch"
     network_types = ("vxlan", "gre", "geneve", "flat", "vlan", "local")
+    copy_routes = True
+
+    def start_vswitchd(self, host):
+        flags = ["--disable-system-route"] if self.copy_routes else []
+        host.vswitchd = start_daemon(host, "ovs-vswitchd", "--disable-system", *flags)
 
     def prepare_host(self, host):
         folders = dict.fromkeys(("OVS_RUNDIR", "OVS_DBDIR", "OVS_SYSCONFDIR"), str(host.directory))
@@ -34,7 +41,7 @@ class UserspaceSwitch(SiteFixtures):
         start_daemon(host, "ovsdb-server", "--remote=punix:db.sock")
         assert eventually((host.directory / "db.sock").exists)
         host.commands.run("ovs-vsctl", "--retry", "--no-wait", "init")
-        host.vswitchd = start_daemon(host, "ovs-vswitchd", "--disable-system")
+        self.start_vswitchd(host)
         for bridge, device in (("br-underlay", host.uplink), ("br-ex", host.provider)):
             steps = f"add-br {bridge} -- add-port {bridge} {device} -- set Bridge {bridge}"
             host.commands.run("ovs-vsctl", *steps.split(), "datapath_type=netdev")
@@ -46,6 +53,7 @@ class UserspaceSwitch(SiteFixtures):
         return (
             "[agent]\ntunnel_types = vxlan,gre,geneve\n[ovs]\ndatapath_type = netdev\n"
             f"local_ip = {host.address}\nbridge_mappings = physnet1:br-ex\n"
+            f"copy_routes = {self.copy_routes}\n"
         )
 
 
@@ -162,13 +170,54 @@ class TestOpenVSwitch(UserspaceSwitch, DatapathContract):
         with pytest.raises(ConfigError, match=said):
             load_datapath("openvswitch", conf, hosts[0].commands).initialize()
 
+    def test_devices_that_come_and_go_cost_no_tunnelled_packet(self, site):
+        a, b = site.pair()
+        site.apply()
+        assert eventually(lambda: a.echoes(b))
+        churn = ["link add name x up type veth peer name y", "link set dev y up", "link delete x"]
+        with (
+            a.bound(4, socket.SOCK_DGRAM) as client,
+            b.bound(4, socket.SOCK_DGRAM) as server,
+            ThreadPoolExecutor(1) as thread,
+        ):
+            churning = thread.submit(lambda: [b.host.ip(*churn) for _ in range(60)])
+            while not churning.done():
+                for sender, receiver in ((client, server), (server, client)):
+                    sender.sendto(b"x", receiver.getsockname())
+                    assert next(received(receiver, 10), None), "a packet was lost"
+            churning.result()
+
+    def test_the_switchs_routes_follow_the_kernels(self, site):
+        a, b = site.pair()
+        for verb, count in (("add", 1), ("delete", 0)):
+            a.host.ip(f"route {verb} default via 192.0.2.9")
+            site.apply()
+            assert a.host.commands.run("ovs-appctl", "ovs/route/show").count("GW") == count
+            assert eventually(lambda: a.connects(b))
+
+    def test_its_watcher_restores_a_switch_that_has_restarted(self, site):
+        a, b = site.pair()
+        a.change(**self.fully_featured(a))
+        site.apply()
+        datapath = a.host.datapath
+        before = datapath.devices()
+        for worker in datapath.watch(lambda: None):
+            worker.start()
+            a.cleanup.callback(worker.wait)
+            a.cleanup.callback(worker.stop)
+        assert eventually(lambda: datapath.devices() != before)
+        a.host.vswitchd.kill()
+        a.host.vswitchd.wait()
+        self.start_vswitchd(a.host)
+        assert eventually(lambda: a.connects(b))
+
     def test_all_comes_back_after_a_crash_of_the_switch(self, site):
         a, b = site.vm(0, 1), site.vm(0, 2)
         a.change(**self.fully_featured(a))
         site.apply()
         a.host.vswitchd.kill()
         a.host.vswitchd.wait()
-        start_daemon(a.host, "ovs-vswitchd", "--disable-system")
+        self.start_vswitchd(a.host)
         assert eventually(lambda: a.host.commands.run("ovs-ofctl", "show", "br-int", ok=[0, 1]))
         assert not a.connects(b)
         site.apply()
@@ -187,6 +236,16 @@ class TestIpv6Underlay(UserspaceSwitch):
         a, b = site.vm(0, 1, segment), site.vm(1, 2, segment)
         site.apply()
         assert eventually(lambda: a.connects(b) and b.connects(a, version=6))
+
+
+@pytest.mark.packets
+class TestSystemRoutes(UserspaceSwitch):
+    copy_routes = False
+
+    def test_tunnels_carry_packets(self, site):
+        a, b = site.pair()
+        site.apply()
+        assert eventually(lambda: a.connects(b))
 
 
 def test_an_operators_file_becomes_the_heartbeat(load):

@@ -230,6 +230,8 @@ class Cloud:
             with services.listen(lab) as listener:
                 services.start_server(lab, listener)
             self.api.find("agents")
+        elif name == "ovsdb-server":
+            machines.start_ovsdb_server(lab, lab.host(machine))
         elif name == "ovs-vswitchd":
             machines.start_vswitchd(lab, lab.host(machine))
         else:

@@ -1,8 +1,4 @@
-"""Crashes interrupt no traffic, and a host is put right whatever has happened to it.
-
-In user space Open vSwitch may itself drop a tunnel's packet when any device of its host changes. So
-while pings are counted, devices come and go on ovs1 and the pings go to ovs2.
-"""
+"""Crashes interrupt no traffic, and a host is put right whatever has happened to it."""
 
 import contextlib
 
@@ -21,13 +17,13 @@ def test_killed_agents_lose_no_ping_and_catch_up(cloud):
     hosts = ("lb1", "ovs2")
     left, right = (cloud.vm(network, host) for host in hosts)
     guarded = [cloud.vm(network, host, security_groups=[group["id"]]) for host in hosts]
-    doomed = [cloud.vm(network, host) for host in ("lb1", "ovs1")]
+    doomed = [cloud.vm(network, host) for host in hosts]
     for vm in (right, *guarded, *doomed):
         eventually(lambda vm=vm: left.pings(vm.address))
     lost = left.keep_pinging(right.address)
 
     with contextlib.ExitStack() as outage:
-        for host in (*hosts, "ovs1"):
+        for host in hosts:
             outage.enter_context(cloud.killed(host, "l2"))
         cloud.delete("security-group-rules", rule["id"])
         for vm in doomed:
@@ -73,12 +69,7 @@ def test_traffic_goes_on_without_the_server_and_the_broker(cloud):
             with cloud.killed(host, "l2"):
                 assert right.pings(left.address)
 
-    def welcome(host):
+    for host in ("lb1", "ovs2", "lb2", "ovs1"):
         newcomer = cloud.vm(network, host)
-        eventually(lambda: newcomer.pings(left.address) and newcomer.pings(right.address))
-
-    # Only an agent that has caught up admits a newcomer's pings, so ovs2's has by the end of this.
-    for host in ("lb1", "lb2", "ovs1"):
-        welcome(host)
+        eventually(lambda vm=newcomer: vm.pings(left.address) and vm.pings(right.address))
     assert lost() == []
-    welcome("ovs2")

@@ -1,7 +1,10 @@
 """Converge a host's bridges, in an order that never lets a port out before its rules."""
 
+import contextlib
 import ipaddress
+import itertools
 import os
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +12,7 @@ from oslo_config import cfg
 
 from ml2core.api import ConfigError, Worker, constants, placement
 from ml2core.api.commands import Commands
-from ml2core.api.datapath import Datapath, HostState, is_tap_name
+from ml2core.api.datapath import Datapath, HostState, Port, announcements, is_tap_name
 
 from .forwarding import apply_forwarding
 from .links import Link, is_bridge_name, read_links, run_steps
@@ -40,6 +43,7 @@ class LinuxBridgeDatapath(Datapath):
         mapped = [*self._wiring.interfaces.values(), *self._wiring.operator_bridges.values()]
         self._resource_providers = placement.configurations(conf, "linux_bridge", mapped)
         self._nftables = Nftables(commands)
+        self._bridges: Sequence[Bridge] = ()
 
     def initialize(self) -> None:
         self.commands.require(
@@ -117,7 +121,20 @@ class LinuxBridgeDatapath(Datapath):
             wanted.forwarding,
             {bridge.name for bridge in bridges if self._wiring.answers_arp(bridge)},
         )
+        self._bridges = bridges
         return failed
+
+    def announce(self, ports: Sequence[Port]) -> None:
+        ids = {port.id for port in ports}
+        with self.commands.open_socket(socket.AF_PACKET, socket.SOCK_RAW) as out:
+            for bridge in self._bridges:
+                # A bridge that answers ARP keeps the host's announcements out of its tunnel.
+                tunnel = [bridge.uplink] if self._wiring.answers_arp(bridge) else []
+                frames = [f for port in bridge.ports if port.id in ids for f in announcements(port)]
+                for frame, device in itertools.product(frames, [bridge.name, *tunnel]):
+                    # The device may have gone since, or have nobody to send to.
+                    with contextlib.suppress(OSError):
+                        out.sendto(frame, (device, int.from_bytes(frame[12:14])))
 
     def _layout(self, bridges: Sequence[Bridge], links: Mapping[str, Link]) -> Layout:
         members: dict[str, set[str]] = {}

@@ -20,9 +20,12 @@ _BRIDGE, _INET = "bridge ml2core", "inet ml2core"
 HOOKS = {
     _BRIDGE: {
         "sent": ("prerouting", -200),
+        # After the `inet` table, and just before the bridge looks for questions to answer.
+        "disguise": ("prerouting", 100),
         "received": ("forward", -200),
         "unjudged": ("postrouting", -200),
         "to_host": ("input", -200),
+        "from_host": ("output", -200),
     },
     _INET: {
         # Before reassembly, so that networks do not share fragments either.
@@ -42,6 +45,8 @@ _ICMP = (1, 58)
 _TAGGED = "ether type { 0x8100, 0x88a8, 0x9100 }"
 # The address that a neighbour advertisement claims.
 _TARGET = "@th,64,128"
+# The flag that makes an advertisement an answer, with the rest of its 16 bits.
+_FLAGS, _SOLICITED = "@th,32,16", 0x4000
 _NEIGHBOUR = "nd-neighbor-solicit, nd-neighbor-advert"
 _FROM_HOSTS = "nd-router-solicit, mld-listener-report, mld-listener-done, mld2-listener-report"
 
@@ -122,8 +127,10 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
         "ether type != arp meta mark set iifname map @~marks",
         "iifname @~secured goto ~anti_spoofing",
     )
+    yield from _announcements(layout)
     yield _chain(
         "received",
+        "iifname @~tunnelled meta pkttype { broadcast, multicast } jump ~reveal",
         # Nova puts a tap on its bridge before the agent has heard of the port.
         'iifname "tap*" iifname != @~members oifname @~members drop',
         'oifname "tap*" oifname != @~members iifname @~members drop',
@@ -135,6 +142,39 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     # Only this hook also sees what the host sends, as it does for a VLAN on an operator's bridge.
     yield _chain("unjudged", f"{_MARKED} drop", f"oifname @~flat {_TAGGED} drop")
     yield _chain("to_host", "iifname @~private drop", f"{_MARKED} drop")
+
+
+def _announcements(layout: Layout) -> Iterator[str]:
+    """Let gratuitous ARP and unsolicited advertisements cross a tunnel: addresses move by them.
+
+    A bridge that answers ARP keeps them out of the tunnel, and has no setting for that alone. So
+    they pass it as kinds that it leaves alone, and are changed back before they go anywhere.
+    """
+    ports = layout.ports.values()
+    yield _names("tunnelled", (p.device for p in ports if p.segment.network_type == "vxlan"))
+    # nft cannot compare two fields, so each byte of ARP's two addresses is looked up as a pair.
+    pairs = [f"@nh,{112 + bit},8 . @nh,{192 + bit},8" for bit in (0, 8, 16, 24)]
+    yield _collection("set ~equal", f"typeof {pairs[0]}", (f"{n} . {n}" for n in range(256)))
+    gratuitous = " ".join(f"{pair} @~equal" for pair in pairs)
+    advertisement = "icmpv6 type nd-neighbor-advert"
+    yield _chain(
+        "disguise",
+        "meta pkttype != { broadcast, multicast } accept",
+        "iifname != @~tunnelled accept",
+        f"arp operation request {gratuitous} arp operation set rrequest",
+        f"arp operation reply {gratuitous} arp operation set rreply",
+        f"{advertisement} {_FLAGS} set {_FLAGS} | {_SOLICITED:#x}",
+    )
+    yield _chain(
+        "reveal",
+        "arp operation rrequest arp operation set request",
+        "arp operation rreply arp operation set reply",
+        f"{advertisement} {_FLAGS} set {_FLAGS} & {0xFFFF ^ _SOLICITED:#x}",
+    )
+    # A port that heard what the agent announces for it would take its address for a duplicate.
+    own = (f'"{port.device}" . {port.mac}' for port in ports)
+    yield _collection("set ~own", "type ifname . ether_addr", own)
+    yield _chain("from_host", "oifname . ether saddr @~own drop")
 
 
 def _anti_spoofing(ports: Sequence[Port]) -> Iterator[str]:

@@ -199,10 +199,7 @@ class Wiring:
         if link.master != bridge.name or not link.up:
             yield _silence(port.device)
             yield [*device, "master", bridge.name, "up"], [port.id]
-        # A bridge that answers ARP keeps announcements out of the tunnel too, yet a virtual address
-        # moves by them. It leaves alone what comes from a port that has the tunnel's own setting.
-        announces = self.answers_arp(bridge) and _has_address_pairs(port)
-        yield from _suppression(link, bridge, announces, [port.id])
+        yield from _suppression(link, bridge, False, [port.id])
 
     def answers_arp(self, bridge: Bridge) -> bool:
         return bridge.segment.network_type == "vxlan" and bool(self._vxlan.arp_responder)
@@ -212,14 +209,6 @@ def _suppression(link: Link, bridge: Bridge, wanted: bool, ids: Sequence[str]) -
     if wanted != (link.master == bridge.name and link.port_settings.get("neigh_suppress", False)):
         setting = ["neigh_suppress", "on" if wanted else "off"]
         yield ["link", "set", "dev", link.name, "type", "bridge_slave", *setting], ids
-
-
-def _has_address_pairs(port: Port) -> bool:
-    return any(
-        prefix.prefixlen < prefix.max_prefixlen
-        or not (prefix.network_address in port.addresses or prefix.network_address.is_link_local)
-        for prefix in (source.prefix for source in port.sources or ())
-    )
 
 
 def _check_uplink(bridge: Bridge, links: Mapping[str, Link]) -> None:

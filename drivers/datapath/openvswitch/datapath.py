@@ -1,5 +1,7 @@
 """Make one Open vSwitch bridge carry all of a host's ports."""
 
+import logging
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from ipaddress import ip_address
 from typing import Any
@@ -8,11 +10,22 @@ from oslo_config import cfg
 
 from ml2core.api import ConfigError, Worker, constants, placement
 from ml2core.api.commands import CommandFailed, Commands
-from ml2core.api.datapath import Address, Datapath, HostState, Port, RateLimit, Segment, is_tap_name
+from ml2core.api.datapath import (
+    Address,
+    Datapath,
+    HostState,
+    Port,
+    RateLimit,
+    Segment,
+    announcements,
+    is_tap_name,
+)
 
 from . import options
 from .pipeline import Pipeline, meters
 from .switch import Attachment, Bridge, Database, Interface, Meter, Switch
+
+LOG = logging.getLogger(__name__)
 
 _MAX_METER_VALUE = 2**32 - 1
 
@@ -36,6 +49,11 @@ class OpenVSwitchDatapath(Datapath):
         self._local_ip = _local_ip(conf) if conf.agent.tunnel_types else None
         self._compiled: tuple[Pipeline, str] | None = None
         self._may_have_meters = True
+        self._copies_routes = conf.ovs.copy_routes and conf.ovs.datapath_type == "netdev"
+        # The agent's thread and the one that watches the switch take turns.
+        self._lock = threading.Lock()
+        self._wanted: HostState | None = None
+        self._restarts = 0
 
     def initialize(self) -> None:
         ovs = dict.fromkeys(("ovs-vsctl", "ovs-ofctl"), "openvswitch-switch")
@@ -66,12 +84,46 @@ class OpenVSwitchDatapath(Datapath):
         }
 
     def devices(self) -> Mapping[str, Hashable]:
-        return {name: i for name, i in self.commands.device_indexes().items() if is_tap_name(name)}
+        """After a restart of the switch all count as new, so extensions put their flows back."""
+        indexes = self.commands.device_indexes()
+        return {name: (i, self._restarts) for name, i in indexes.items() if is_tap_name(name)}
 
     def watch(self, changed: Callable[[], None]) -> Sequence[Worker]:
-        return [self.commands.watch(["ip", "-o", "monitor", "link"], changed)]
+        return [
+            self.commands.watch(["ip", "-o", "monitor", "link"], changed),
+            self._switch.watch_starts(lambda: self._restore(changed)),
+        ]
 
     def apply(self, wanted: HostState) -> Mapping[str, str]:
+        with self._lock:
+            self._wanted = wanted
+            return self._apply(wanted)
+
+    def announce(self, ports: Sequence[Port]) -> None:
+        with self._lock:
+            wired = self._compiled[0].ports if self._compiled else {}
+            ids = {port.id for port in ports}
+            self._switch.inject(
+                (number, frame)
+                for number, port in wired.items()
+                if port.id in ids
+                for frame in announcements(port)
+            )
+
+    def _restore(self, changed: Callable[[], None]) -> None:
+        """A switch starts with no flows. The agent's loop may be waiting for the server."""
+        with self._lock:
+            if self._wanted is None:
+                return
+            LOG.info("Connected to %s anew; restoring its flows", self._switch.bridge)
+            try:
+                self._apply(self._wanted)
+            except Exception as error:
+                LOG.warning("Cannot restore the flows, and will try again: %s", error)
+            self._restarts += 1
+        changed()
+
+    def _apply(self, wanted: HostState) -> Mapping[str, str]:
         taps = self._taps()
         present = [port for port in wanted.ports if port.device in taps]
         interfaces = self._attach(present, taps)
@@ -93,6 +145,8 @@ class OpenVSwitchDatapath(Datapath):
             except _Unwired as reason:
                 failed[port.id] = str(reason)
 
+        if self._local_ip and self._copies_routes:
+            self._switch.copy_routes(self._local_ip)
         version = self._local_ip.version if self._local_ip else 4
         self._set_flows(
             Pipeline(
@@ -159,13 +213,15 @@ class OpenVSwitchDatapath(Datapath):
             return {}
         agent = self.conf.agent
         shared = {
-            "local_ip": str(self._local_ip),
             "remote_ip": "flow",
             "key": "flow",
             "df_default": str(agent.dont_fragment).lower(),
             # Linux drops UDP over IPv6 that has no checksum.
             "csum": str(agent.tunnel_csum or self._local_ip.version == 6).lower(),
         }
+        # The switch can be told its source only if it reads the kernel's routes itself.
+        if not self._copies_routes:
+            shared["local_ip"] = str(self._local_ip)
         vxlan = {**shared, "dst_port": str(agent.vxlan_udp_port)}
         return {
             f"ml2-{kind}": Attachment(

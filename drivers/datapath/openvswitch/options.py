@@ -28,6 +28,13 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "value means that folder too, since the agent needs the bridges' sockets as well.",
         ),
         cfg.StrOpt("local_ip", help="This host's tunnel endpoint."),
+        cfg.BoolOpt(
+            "copy_routes",
+            default=False,
+            help="Give the switch the routes of the bridge that has local_ip. With datapath_type = "
+            "netdev, set it and run ovs-vswitchd with --disable-system-route; otherwise the switch "
+            "may drop a tunnel's packet whenever a device of the host changes.",
+        ),
         cfg.ListOpt(
             "bridge_mappings",
             default=[],

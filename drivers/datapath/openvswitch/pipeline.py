@@ -90,6 +90,10 @@ class Pipeline:
             question = f"{on},{_question(address)}"
             yield flow(Table.KNOWN, 4, f"{question},in_port={number}", put(TARGET, 0))
             yield flow(Table.KNOWN, 3, question, put(TARGET, number))
+            if address.version == 4:
+                # Its next owner may announce it before this host has heard of the change.
+                announced = f"{question},arp_spa={address},dl_dst={_MULTICAST},{FROM_PORT}=0"
+                yield flow(Table.KNOWN, 4, announced, put(TARGET, 0))
         local_macs = {port.mac for port in ports.values()}
         for remote in forwarding.remotes:
             if remote.mac in local_macs or remote.endpoint.version != self.underlay_version:
@@ -98,9 +102,9 @@ class Pipeline:
             yield flow(Table.KNOWN, 1, f"{on},dl_dst={remote.mac}", *towards)
             if remote.address in owners:
                 continue
-            question = f"{on},{_question(remote.address)}"
+            question = f"{on},{_question(remote.address)},{FROM_PORT}=1"
             if self.arp_responder and remote.address.version == 4:
-                yield flow(Table.FORWARD, 3, f"{question},{FROM_PORT}=1", *_arp_answer(remote))
+                yield flow(Table.FORWARD, 3, question, *_arp_answer(remote))
             else:
                 yield flow(Table.KNOWN, 3, question, *towards)
 

@@ -3,12 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ml2core.api import Worker
 from ml2core.api.commands import Commands
+from ml2core.api.datapath import Address
 
+from .routes import copy_routes
 from .tables import Table
 
 _OWNED = {"owner": "ml2core"}
@@ -138,6 +141,29 @@ class Switch:
             self._ofctl("set-frags", self.bridge, "nx-match")
             self._ofctl("--bundle", "add-flows", self.bridge, "-", stdin="\n".join(changes))
 
+    def inject(self, frames: Iterable[tuple[int, bytes]]) -> None:
+        """Have each frame handled as if it had come from the OpenFlow port that goes with it."""
+        lines = [
+            f"packet-out in_port={n} packet={frame.hex()} actions=table" for n, frame in frames
+        ]
+        if lines:
+            self._ofctl("bundle", self.bridge, "-", stdin="\n".join(lines))
+
+    def watch_starts(self, started: Callable[[], None]) -> Worker:
+        """A worker that calls `started` whenever it has got a new connection to the bridge."""
+        # The monitor of an empty table prints once. It speaks OpenFlow 1.0.
+        words = [
+            "ovs-ofctl",
+            "--unixctl=none",
+            "monitor",
+            self.bridge,
+            f"watch:table={Table.EMPTY}",
+        ]
+        return self._commands.stay_connected(words, started)
+
+    def copy_routes(self, local_ip: Address) -> None:
+        copy_routes(self._commands, local_ip)
+
     def switch_normally(self, bridge: str) -> None:
         """Neutron leaves physical bridges in secure mode, in which they start with no flow."""
         if "flow_count=0" in self._commands.run("ovs-ofctl", "dump-aggregate", bridge):
@@ -216,10 +242,11 @@ def _set(value: Any) -> list[Any]:
 
 
 def _bridge(row: Mapping[str, Any]) -> Bridge:
+    protocols = set(_set(row["protocols"]))
     return Bridge(
         row["datapath_type"] or "system",
         secure=row["fail_mode"] == "secure",
-        speaks_our_openflow=_OPENFLOW in _set(row["protocols"] or _OPENFLOW),
+        speaks_our_openflow=not protocols or {"OpenFlow10", _OPENFLOW} <= protocols,
     )
 
 

@@ -29,6 +29,7 @@ class Table(IntEnum):
     DELIVER = 43
     EGRESS_RULES = 50
     INGRESS_RULES = 51
+    EMPTY = 59
 
 
 #: The `key` of the frame's segment.
