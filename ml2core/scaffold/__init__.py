@@ -1,6 +1,6 @@
 """Write a new driver's package from templates.
 
-A kind is an entry of `KINDS`, and a folder in templates/ with its driver and its tests.
+A kind is an entry of `KINDS`, and a folder in templates/ with its modules and its tests.
 """
 
 import importlib.metadata
@@ -115,9 +115,11 @@ def _render(name: str, kind_name: str) -> dict[str, str]:
         "pyproject.toml": "common/pyproject.toml",
         "README.md": "common/README.md",
         f"src/{module}/__init__.py": "common/__init__.py",
-        f"src/{module}/driver.py": f"{kind_name}/driver.py",
         f"tests/test_{module}.py": f"{kind_name}/tests.py",
     }
+    for source in (_TEMPLATES / kind_name).glob("*.py.tmpl"):
+        if source.stem != "tests.py":
+            templates[f"src/{module}/{source.stem}"] = f"{kind_name}/{source.stem}"
     return {f"src/{module}/py.typed": ""} | {
         path: Template((_TEMPLATES / f"{source}.tmpl").read_text("utf-8")).substitute(words)
         for path, source in templates.items()

@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,11 +13,14 @@ from typing import Any, Self
 import falcon.testing
 from oslo_config import cfg
 
-from ml2core.api import Core, Driver, ResourceDict, constants
+from ml2core.api import Core, Driver, RequestContext, ResourceDict, constants
 from ml2core.config import load, register
 from ml2core.config.loading import environment_name, sections
 from ml2core.config.options import SERVER_OPTIONS
+from ml2core.db import tables
+from ml2core.journal.backlog import Backlog, Selection
 from ml2core.managers.loading import first_name
+from ml2core.plugin.write import Write
 from ml2core.server import Server, load_drivers
 
 from .fake_agent import FakeAgent
@@ -187,7 +190,7 @@ class Cloud(ApiClient):
         self, host: str, agent_type: str = constants.AGENT_TYPE_OVS, **configurations: Any
     ) -> FakeAgent:
         """An agent that has sent its first heartbeat."""
-        agent = FakeAgent(lambda: self._server.plugin, host, agent_type, configurations)
+        agent = FakeAgent(Insides(self), host, agent_type, configurations)
         agent.heartbeat()
         return agent
 
@@ -195,7 +198,7 @@ class Cloud(ApiClient):
         self, host: str, agent_type: str = constants.AGENT_TYPE_OVS, **configurations: Any
     ) -> str:
         """One report of such an agent. Returns "new", "alive" or "revived"."""
-        return FakeAgent(lambda: self._server.plugin, host, agent_type, configurations).heartbeat()
+        return FakeAgent(Insides(self), host, agent_type, configurations).heartbeat()
 
     def _sources(self, directory: Path, text: str) -> list[str]:
         directory.mkdir(parents=True, exist_ok=True)
@@ -223,3 +226,68 @@ class Cloud(ApiClient):
             self._server.app, method, path, query_string=query, body=data, headers=headers
         )
         return result.status_code, result.content, {k.lower(): v for k, v in result.headers.items()}
+
+
+class Insides:
+    """All that the kit and the fake agents need of a server beyond its API and `core`."""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+
+    @property
+    def _server(self) -> Server:
+        # The kit replaces a cloud's server when it plays a restart.
+        return self._cloud._server
+
+    def report_state(self, state: dict[str, Any]) -> str:
+        return self._server.plugin.agents.report_state(RequestContext(), state)
+
+    def forget_heartbeat(self, host: str, agent_type: str) -> None:
+        def age(write: Write) -> None:
+            own = tables.agents.c.host == host, tables.agents.c.agent_type == agent_type
+            for agent in write.find("agent", *own):
+                write.amend("agent", agent | {"_heard_at": 0})
+
+        self._server.plugin.write(RequestContext(), age)
+
+    def port_up(self, port_id: str, host: str) -> None:
+        entity = constants.L2_AGENT_ENTITY
+        self._server.plugin.provisioning.complete(RequestContext(), [port_id], entity, host)
+
+    def port_down(self, port_id: str, host: str) -> None:
+        status = constants.PORT_STATUS_DOWN
+        self._server.plugin.provisioning.set_status(RequestContext(), [port_id], status, host)
+
+    def blocks(self, port_ids: list[str]) -> set[str]:
+        """The provisioning blocks that these ports have."""
+        ports = self._server.plugin.documents("port", port_ids).values()
+        return {block for port in ports for block in port["_blocks"]}
+
+    def bind_again(self) -> None:
+        """Bind the ports that have a host and no binding."""
+        self._server.plugin.binder.retry(RequestContext())
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._server.database.in_transaction
+
+    def is_owed(self, driver: str | None = None) -> bool:
+        """Whether the journal has a call for this driver, or for anyone."""
+        query = tables.journal.select().where(*Selection(driver=driver).clauses()).limit(1)
+        return bool(self._server.database.read(lambda tx: tx.connection.execute(query).first()))
+
+    def skip_waits(self) -> None:
+        """Make the calls due that wait for a retry, or for a dead worker's lease to end."""
+        leased = tables.journal.update().where(tables.journal.c.lease.is_not(None))
+        self._server.database.write(lambda tx: tx.connection.execute(leased.values(due_at=0)))
+        Backlog(self._server.database).retry(Selection())
+
+    @contextlib.contextmanager
+    def deferring(self, driver: str) -> Iterator[None]:
+        """Leave the driver's postcommit calls in the journal, for `drain`."""
+        recipient = self._server.plugin.journal.recipients[driver]
+        usual, recipient.deferred = recipient.deferred, True
+        try:
+            yield
+        finally:
+            recipient.deferred = usual

@@ -1,12 +1,21 @@
 """An agent with no host: it reports and wires ports only when the test says so."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
-from ml2core.api import RequestContext, ResourceDict, constants
-from ml2core.db.tables import agents
-from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.plugin.write import Write
+from ml2core.api import ResourceDict
+
+
+class Listener(Protocol):
+    """The server, as an agent's reports reach it."""
+
+    def report_state(self, state: dict[str, Any]) -> str: ...
+
+    def forget_heartbeat(self, host: str, agent_type: str) -> None: ...
+
+    def port_up(self, port_id: str, host: str) -> None: ...
+
+    def port_down(self, port_id: str, host: str) -> None: ...
 
 
 class FakeAgent:
@@ -14,12 +23,12 @@ class FakeAgent:
 
     def __init__(
         self,
-        plugin: Callable[[], Ml2Plugin],
+        server: Listener,
         host: str,
         agent_type: str,
         configurations: Mapping[str, Any],
     ) -> None:
-        self._plugin = plugin
+        self._server = server
         self.host = host
         self.agent_type = agent_type
         #: What the next heartbeat reports.
@@ -38,23 +47,15 @@ class FakeAgent:
             "topic": "N/A",
             "configurations": self.configurations,
         }
-        return self._plugin().agents.report_state(RequestContext(), state)
+        return self._server.report_state(state)
 
     def die(self) -> None:
         """Count as dead until the next heartbeat."""
-
-        def age(write: Write) -> None:
-            own = agents.c.host == self.host, agents.c.agent_type == self.agent_type
-            for agent in write.find("agent", *own):
-                write.amend("agent", agent | {"_heard_at": 0})
-
-        self._plugin().write(RequestContext(), age)
+        self._server.forget_heartbeat(self.host, self.agent_type)
 
     def port_up(self, port: ResourceDict) -> None:
         """Report the port as wired. It becomes ACTIVE unless something else blocks it."""
-        entity = constants.L2_AGENT_ENTITY
-        self._plugin().provisioning.complete(RequestContext(), [port["id"]], entity, self.host)
+        self._server.port_up(port["id"], self.host)
 
     def port_down(self, port: ResourceDict) -> None:
-        status = constants.PORT_STATUS_DOWN
-        self._plugin().provisioning.set_status(RequestContext(), [port["id"]], status, self.host)
+        self._server.port_down(port["id"], self.host)

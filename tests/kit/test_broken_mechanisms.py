@@ -319,6 +319,23 @@ class NeverCompletes(MechanismDriver):
         )
 
 
+class CompletesWhatItNeverSet(MechanismDriver):
+    breaks = "blocks_completed", "update_port_postcommit completed the block 'acme', which no"
+
+    def update_port_postcommit(self, context):
+        self.core.provisioning_complete(RequestContext(), context.current["id"], "port", "acme")
+
+
+class BlocksTooLate(CompletesWhatItNeverSet):
+    breaks = CompletesWhatItNeverSet.breaks
+
+    def update_port_postcommit(self, context):
+        self.core.add_provisioning_component(
+            RequestContext(), context.current["id"], "port", "acme"
+        )
+        super().update_port_postcommit(context)
+
+
 class CompletesInPrecommit(MechanismDriver):
     breaks = "blocks_completed", "update_port_precommit called provisioning_complete in a trans"
 

@@ -15,7 +15,8 @@ def words_in_code(page):
 
 
 def members(cls):
-    names = {*vars(cls), *inspect.get_annotations(cls)}
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("ml2core.")]
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
     return {name for name in names if not name.startswith(("_", "test_"))}
 
 

@@ -1,7 +1,5 @@
 """The server on which a driver is examined."""
 
-from __future__ import annotations
-
 import contextlib
 import difflib
 import functools
@@ -10,21 +8,18 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oslo_config import cfg
 
 from ml2core.api import ConfigError, Driver, ResourceDict, Worker
-from ml2core.db.tables import journal
 from ml2core.managers.loading import first_name, implements
 from ml2core.server import Server
 
-from ..cloud import Cloud, RequestFailed
+from ..cloud import Cloud, Insides, RequestFailed
 from . import rules
 from .report import Report, raised
-
-if TYPE_CHECKING:
-    from .classes import Contract
+from .settings import Settings
 
 _DEFAULTS = """
 [ml2]
@@ -38,6 +33,8 @@ vni_ranges = 1001:1100
 [ml2_type_gre]
 tunnel_id_ranges = 1001:1100
 """
+# Base classes, adapters and the kit itself.
+_PARTS_OF_DRIVERS = ("ml2core.api.", "ml2core.compat.", "ml2core.testing.")
 
 
 class CannotStart(Exception):
@@ -52,7 +49,7 @@ class Bench(Cloud):
 
     def __init__(
         self,
-        contract: Contract,
+        contract: Settings,
         report: Report,
         directory: Path,
         first: Mapping[str, Driver] = {},
@@ -60,6 +57,7 @@ class Bench(Cloud):
     ) -> None:
         self.report = report
         self.name = first_name(contract.driver)
+        self.insides = Insides(self)
         self._contract = contract
         self._directory = directory
         self._first, self._last = first, last
@@ -93,9 +91,7 @@ class Bench(Cloud):
 
     def drain(self) -> int:
         # Most steps leave nothing owed, and one query finds that out.
-        owed = journal.select().limit(1)
-        is_owed = self._server.database.read(lambda tx: tx.connection.execute(owed).first())
-        return super().drain() if is_owed else 0
+        return super().drain() if self.insides.is_owed() else 0
 
     def start_workers(self) -> None:
         with self._starting("cannot start its workers:"):
@@ -132,7 +128,7 @@ class Bench(Cloud):
         def intercepted(name: str, method: Callable[..., Any], *args: Any, **named: Any) -> Any:
             # A driver's calls of its own methods are its own business.
             caller = sys._getframe(1).f_globals["__name__"]
-            if caller.startswith(("ml2core.managers.", "ml2core.plugin.")):
+            if caller.startswith("ml2core.") and not caller.startswith(_PARTS_OF_DRIVERS):
                 return watch(name, method, *args)
             return method(*args, **named)
 

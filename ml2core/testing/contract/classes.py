@@ -4,35 +4,23 @@ from __future__ import annotations
 
 import tempfile
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ml2core.api import Segment
 from ml2core.managers.extension_manager import ExtensionManager
-from ml2core.managers.loading import DriverManager
 from ml2core.managers.mechanism_manager import MechanismManager
 from ml2core.managers.type_manager import TypeManager
 
-from ..cloud import Cloud
 from . import extension, l3_extension, mechanism, rules, segments
 from .bench import CannotStart
 from .guards import Stuck, watchdog
 from .report import Report, Rule, Verdict, place, raised
+from .settings import ExtensionSettings, MechanismSettings, Settings, TypeSettings
 
 
-class Contract:
-    #: The driver's entry-point name.
-    driver: str = ""
-    #: Ini text. A fixture of the class may set it, say to a simulator's address.
-    config: str = ""
-    #: Seconds for which one call may run before the driver counts as stuck.
-    timeout: float = 20
-
-    _manager: ClassVar[type[DriverManager[Any]]]
+class Contract(Settings):
     _rules: ClassVar[Sequence[Rule]]
-    #: `--config-file=` and `--config-dir=` arguments, which are read before `config`.
-    _sources: Sequence[str] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -90,44 +78,18 @@ def _test_of(rule: Rule) -> Callable[[Contract, Any], None]:
     return test
 
 
-class MechanismDriverContract(Contract):
+class MechanismDriverContract(MechanismSettings, Contract):
     """Set `driver`. The rest lets the kit reach more of it."""
-
-    #: Two hosts on which the driver binds ports.
-    hosts: Sequence[str] = ("host-1", "host-2")
-    #: The attributes of ports that the driver must bind, if an ordinary one is not its kind.
-    ports: Sequence[Mapping[str, Any]] = ()
-    #: The attributes of networks to try, beside one of each built-in type.
-    networks: Sequence[Mapping[str, Any]] = ()
-    #: What the hosts' agents report in their `configurations`, beside the usual.
-    agent: Mapping[str, Any] = {}
-    #: Seconds in which the driver's own threads catch up. Unset, their delay fails no rule.
-    patience: float | None = None
-    #: Chooses the random operations.
-    seed: int = 0
 
     _manager = MechanismManager
     _rules = rules.MECHANISM_RULES
-
-    def read_backend(self) -> object:
-        """Override this to return the backend's state, as a value that `==` can compare."""
-        return None
-
-    def expected_backend(self, cloud: Cloud) -> object:
-        """Override this too, to return what `read_backend` should, going by the API."""
-        return None
 
     def _examine(self, report: Report, directory: Path) -> None:
         mechanism.examine(self, report, directory)
 
 
-class TypeDriverContract(Contract):
+class TypeDriverContract(TypeSettings, Contract):
     """Set `driver`. The rest lets the kit reach more of it."""
-
-    #: Segments that the driver accepts, if it allocates none by itself.
-    segments: Sequence[Segment] = ()
-    #: Segments that it must refuse.
-    bad_segments: Sequence[Segment] = ()
 
     _manager = TypeManager
     _rules = rules.TYPE_RULES
@@ -136,13 +98,8 @@ class TypeDriverContract(Contract):
         segments.examine(self, report, directory)
 
 
-class ExtensionDriverContract(Contract):
+class ExtensionDriverContract(ExtensionSettings, Contract):
     """Set `driver`. The rest lets the kit reach more of it."""
-
-    #: Two or more good values by attribute, where the kit cannot guess them.
-    values: Mapping[str, Sequence[Any]] = {}
-    #: Values that the driver must refuse, by attribute.
-    bad_values: Mapping[str, Sequence[Any]] = {}
 
     _manager = ExtensionManager
     _rules = rules.EXTENSION_RULES

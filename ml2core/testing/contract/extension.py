@@ -1,12 +1,10 @@
 """The examination of an extension driver, through the API."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ml2core.api import (
     ApiError,
@@ -23,9 +21,7 @@ from . import rules, values
 from .bench import Bench
 from .guards import Forbidden, no_io, writes
 from .report import Report, Rule, raised
-
-if TYPE_CHECKING:
-    from .classes import ExtensionDriverContract
+from .settings import ExtensionSettings
 
 _KINDS = ("network", "subnet", "port")
 _HOOKS = [name for name in vars(ExtensionDriver) if name.startswith(("process_", "extend_"))]
@@ -48,7 +44,7 @@ class _Veto(MechanismDriver):
     update_network_precommit = update_subnet_precommit = update_port_precommit = _refuse
 
 
-def examine(contract: ExtensionDriverContract, report: Report, directory: Path) -> None:
+def examine(contract: ExtensionSettings, report: Report, directory: Path) -> None:
     veto = _Veto()
     with Bench(contract, report, directory, last={"kit_veto": veto}) as bench:
         bench.start_workers()
@@ -56,7 +52,7 @@ def examine(contract: ExtensionDriverContract, report: Report, directory: Path) 
 
 
 class _Examination:
-    def __init__(self, contract: ExtensionDriverContract, bench: Bench, veto: _Veto) -> None:
+    def __init__(self, contract: ExtensionSettings, bench: Bench, veto: _Veto) -> None:
         self._contract, self._bench, self._report, self._veto = contract, bench, bench.report, veto
         self._attributes = {kind: bench.subject.attributes.get(kind, ()) for kind in _KINDS}
         #: The rule that a raising hook breaks.

@@ -3,8 +3,6 @@
 The kit calls the hooks itself, in its own thread, since an agent would hide what they raise.
 """
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import functools
@@ -12,7 +10,7 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from oslo_config import cfg
 
@@ -31,9 +29,7 @@ from ..machines import Machine
 from . import rules
 from .bench import Bench
 from .report import Report, Rule, raised
-
-if TYPE_CHECKING:
-    from .classes import Contract
+from .settings import Settings
 
 _HOST = "host-1"
 
@@ -58,7 +54,7 @@ class _NoPrograms(Commands):
         return subprocess.CompletedProcess([], 0, "", "")
 
 
-def examine(contract: Contract, report: Report, directory: Path) -> None:
+def examine(contract: Settings, report: Report, directory: Path) -> None:
     with _Examination(contract, report, directory) as examination:
         examination.run()
 

@@ -116,9 +116,10 @@ DYNAMIC = Rule(
 BLOCKS = Rule(
     "blocks_completed",
     "Each provisioning block on a bound port is completed, outside the transaction and once the "
-    "backend is ready.",
-    "Block only the ports that you bind, and call self.core.provisioning_complete as the last "
-    "step of update_port_postcommit.",
+    "backend is ready. A driver completes only blocks that it has set.",
+    "In update_port_precommit, call self.core.add_provisioning_component for the ports that you "
+    "bind, and no others. Call self.core.provisioning_complete as the last step of "
+    "update_port_postcommit.",
     "the driver used no provisioning block of its own",
 )
 ANSWERS = Rule(

@@ -1,14 +1,12 @@
 """The examination of a type driver. Its methods are called as the server would call them."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ml2core.api import InUse, InvalidInput, NoNetworkAvailable, Segment
 from ml2core.managers.type_manager import SEGMENT_KEYS
@@ -17,9 +15,7 @@ from . import rules
 from .bench import Bench
 from .guards import Forbidden, no_io, writes
 from .report import Report, Rule, raised
-
-if TYPE_CHECKING:
-    from .classes import TypeDriverContract
+from .settings import TypeSettings
 
 _ALLOCATE, _RESERVE = "allocate_tenant_segment", "reserve_provider_segment"
 _RELEASE, _VALIDATE = "release_segment", "validate_provider_segment"
@@ -31,7 +27,7 @@ class _Ended(Exception):
     """A fault has been noted, and the scene cannot go on."""
 
 
-def examine(contract: TypeDriverContract, report: Report, directory: Path) -> None:
+def examine(contract: TypeSettings, report: Report, directory: Path) -> None:
     scenes = (_validation, _reservations, _rollbacks, _servers, _filling, _networks)
     with Bench(contract, report, directory) as bench:
         bench.start_workers()
@@ -46,7 +42,7 @@ def examine(contract: TypeDriverContract, report: Report, directory: Path) -> No
 class _Pool:
     """The driver, and the kit's own account of what it has handed out."""
 
-    def __init__(self, contract: TypeDriverContract, bench: Bench) -> None:
+    def __init__(self, contract: TypeSettings, bench: Bench) -> None:
         self.contract, self.bench, self.report = contract, bench, bench.report
         self.server = bench.server
         self.type = bench.subject.get_type()

@@ -1,24 +1,19 @@
 """The examination of a mechanism driver."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ml2core.managers.loading import implements
 
 from .. import rules
 from ..bench import Bench
 from ..report import Report
+from ..settings import MechanismSettings
 from . import backend, scenes
 from .neighbours import Fallback, Rival
 from .stage import Stage
 
-if TYPE_CHECKING:
-    from ..classes import MechanismDriverContract
 
-
-def examine(contract: MechanismDriverContract, report: Report, directory: Path) -> None:
+def examine(contract: MechanismSettings, report: Report, directory: Path) -> None:
     rival = Rival()
     first, last = {"kit_rival": rival}, {"kit_fallback": Fallback()}
     with Bench(contract, report, directory, first, last) as bench:

@@ -3,10 +3,6 @@
 import random
 from collections.abc import Sequence
 
-from ml2core.api import RequestContext
-from ml2core.db.tables import journal
-from ml2core.journal.backlog import Backlog, Selection
-
 from .. import rules
 from .neighbours import NO_FALLBACK
 from .spy import Crash, Trouble
@@ -89,13 +85,10 @@ def _operate(
 
 def _recover(stage: Stage) -> None:
     """Do at once what the server would when leases and waits have run out."""
-    server = stage.bench.server
-    expire = journal.update().where(journal.c.lease.is_not(None)).values(due_at=0)
-    server.database.write(lambda tx: tx.connection.execute(expire))
-    Backlog(server.database).retry(Selection())
+    stage.bench.insides.skip_waits()
     stage.spy.next_step()
     stage.bench.drain()
-    server.plugin.binder.retry(RequestContext())
+    stage.bench.insides.bind_again()
     stage.bench.drain()
 
 

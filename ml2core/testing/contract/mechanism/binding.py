@@ -1,5 +1,6 @@
 """Judge one call of `bind_port`. The server takes any error for declining, which hides faults."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ from ml2core.api import ApiError, ResourceDict, Segment, constants
 
 from .. import rules
 from ..report import Report, Rule, raised
+
+_METHODS = ("set_binding", "continue_binding", "decline", "allocate_dynamic_segment", "host_agents")
 
 
 class _Configurations(dict[str, Any]):
@@ -32,19 +35,16 @@ class Offer:
         self._report = report
         self._context = context
         self._real = type(context)
-        self._offered = [segment["id"] for segment in context._offered]
+        self._offered = [segment["id"] for segment in context.segments_to_bind]
         self._choices = 0
         self._judged: list[BaseException] = []
         self.agent_types: set[str] = set()
         #: The keys that were looked up in agents' configurations, and whether they were there.
         self.asked: dict[str, bool] = {}
-        self.allocated: list[str] = []
-        for name in ("set_binding", "continue_binding", "allocate_dynamic_segment", "host_agents"):
+        self.allocated: dict[str, Segment] = {}
+        self.reasons: list[str] = []
+        for name in _METHODS:
             setattr(context, name, getattr(self, name))
-
-    @property
-    def reasons(self) -> list[str]:
-        return list(self._context.reasons)
 
     def judge(self, error: BaseException | None) -> None:
         missing = [key for key, is_there in self.asked.items() if not is_there]
@@ -54,6 +54,9 @@ class Offer:
             self._report.check(rules.DECLINES, True)
         else:
             self._report.fault(rules.DECLINES, "bind_port", raised(error))
+
+    def decline(self, reason: str) -> None:
+        self.reasons.append(str(reason))
 
     def set_binding(
         self, segment_id: str, vif_type: str, vif_details: Any, status: str | None = None
@@ -74,7 +77,7 @@ class Offer:
             self._judged.append(error)
             self._excuse(f"its dynamic segment was refused, so give it a pool in `config`: {error}")
             raise
-        self.allocated.append(allocated["id"])
+        self.allocated[allocated["id"]] = copy.copy(allocated)
         return allocated
 
     def host_agents(self, agent_type: str) -> list[ResourceDict]:

@@ -177,12 +177,10 @@ def unseen(stage: Stage, case: Case, *kinds: str) -> None:
 
 
 def delay(stage: Stage, case: Case) -> None:
-    recipient = stage.bench.server.plugin.journal.recipients[stage.bench.name]
-    usual, recipient.deferred = recipient.deferred, True
     stage.is_behind, stage.spy.rule = True, rules.LATE
-    life(stage, case, "of which the driver hears only when it is gone")
-    stage.bench.drain()
-    recipient.deferred = usual
+    with stage.bench.insides.deferring(stage.bench.name):
+        life(stage, case, "of which the driver hears only when it is gone")
+        stage.bench.drain()
     stage.is_behind, stage.spy.rule = False, rules.BEARS_ALL
     stage.clear()
 

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -9,21 +10,21 @@ from typing import Any, Literal
 
 from oslo_db.exception import RetryRequest
 
-from ml2core.api import ApiError, MechanismDriver, constants
+from ml2core.api import ApiError, Segment
 
 from .. import rules
 from ..bench import Bench
 from ..guards import Forbidden, Stuck, no_io
 from ..report import Rule, raised
 from .binding import Offer
+from .blocks import Blocks
 
 Hook = Callable[[Any], Any]
 Trouble = Literal["outage", "crash before", "crash after"] | None
 
-_HOOKS = (
-    *(name for name in vars(MechanismDriver) if name.endswith("commit")),
-    *("bind_port", "check_vlan_transparency", "order_key"),
-)
+#: The operation, the kind of resource and the phase.
+HOOK = re.compile(r"(create|update|delete|refresh)_(\w+)_(precommit|postcommit)")
+_OTHER_METHODS = ("bind_port", "check_vlan_transparency", "order_key", "wants_postcommit")
 _MEMBERS = (
     *("current", "original", "network_segments", "network.current", "network.network_segments"),
     *("binding_levels", "original_binding_levels", "segments_to_bind"),
@@ -49,27 +50,18 @@ class Spy:
         #: What the driver's `bind_port` has done so far.
         self.offers: list[Offer] = []
         self.agent_types: set[str] = set()
+        #: The dynamic segments that it has allocated, by id.
+        self.allocated: dict[str, Segment] = {}
+        self.blocks = Blocks(bench, self._caller, self._backend)
         self._thread = threading.current_thread()
         self._stack: list[str] = []
         self._calls: Counter[str] = Counter()
         self._rolled_back: set[tuple[object, ...]] = set()
-        self._at_completion: list[object] = []
 
     def attach(self) -> None:
-        self._bench.intercept(_HOOKS, self._watch)
-        core: Any = self._bench.core
-        add, complete = core.add_provisioning_component, core.provisioning_complete
-
-        def adding(context: Any, object_id: str, object_type: str, entity: str) -> None:
-            if entity != constants.L2_AGENT_ENTITY:
-                self._report.check(rules.BLOCKS, True)
-            add(context, object_id, object_type, entity)
-
-        def completing(*args: Any, **named: Any) -> None:
-            self._check_completion()
-            complete(*args, **named)
-
-        core.add_provisioning_component, core.provisioning_complete = adding, completing
+        hooks = [name for name in dir(self._bench.subject) if HOOK.fullmatch(name)]
+        self._bench.intercept([*hooks, *_OTHER_METHODS], self._watch)
+        self.blocks.attach()
 
     def next_step(self) -> None:
         self._calls.clear()
@@ -124,7 +116,7 @@ class Spy:
 
     def _in_transaction(self, name: str, hook: Hook, context: Any) -> Any:
         rolls_back = self.rolls_back and self._is_outermost and name.endswith("precommit")
-        key = name, context.current["revision_number"]
+        key = name, context.current.get("revision_number")
         is_rerun = rolls_back and key in self._rolled_back
         rule = rules.ROLLBACK if is_rerun else rules.BEARS_ALL
         before = self._backend() if rolls_back else None
@@ -151,7 +143,7 @@ class Spy:
             return hook(context)
 
     def _postcommit(self, name: str, hook: Hook, context: Any) -> None:
-        operation, kind, _ = name.split("_")
+        operation, _, kind = name.removesuffix("_postcommit").partition("_")
         is_withheld = kind in self.withheld
         if is_withheld and operation != "delete":
             return
@@ -172,31 +164,24 @@ class Spy:
 
     def _deliver(self, rule: Rule, name: str, hook: Hook, context: Any) -> bool:
         """An error stops here, so that the server neither undoes the create nor retries."""
-        self._at_completion.clear()
+        self.blocks.at_completion.clear()
         try:
             self._call(name, hook, context)
         except (Exception, SystemExit) as error:
             self._blame(rule, name, error)
             return False
-        for before in self._at_completion[-1:]:
+        for before in self.blocks.at_completion[-1:]:
             what = "called provisioning_complete, and only then changed the backend"
             self._check_backend(rules.BLOCKS, before, name, what)
         return self._report.check(rule, True)
 
-    def _check_completion(self) -> None:
+    def _caller(self) -> str:
         is_ours = threading.current_thread() is self._thread and self._stack
-        name = self._stack[-1] if is_ours else "A thread of the driver"
-        if self._bench.server.database.in_transaction:
-            self._report.fault(rules.BLOCKS, name, "called provisioning_complete in a transaction")
-        elif name == "bind_port":
-            self._report.fault(rules.BLOCKS, name, "called provisioning_complete too early")
-        elif is_ours:
-            self._at_completion.append(self._backend())
+        return self._stack[-1] if is_ours else ""
 
     def _bind(self, name: str, hook: Hook, context: Any) -> None:
         """It is asked twice, as after a lost race, and the first result is dropped."""
         dropped = _fresh(context)
-        dropped.reasons = []
         for each in [dropped] if self.drops_bindings else [dropped, context]:
             offer = Offer(self._report, each)
             try:
@@ -206,6 +191,7 @@ class Spy:
             else:
                 offer.judge(None)
             self.agent_types |= offer.agent_types
+            self.allocated |= offer.allocated
             self.offers.append(offer)
 
 

@@ -1,27 +1,21 @@
 """The steps that scenes are made of, and what must hold after each of them."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ml2core.api import ResourceDict, constants
-from ml2core.plugin.resource import Document
-from ml2core.plugin.segments import every_segment
+from ml2core.api import RequestContext, ResourceDict, constants
 
 from ...fake_agent import FakeAgent
 from .. import rules
 from ..bench import Bench
 from ..report import Rule
+from ..settings import MechanismSettings
 from .neighbours import Rival
 from .spy import Spy
-
-if TYPE_CHECKING:
-    from ..classes import MechanismDriverContract
 
 HOST = "binding:host_id"
 #: The method at fault, and what it did.
@@ -41,7 +35,7 @@ class Case:
 
 
 class Stage:
-    def __init__(self, contract: MechanismDriverContract, bench: Bench, rival: Rival) -> None:
+    def __init__(self, contract: MechanismSettings, bench: Bench, rival: Rival) -> None:
         self.contract, self.bench, self.report = contract, bench, bench.report
         self.hosts = contract.hosts[0], contract.hosts[-1]
         self.has_backend = contract.read_backend() is not None
@@ -123,9 +117,9 @@ class Stage:
             self.settle(wait=False)
         return result
 
-    def stored(self, kind: str) -> list[Document]:
-        plugin = self.bench.server.plugin
-        return plugin.read(lambda tx: plugin.stores[kind].find(tx.connection))
+    def stored(self, kind: str) -> list[ResourceDict]:
+        """The networks, subnets or ports that there are."""
+        return list(getattr(self.bench.core, f"get_{kind}s")(RequestContext()))
 
     def delete_all(self) -> None:
         """A network takes its subnets and DHCP ports with it."""
@@ -143,10 +137,11 @@ class Stage:
     def settle(self, *, wait: bool = True) -> None:
         """Deliver what is owed, and check what then holds. Threads are waited for on request."""
         self.bench.drain()
+        self.spy.blocks.judge()
         if wait or not self.bench.has_background:
-            self._expect(rules.BLOCKS, self._open_block)
-            if any(offer.allocated for offer in self.spy.offers):
-                self._expect(rules.DYNAMIC, self._misplaced_segment)
+            if self.spy.blocks.are_used:
+                self._expect(rules.BLOCKS, self._open_block)
+            self._expect(rules.DYNAMIC, self._misplaced_segment)
 
     def expect_backend(self, rule: Rule, where: str, wanted: Callable[[], object]) -> None:
         def difference() -> Problem:
@@ -175,26 +170,30 @@ class Stage:
             self.report.fault(rule, *problem)
 
     def _open_block(self) -> Problem:
-        for port in self.stored("port"):
-            # The L2 block is the agent's to complete.
-            blocks = set(port["_blocks"]) - {constants.L2_AGENT_ENTITY}
-            if blocks and port["_levels"] and not self.spy.withheld:
-                return "update_port_postcommit", f"left the block {min(blocks)!r} on a bound port"
+        ports = self.stored("port")
+        bound = [p["id"] for p in ports if p["binding:vif_type"] not in constants.UNBOUND_VIF_TYPES]
+        # The L2 block is the agent's to complete.
+        blocks = self.bench.insides.blocks(bound) - {constants.L2_AGENT_ENTITY}
+        if blocks and not self.spy.withheld:
+            return "update_port_postcommit", f"left the block {min(blocks)!r} on a bound port"
         return None
 
     def _misplaced_segment(self) -> Problem:
-        own = {each for offer in self.spy.offers for each in offer.allocated}
-        present = {s["id"] for network in self.stored("network") for s in every_segment(network)}
-        levels = [level for port in self.stored("port") for level in port["_levels"]]
-        in_use = {level["bound_segment"]["id"] for level in levels}
-        self._used_segments |= in_use & own - self._rival.allocated
-        hook = f"{self._operation}_port_postcommit or _precommit"
-        if self._used_segments:
-            self.report.check(rules.DYNAMIC, True)
-        if in_use - present:
-            return hook, "released a dynamic segment on which a port is still bound"
-        if self._used_segments & present - in_use and not self.spy.withheld:
-            return hook, "kept a dynamic segment after its last port had left"
+        core, hook = self.bench.core, f"{self._operation}_port_postcommit or _precommit"
+        for key, segment in list(self.spy.allocated.items()):
+            present = core.get_network_segments(RequestContext(), segment["network_id"], True)
+            is_present = any(each["id"] == key for each in present)
+            is_in_use = bool(core.get_ports_on_segment(RequestContext(), segment))
+            if is_in_use and key not in self._rival.allocated:
+                self._used_segments.add(key)
+                self.report.check(rules.DYNAMIC, True)
+            if is_in_use and not is_present:
+                return hook, "released a dynamic segment on which a port is still bound"
+            is_left = is_present and not is_in_use and key in self._used_segments
+            if is_left and not self.spy.withheld:
+                return hook, "kept a dynamic segment after its last port had left"
+            if not is_present:
+                del self.spy.allocated[key]
         return None
 
     def _add_agents(self) -> bool:
