@@ -5,9 +5,12 @@ subnets' allocation pools less that, so pools can change at any time and cost no
 Addresses formed from MACs are too scattered for ranges: they enter the pool only while held.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import bisect
+import socket
+from collections import defaultdict, deque
+from collections.abc import Container, Iterable, Sequence
 from ipaddress import IPv6Address, ip_address, ip_network
+from operator import attrgetter
 
 import sqlalchemy as sa
 
@@ -28,6 +31,8 @@ ROUTER_OWNERS = (constants.DEVICE_OWNER_ROUTER_INTERFACE, constants.DEVICE_OWNER
 
 INDEX = Index(tables.addresses.c.port_id, lambda port: port["fixed_ips"])
 
+MAX_AUTOMATIC = 20_000
+
 # Keeps IPv6 addresses apart from IPv4 ones in the pool.
 _OFFSET = {4: 0, 6: 2**32}
 
@@ -37,8 +42,12 @@ def _pool_name(network_id: str) -> str:
 
 
 def _number(address: str) -> int:
-    parsed = ip_address(address)
-    return int(parsed) + _OFFSET[parsed.version]
+    version, family = (6, socket.AF_INET6) if ":" in address else (4, socket.AF_INET)
+    return int.from_bytes(socket.inet_pton(family, address)) + _OFFSET[version]
+
+
+def _addresses(ips: Iterable[FixedIp]) -> set[str]:
+    return {ip["ip_address"] for ip in ips if "ip_address" in ip}
 
 
 def _eui64(mac: str) -> bytes:
@@ -47,13 +56,22 @@ def _eui64(mac: str) -> bytes:
 
 
 def _automatic_ip(subnet: Document, mac: str) -> FixedIp:
-    prefix = ip_network(subnet["cidr"]).network_address.packed[:8]
+    prefix = socket.inet_pton(socket.AF_INET6, subnet["cidr"].partition("/")[0])[:8]
     return {"subnet_id": subnet["id"], "ip_address": str(IPv6Address(prefix + _eui64(mac)))}
 
 
 def _serves(subnet: Document, port: Document) -> bool:
     kept_for = subnet["service_types"]
     return not kept_for or port["device_owner"] in (*kept_for, constants.DEVICE_OWNER_DHCP)
+
+
+def check_automatic(ports: int, subnets: int) -> None:
+    """Each port gets an address on each SLAAC subnet, so a small bulk can ask for millions."""
+    if min(ports, subnets) > 1 and ports * subnets > MAX_AUTOMATIC:
+        raise BadRequest(
+            f"{ports} ports on {subnets} SLAAC or stateless subnets need more than "
+            f"{MAX_AUTOMATIC} addresses, the limit for one request. Split the request."
+        )
 
 
 def with_automatic(port: Document, subnets: Iterable[Document]) -> Document:
@@ -69,7 +87,8 @@ def with_automatic(port: Document, subnets: Iterable[Document]) -> Document:
 def free(write: Write, port: Document, kept: Sequence[FixedIp] = ()) -> None:
     """Give up the port's addresses, but for those that it keeps."""
     pool = _pool_name(port["network_id"])
-    freed = [ip["ip_address"] for ip in port["fixed_ips"] if ip not in kept]
+    still = _addresses(kept)
+    freed = [ip["ip_address"] for ip in port["fixed_ips"] if ip["ip_address"] not in still]
     for address in freed:
         if ip_address(address).packed[8:] == _eui64(port["mac_address"]):
             write.tx.pool(pool).take(_number(address))
@@ -122,18 +141,51 @@ class _Subnet:
         self.id: str = document["id"]
         self.version: int = document["ip_version"]
         self.automatic = is_automatic(document)
-        self.hosts = host_range(ip_network(document["cidr"]))
-        self.pools = [
+        prefix = ip_network(document["cidr"])
+        #: The first and last number that a port may have.
+        self.first, self.last = (n + _OFFSET[self.version] for n in host_range(prefix))
+        # An IPv6 gateway is by default the prefix's own address, which is otherwise no host.
+        if document["gateway_ip"] == str(prefix.network_address):
+            self.first = _number(document["gateway_ip"])
+        #: The allocation pools, but for those that this request has found to be full.
+        self.pools = deque(
             (_number(p["start"]), _number(p["end"])) for p in document["allocation_pools"]
-        ]
+        )
 
     def holds(self, address: str) -> bool:
-        parsed = ip_address(address)
-        if parsed.version != self.version:
-            return False
-        # An IPv6 gateway is by default the prefix's own address, which no other port may have.
-        is_gateway = address == self.document["gateway_ip"] and int(parsed) == self.hosts[0] - 1
-        return is_gateway or self.hosts[0] <= int(parsed) <= self.hosts[1]
+        return self.first <= _number(address) <= self.last
+
+
+class _Network:
+    """A network's subnets, arranged so that no address needs a search through all of them."""
+
+    def __init__(self, subnets: Iterable[Document]) -> None:
+        self.subnets = {document["id"]: _Subnet(document) for document in subnets}
+        self.automatic = [s.document for s in self.subnets.values() if s.automatic]
+        self._managed = [s for s in self.subnets.values() if not s.automatic]
+        self._in_order = sorted(self.subnets.values(), key=attrgetter("first"))
+        self._for_anyone = [s for s in self._managed if not s.document["service_types"]]
+        self._kept_for: dict[str, list[_Subnet]] = defaultdict(list)
+        for subnet in self._managed:
+            for owner in subnet.document["service_types"]:
+                self._kept_for[owner].append(subnet)
+
+    def holder(self, address: str) -> _Subnet | None:
+        at = bisect.bisect_right(self._in_order, _number(address), key=attrgetter("first"))
+        return self._in_order[at - 1] if at and self._in_order[at - 1].holds(address) else None
+
+    def fitting(self, port: Document) -> list[_Subnet]:
+        """The subnets that may choose the port an address. Those kept for its kind come first."""
+        owner = port["device_owner"]
+        rest = self._managed if owner == constants.DEVICE_OWNER_DHCP else self._for_anyone
+        fitting = self._kept_for[owner] + rest
+        if self._managed and not fitting:
+            raise Conflict(
+                f"No subnet of network {port['network_id']} has service_types that admit the "
+                f"device_owner {owner!r}.",
+                error_type="IpAddressGenerationFailureNoMatchingSubnet",
+            )
+        return fitting
 
 
 class Allocator:
@@ -143,11 +195,14 @@ class Allocator:
         self._write = write
         lists = {network["id"]: network["subnets"] for network in networks}
         found = write.get("subnet", (each for ids in lists.values() for each in ids))
-        self._subnets = {n: [_Subnet(found[each]) for each in ids] for n, ids in lists.items()}
+        self._networks = {n: _Network(found[each] for each in ids) for n, ids in lists.items()}
         write.tx.load_pools(_pool_name(network_id) for network_id, ids in lists.items() if ids)
 
     def assign(self, ports: Sequence[Document], wanted: Sequence[list[FixedIp] | None]) -> None:
         """Set the `fixed_ips` of new ports. None asks for one address of each IP version."""
+        check_automatic(
+            len(ports), max((len(n.automatic) for n in self._networks.values()), default=0)
+        )
         # Named addresses go first, or a free choice earlier in the request could take one.
         named = [
             ips and [self._take_named(port, ip, ()) for ip in ips]
@@ -159,31 +214,31 @@ class Allocator:
 
     def reassign(self, old: Document, new: Document, wanted: list[FixedIp] | None) -> list[FixedIp]:
         """The addresses of a port whose `fixed_ips` or MAC were changed."""
-        subnets = self._subnets[old["network_id"]]
-        formed = [_automatic_ip(s.document, old["mac_address"]) for s in subnets if s.automatic]
+        automatic, owned = self._networks[old["network_id"]].automatic, _addresses(old["fixed_ips"])
+        formed = _addresses(_automatic_ip(subnet, old["mac_address"]) for subnet in automatic)
         # An address formed from the old MAC stands for whatever the new MAC gives.
         asked = [
-            {"subnet_id": ip["subnet_id"]} if ip in formed else ip
+            {"subnet_id": ip["subnet_id"]} if ip.get("ip_address") in formed else ip
             for ip in (
                 self._with_subnet(new, ip)
                 for ip in (old["fixed_ips"] if wanted is None else wanted)
             )
         ]
-        ips = [self._take_named(new, ip, old["fixed_ips"]) for ip in asked]
-        spare = [ip for ip in old["fixed_ips"] if ip not in ips and ip not in formed]
+        ips = [self._take_named(new, ip, owned) for ip in asked]
+        placed = formed | _addresses(ips)
+        spare = [ip for ip in old["fixed_ips"] if ip["ip_address"] not in placed]
         for position, ip in enumerate(ips):
             same_subnet = (each for each in spare if each["subnet_id"] == ip["subnet_id"])
             if "ip_address" not in ip and (kept := next(same_subnet, None)):
                 spare.remove(kept)
                 ips[position] = kept
-        ips = self._add_automatic(new, self._fill(new, ips), old["fixed_ips"])
+        ips = self._add_automatic(new, self._fill(new, ips), owned)
         free(self._write, old, ips)
         return ips
 
     def _subnet(self, port: Document, subnet_id: str) -> _Subnet:
-        for subnet in self._subnets[port["network_id"]]:
-            if subnet.id == subnet_id:
-                return subnet
+        if subnet := self._networks[port["network_id"]].subnets.get(subnet_id):
+            return subnet
         self._write.get_one("subnet", subnet_id)
         raise InvalidInput(
             f"fixed_ips names subnet {subnet_id}, which is not on network {port['network_id']}."
@@ -191,6 +246,8 @@ class Allocator:
 
     def _with_subnet(self, port: Document, ip: FixedIp) -> FixedIp:
         address = ip.get("ip_address")
+        if not self._networks[port["network_id"]].subnets:
+            raise InvalidInput(f"fixed_ips needs a subnet on network {port['network_id']}.")
         if "subnet_id" in ip:
             subnet = self._subnet(port, ip["subnet_id"])
             if address is not None and not subnet.holds(address):
@@ -201,17 +258,16 @@ class Allocator:
             return ip
         if address is None:
             raise InvalidInput("Each entry of fixed_ips needs a subnet_id or an ip_address.")
-        for subnet in self._subnets[port["network_id"]]:
-            if subnet.holds(address):
-                return {"subnet_id": subnet.id, "ip_address": address}
+        if holder := self._networks[port["network_id"]].holder(address):
+            return {"subnet_id": holder.id, "ip_address": address}
         raise BadRequest(
             f"fixed_ips has {address}, which is no host of any subnet on the network.",
             error_type="InvalidIpForNetwork",
         )
 
-    def _take_named(self, port: Document, ip: FixedIp, owned: Sequence[FixedIp]) -> FixedIp:
+    def _take_named(self, port: Document, ip: FixedIp, owned: Container[str]) -> FixedIp:
         ip = self._with_subnet(port, ip)
-        if "ip_address" not in ip or ip in owned:
+        if "ip_address" not in ip or ip["ip_address"] in owned:
             return ip
         subnet, address = self._subnet(port, ip["subnet_id"]), ip["ip_address"]
         if subnet.automatic and port["device_owner"] not in ROUTER_OWNERS:
@@ -235,18 +291,7 @@ class Allocator:
         ]
 
     def _choose_subnets(self, port: Document) -> list[FixedIp]:
-        managed = [s for s in self._subnets[port["network_id"]] if not s.automatic]
-        # Subnets that are kept for this kind of port come first.
-        fitting = sorted(
-            (subnet for subnet in managed if _serves(subnet.document, port)),
-            key=lambda subnet: port["device_owner"] not in subnet.document["service_types"],
-        )
-        if managed and not fitting:
-            raise Conflict(
-                f"No subnet of network {port['network_id']} has service_types that admit the "
-                f"device_owner {port['device_owner']!r}.",
-                error_type="IpAddressGenerationFailureNoMatchingSubnet",
-            )
+        fitting = self._networks[port["network_id"]].fitting(port)
         by_version = ([s for s in fitting if s.version == version] for version in (4, 6))
         return [self._take_free(port, subnets) for subnets in by_version if subnets]
 
@@ -254,10 +299,12 @@ class Allocator:
         for subnet in subnets:
             if subnet.automatic:
                 return _automatic_ip(subnet.document, port["mac_address"])
-            number = self._write.tx.pool(_pool_name(port["network_id"])).take_free(subnet.pools)
-            if number is not None:
-                address = spell(subnet.version, number - _OFFSET[subnet.version])
-                return {"subnet_id": subnet.id, "ip_address": address}
+            while subnet.pools:
+                pool = self._write.tx.pool(_pool_name(port["network_id"]))
+                if (number := pool.take_free([subnet.pools[0]])) is not None:
+                    address = spell(subnet.version, number - _OFFSET[subnet.version])
+                    return {"subnet_id": subnet.id, "ip_address": address}
+                subnet.pools.popleft()
         raise Conflict(
             f"No more IP addresses available on network {port['network_id']}. Delete a port, "
             "widen the allocation_pools or add a subnet.",
@@ -265,19 +312,21 @@ class Allocator:
         )
 
     def _add_automatic(
-        self, port: Document, ips: Sequence[FixedIp], owned: Sequence[FixedIp]
+        self, port: Document, ips: Sequence[FixedIp], owned: Container[str]
     ) -> list[FixedIp]:
         # Asking twice for an address on an automatic subnet gives the same one.
         distinct = list({ip["ip_address"]: ip for ip in ips}.values())
-        automatic = [s.document for s in self._subnets[port["network_id"]] if s.automatic]
+        automatic = self._networks[port["network_id"]].automatic
         if not automatic:
             return distinct
         complete = list(with_automatic(port | {"fixed_ips": distinct}, automatic)["fixed_ips"])
         # A router's port has just taken from the pool any address that it named.
         if port["device_owner"] not in ROUTER_OWNERS:
             pool = self._write.tx.pool(_pool_name(port["network_id"]))
-            for ip in (_automatic_ip(subnet, port["mac_address"]) for subnet in automatic):
-                number = _number(ip["ip_address"])
-                if ip in complete and ip not in owned and pool.count_taken([(number, number)]):
-                    raise _in_use(ip)
+            ids = {subnet["id"] for subnet in automatic}
+            for ip in complete:
+                if ip["subnet_id"] in ids and ip["ip_address"] not in owned:
+                    number = _number(ip["ip_address"])
+                    if pool.count_taken([(number, number)]):
+                        raise _in_use(ip)
         return complete

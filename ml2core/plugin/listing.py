@@ -127,7 +127,7 @@ class Listing:
             self._where.append(_column_filter(attribute, self._columns[name], values))
         elif attribute is not None:
             wanted = [*values, *(_normal_form(attribute, value) for value in values)]
-            self._tests.append(lambda view: _matches(view.get(name), wanted))
+            self._tests.append(lambda view: matches(view.get(name), wanted))
 
     def _key(self, name: str) -> sa.ColumnElement[Any]:
         """The databases disagree on where NULL sorts, so it is given a value."""
@@ -167,24 +167,24 @@ def _column_filter(
     elif isinstance(column.type, sa.Integer):
         wanted = [parse_value(attribute.name, parsers.integer(), value) for value in values]
     else:
-        wanted = [str(_normal_form(attribute, value) or value) for value in values]
-    clause = column.in_(wanted)
-    return clause | column.is_(None) if column.nullable and "" in wanted else clause
+        wanted = [str(_normal_form(attribute, value)) for value in values]
+    return column.in_(wanted)
 
 
 def _normal_form(attribute: Attribute, value: Any) -> Any:
     """As it would be stored, so that FA:16:… finds fa:16:…."""
     try:
-        return attribute.parse(value) if attribute.parse else value
+        return (attribute.parse and attribute.parse(value)) or value
     except Exception:
         return value
 
 
-def _matches(value: Any, wanted: Sequence[Any]) -> bool:
+def matches(value: Any, wanted: Sequence[Any]) -> bool:
+    """No text matches null, not even the empty one, which a script's unset variable gives."""
     if isinstance(value, list):
-        return any(_matches(item, wanted) for item in value)
+        return any(matches(item, wanted) for item in value)
     if isinstance(value, dict):
         return any(f"{key}={item}" in wanted for key, item in value.items())
     if isinstance(value, bool):
         return value in wanted or str(value).lower() in (str(each).lower() for each in wanted)
-    return value in wanted or ("" if value is None else str(value)) in wanted
+    return value in wanted or (value is not None and str(value) in wanted)

@@ -178,6 +178,7 @@ class Subnets(OnNetwork):
             automatic[subnet["network_id"]].append(subnet)
         if automatic:
             ports = write.find("port", tables.ports.c.network_id.in_(automatic))
+            addresses.check_automatic(len(ports), max(map(len, automatic.values())))
             write.update(
                 "port", [addresses.with_automatic(p, automatic[p["network_id"]]) for p in ports]
             )

@@ -164,7 +164,15 @@ def _act(
     **fields: str,
 ) -> None:
     _guard(request).check_action(resource, action, fields)
-    send(response, action.run(context, read_json(request), **fields), action.status)
+    run = functools.partial(action.run, context, read_json(request), **fields)
+    if action.method == "GET":
+        reply = Query(request).narrow(run())
+    elif resource is not None and "id" in fields:
+        wanted = _wanted_revision(request)
+        reply = resource.plugin.if_revision(context, resource.name, fields["id"], wanted, run)
+    else:
+        reply = run()
+    send(response, reply, action.status)
 
 
 def _guard(request: falcon.Request) -> Guard:

@@ -9,6 +9,7 @@ from ml2core.api import NotAuthorized, NotFound, RequestContext
 from ml2core.plugin.plugin import Plugin
 
 from .collection import Responder
+from .extension_names import NAMES
 from .wire import send
 
 
@@ -52,7 +53,7 @@ class Discovery:
     def _describe(self, alias: str) -> dict[str, Any]:
         return {
             "alias": alias,
-            "name": alias,
+            "name": NAMES.get(alias, alias),
             "description": self._plugin.aliases[alias],
             "updated": "2026-01-01T00:00:00-00:00",
             "links": [],

@@ -1,13 +1,13 @@
 """The query string of a list: filters, fields, sorting and pages."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import parse_qs, urlencode
 
 import falcon
 
 from ml2core.api import BadRequest, ResourceDict, parsers
-from ml2core.plugin.listing import Page
+from ml2core.plugin.listing import Page, matches
 from ml2core.plugin.validation import HTTPBadRequest, parse_value
 
 _NOT_FILTERS = ("fields", "sort_key", "sort_dir", "limit", "marker", "page_reverse")
@@ -45,6 +45,15 @@ class Query:
         if not (fields := [name for name in self._values.get("fields", ()) if name]):
             return views
         return [{name: view[name] for name in fields if name in view} for view in views]
+
+    def narrow(self, reply: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        """Apply the filters and fields to an action's reply, if that is a list of objects."""
+        for name, items in (reply or {}).items():
+            if isinstance(items, list) and all(isinstance(item, dict) for item in items):
+                for key, wanted in self.filters.items():
+                    items = [i for i in items if key not in i or matches(i[key], wanted)]
+                return {**(reply or {}), name: self.select_fields(items)}
+        return reply
 
     def links(self, page: Page, ids: Sequence[str]) -> list[dict[str, str]]:
         """As in Neutron, a full page links onward even if it is the last."""

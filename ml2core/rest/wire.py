@@ -16,6 +16,8 @@ LOG = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 MAX_DEPTH = 32
+# What a request costs follows its items, not its bytes. An ordinary port has 10 to 20.
+MAX_ITEMS = 50_000
 
 
 class HTTPRequestEntityTooLarge(ApiError):
@@ -50,8 +52,7 @@ def _parse(request: falcon.Request) -> Any:
         raise _too_deep() from None
     except ValueError as error:
         raise HTTPBadRequest(f"Malformed JSON in the request's body: {error}.") from None
-    if raw.count(b"{") + raw.count(b"[") > MAX_DEPTH:
-        _check_depth(body)
+    _check_size(body)
     return body
 
 
@@ -63,9 +64,15 @@ def _too_deep() -> HTTPBadRequest:
     return HTTPBadRequest(f"The JSON is nested deeper than the limit of {MAX_DEPTH}.")
 
 
-def _check_depth(body: Any) -> None:
-    level = [body] if isinstance(body, dict | list) else []
+def _check_size(body: Any) -> None:
+    level, items = [body] if isinstance(body, dict | list) else [], 0
     for _ in range(MAX_DEPTH):
+        items += sum(map(len, level))
+        if items > MAX_ITEMS:
+            raise HTTPBadRequest(
+                f"The body has more than {MAX_ITEMS} items, the limit for all its lists and "
+                "objects together. Split the request."
+            )
         level = [
             child
             for parent in level

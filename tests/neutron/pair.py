@@ -171,7 +171,7 @@ class Caller:
 
     def share(self, kind, resource, other, action="access_as_shared"):
         policy = {"object_type": kind, "object_id": resource["id"], "action": action}
-        return self.create("rbac_policy", policy, target_project=other.project_id)
+        return self.create("rbac_policy", policy, target_tenant=other.project_id)
 
 
 def path_of(kind):

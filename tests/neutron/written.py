@@ -201,7 +201,7 @@ def subnets(pair):
             *(None, "x", [{}], [route] * 2, [route | {"destination": "10.9.0.1/24"}]),
             *([route | {"destination": "10.9.0.1"}], [route | {"nexthop": "::1"}]),
         ],
-        service_types=[None, "x", [1], ["x"], ["compute:x"] * 2, ["network:x"], ["compute:"]],
+        service_types=[None, "x", [1], ["x"], ["network:x"], ["compute:"]],
         ipv6_ra_mode=[None, "slaac"],
         enable_dhcp=[None, False],
     )

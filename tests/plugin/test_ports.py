@@ -150,3 +150,20 @@ def test_a_network_stays_shared_while_others_use_it(cloud):
     assert reply.error == (409, "InvalidSharedSetting")
     cloud.delete("port", guest)
     assert cloud.update("network", network, shared=False)["shared"] is False
+
+
+def test_a_bulk_cannot_multiply_ports_by_slaac_subnets(cloud):
+    def subnets(count):
+        slaac = {"network_id": network["id"], "ip_version": 6, "ipv6_address_mode": "slaac"}
+        return {"subnets": [slaac | {"cidr": f"fd00:{n}::/64"} for n in range(count)]}
+
+    network = cloud.network()
+    ports = {"ports": [{"network_id": network["id"]}] * 150}
+    cloud.call("POST", "ports", ports)
+    assert "20000 addresses" in cloud.request("POST", "subnets", subnets(150)).message
+
+    network = cloud.network()
+    cloud.call("POST", "subnets", subnets(150))
+    ports = {"ports": [{"network_id": network["id"]}] * 150}
+    assert "20000 addresses" in cloud.request("POST", "ports", ports).message
+    assert len(cloud.port(network)["fixed_ips"]) == 150

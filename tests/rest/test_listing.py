@@ -58,6 +58,16 @@ def test_port_filters(cloud):
         assert sorted(names(cloud.search("port", query))) == expected
 
 
+def test_an_empty_filter_does_not_match_null(cloud):
+    cloud.subnet(cloud.network(), gateway_ip=None)
+    cloud.create("security_group")
+    for query in ("subnetpool_id=", "gateway_ip=", "ipv6_ra_mode="):
+        assert cloud.search("subnet", query) == []
+    for query in ("remote_group_id=", "remote_ip_prefix=", "protocol="):
+        assert cloud.call("GET", f"security-group-rules?{query}") == []
+    assert len(cloud.search("subnet", "name=")) == 1
+
+
 def test_fields(cloud):
     network = cloud.network(name="a")
     assert cloud.search("network", "fields=name&fields=nonsense") == [{"name": "a"}]

@@ -119,6 +119,31 @@ def test_if_match_guards_updates_and_deletes(cloud):
     assert ask("DELETE", "revision_number=3").status == 204
 
 
+def test_if_match_guards_actions(cloud):
+    network = cloud.network()
+    tags = f"networks/{network['id']}/tags"
+    for method, path in [("PUT", tags), ("POST", tags), ("PUT", f"{tags}/a"), ("DELETE", tags)]:
+        stale = cloud.request(method, path, {"tags": ["a"]}, {"If-Match": "revision_number=9"})
+        assert stale.error == (412, "RevisionNumberConstraintFailed")
+    assert cloud.call("GET", tags) == []
+    assert cloud.request("PUT", f"{tags}/a", None, {"If-Match": "revision_number=1"}).status == 201
+    assert cloud.call("GET", tags) == ["a"]
+
+
+def test_a_body_with_too_many_items_is_refused_before_it_is_validated(cloud):
+    def answer(items):
+        return cloud.request("POST", "networks", {"network": {"name": [0] * (items - 2)}})
+
+    assert "is not a string" in answer(50_000).message
+    assert "50000 items" in answer(50_001).message
+    pools = [{"prefixes": ["10.0.0.0/24"] * 1000}] * 200
+    assert "50000 items" in cloud.request("POST", "subnetpools", {"subnetpools": pools}).message
+
+
+def test_an_extension_has_neutrons_name(cloud):
+    assert cloud.call("GET", "extensions/provider")["name"] == "Provider Network"
+
+
 def test_discovery(cloud):
     (version,) = cloud.call("GET", "/")
     assert version["links"][0]["href"].endswith("/v2.0/")

@@ -46,6 +46,25 @@ def test_what_a_pool_cannot_give(cloud, pool, more, error):
     assert draw(cloud, pool, **more).error == error
 
 
+def test_a_gateway_chooses_the_prefix(cloud, pool):
+    assert draw(cloud, pool, gateway_ip="10.0.1.254").body["subnet"]["cidr"] == "10.0.1.0/24"
+    short = draw(cloud, pool, gateway_ip="10.0.0.70", prefixlen=26)
+    assert short.body["subnet"]["cidr"] == "10.0.0.64/26"
+    for gateway in ("10.0.1.1", "192.0.2.1"):
+        assert draw(cloud, pool, gateway_ip=gateway).error == (409, "SubnetAllocationError")
+    assert draw(cloud, pool, gateway_ip="2001:db8::1").error == (400, "InvalidInput")
+
+
+def test_the_smallest_gap_is_filled_first(cloud, pool):
+    made = [draw(cloud, pool, prefixlen=27).body["subnet"]["cidr"] for _ in range(3)]
+    assert made == ["10.9.0.0/27", "10.9.0.32/27", "10.0.0.0/27"]
+
+
+def test_a_quota_of_0_is_no_limit(cloud, pool):
+    cloud.update("subnetpool", pool, default_quota=0)
+    assert draw(cloud, pool).status == 201
+
+
 def test_the_quota_is_for_each_project(cloud, pool):
     cloud.update("subnetpool", pool, default_quota=256)
     answers = [draw(cloud, pool, project_id=project).error for project in "aab"]

@@ -104,6 +104,9 @@ def completed(rule: Document) -> Document:
             f"The protocol {rule['protocol']} needs the ethertype IPv6.",
             error_type="SecurityGroupEthertypeConflictWithProtocol",
         )
+    # As in Neutron, every port is no range at all, whatever the protocol.
+    if (rule["port_range_min"], rule["port_range_max"]) == (1, 65535):
+        rule["port_range_min"] = rule["port_range_max"] = None
     _check_ports(rule)
     if rule["remote_ip_prefix"]:
         if rule["remote_group_id"]:

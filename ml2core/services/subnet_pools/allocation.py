@@ -5,13 +5,14 @@ touch. So the cost of a subnet follows the pool's gaps, and not the number of it
 """
 
 import bisect
-from collections.abc import Sequence
-from ipaddress import ip_network
+import math
+from collections.abc import Iterator, Sequence
+from ipaddress import ip_address, ip_network
 from operator import itemgetter
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, BadRequest, Conflict, parsers
+from ml2core.api import Attribute, BadRequest, Conflict, InvalidInput, parsers
 from ml2core.db.tables import subnets
 from ml2core.plugin.resource import Document, Request
 from ml2core.plugin.subnet_rules import Prefix, is_automatic, spell
@@ -30,7 +31,7 @@ def fill_requests(pools: Pools, write: Write, requests: Sequence[Request]) -> No
     """Set the `cidr` and `subnetpool_id` of each request that draws on a pool."""
     ledgers: dict[str, _Ledger] = {}
     # Named prefixes go first, or a free choice earlier in the request could take one of them.
-    for request in sorted(requests, key=lambda each: not each.get("cidr")):
+    for request in sorted(requests, key=lambda r: not (r.get("cidr") or r.get("gateway_ip"))):
         if request.get("cidr") and "prefixlen" in request:
             raise BadRequest("Give either cidr or prefixlen, not both.")
         if request.get("use_default_subnetpool"):
@@ -88,6 +89,8 @@ class _Ledger:
         self._bits = 32 if self._version == 4 else 128
         self._room = [_span(ip_network(prefix)) for prefix in pool["prefixes"]]
         self._taken: list[list[int]] = list(pool["_taken"])
+        #: The size and start of each free prefix, sorted. It is made at the first free choice.
+        self._free: list[tuple[int, int]] | None = None
         #: Addresses by project, for those whose quota has been checked.
         self._used: dict[str, int] = {}
 
@@ -106,14 +109,11 @@ class _Ledger:
         self._check_length(length)
         size = 2 ** (self._bits - length)
         self._charge_quota(project_id, size)
-        room = self._room
-        if named is not None:
-            first, last = _span(named)
-            inside = named.version == self._version and any(
-                a <= first and last <= b for a, b in room
-            )
-            room = [(first, last)] if inside else []
-        if (start := self._first_fit(room, size)) is None:
+        if named is None and (gateway := request.get("gateway_ip")):
+            if ip_address(gateway).version != self._version:
+                raise InvalidInput(f"gateway_ip {gateway} does not match the ip_version.")
+            named = ip_network((gateway, length), strict=False)
+        if (start := self._if_free(named) if named else self._best_fit(size)) is None:
             raise Conflict(
                 f"Subnet pool {self._pool['id']} has no room for {named or f'a /{length}'}.",
                 error_type="SubnetAllocationError",
@@ -146,8 +146,8 @@ class _Ledger:
             )
 
     def _charge_quota(self, project_id: str, size: int) -> None:
-        """The quota counts IPv4 addresses, or IPv6 /64s."""
-        if (quota := self._pool["default_quota"]) is None:
+        """The quota counts IPv4 addresses, or IPv6 /64s. As in Neutron, 0 is no limit."""
+        if not (quota := self._pool["default_quota"]):
             return
         if project_id not in self._used:
             own = sa.select(subnets.c.cidr, subnets.c.subnetpool_id)
@@ -161,12 +161,41 @@ class _Ledger:
                 error_type="SubnetPoolQuotaExceeded",
             )
 
-    def _first_fit(self, room: Sequence[tuple[int, int]], size: int) -> int | None:
-        for low, high in room:
-            start = low
-            for first, last in self._taken:
-                if first < start + size and last >= start:
-                    start = (last // size + 1) * size
-            if start + size - 1 <= high:
-                return start
-        return None
+    def _if_free(self, prefix: Prefix) -> int | None:
+        """The prefix's start, if it is inside the pool and none of it is taken."""
+        first, last = _span(prefix)
+        room = bisect.bisect_right(self._room, first, key=itemgetter(0)) - 1
+        taken = bisect.bisect_right(self._taken, last, key=itemgetter(0)) - 1
+        inside = prefix.version == self._version and room >= 0 and last <= self._room[room][1]
+        return first if inside and (taken < 0 or self._taken[taken][1] < first) else None
+
+    def _best_fit(self, size: int) -> int | None:
+        """The start of the smallest free prefix that is large enough, so large ones stay whole."""
+        if self._free is None:
+            self._free = sorted(each for gap in self._gaps() for each in _as_prefixes(*gap))
+        at = bisect.bisect_left(self._free, (size, 0))
+        if at == len(self._free):
+            return None
+        found, start = self._free.pop(at)
+        for rest in _as_prefixes(start + size, start + found - 1):
+            bisect.insort(self._free, rest)
+        return start
+
+    def _gaps(self) -> Iterator[tuple[int, int]]:
+        taken = self._taken
+        for low, high in self._room:
+            at = bisect.bisect_left(taken, low, key=itemgetter(1))
+            for first, last in taken[at : bisect.bisect_right(taken, high, key=itemgetter(0))]:
+                yield low, first - 1
+                low = last + 1
+            yield low, high
+
+
+def _as_prefixes(first: int, last: int) -> Iterator[tuple[int, int]]:
+    """The size and start of the fewest prefixes that make up a range."""
+    while first <= last:
+        size = 2 ** ((last - first + 1).bit_length() - 1)
+        # A prefix starts at a multiple of its size.
+        size = math.gcd(first, size)
+        yield size, first
+        first += size
