@@ -5,6 +5,7 @@ import contextvars
 import logging
 import logging.handlers
 import os
+import re
 from collections.abc import Iterator
 
 from oslo_config import cfg
@@ -12,6 +13,9 @@ from oslo_config import cfg
 from ml2core.api import ConfigError
 
 _request_id: contextvars.ContextVar[str | None] = contextvars.ContextVar("request_id", default=None)
+_callers_id = contextvars.ContextVar("callers_id", default="")
+# The only form that oslo.middleware accepts from a caller.
+_CALLERS_ID = re.compile(r"req-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def current_request_id() -> str | None:
@@ -28,8 +32,18 @@ def serving(request_id: str) -> Iterator[None]:
         _request_id.reset(token)
 
 
+@contextlib.contextmanager
+def called_by(header: str) -> Iterator[None]:
+    """Also mark them with the caller's X-OpenStack-Request-ID, if it is well formed."""
+    token = _callers_id.set(header if _CALLERS_ID.fullmatch(header) else "")
+    try:
+        yield
+    finally:
+        _callers_id.reset(token)
+
+
 def _add_request_id(record: logging.LogRecord) -> bool:
-    record.request_id = _request_id.get() or "-"
+    record.request_id = f"{_callers_id.get()} {_request_id.get() or '-'}".lstrip()
     return True
 
 

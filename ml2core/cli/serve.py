@@ -15,6 +15,9 @@ def serve(args: argparse.Namespace) -> None:
     """Run the API server."""
     # Nearly all that a start allocates stays. The daemon turns the collector on again.
     gc.disable()
+    from ml2core.rest import metrics_folder
+
+    metrics_folder.create()
     from ml2core import config
     from ml2core.rest import daemon
     from ml2core.server import Server, load_drivers
@@ -34,8 +37,7 @@ def serve(args: argparse.Namespace) -> None:
     if not is_current:
         daemon.run_aside(prepare_schema)
 
-    def start(first: bool, seat: int) -> Server:
-        server.app.monitoring.timings.take_seat(seat)
+    def start(first: bool) -> Server:
         server.initialize()
         server.start(first=first)
         return server

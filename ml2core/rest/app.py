@@ -93,7 +93,8 @@ class Application:
             route.methods[method] = respond, names
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
-        with logs.serving(f"req-{uuid.uuid4()}"):
+        callers_id = environ.get("HTTP_X_OPENSTACK_REQUEST_ID", "")
+        with logs.serving(f"req-{uuid.uuid4()}"), logs.called_by(callers_id):
             return self._wsgi(environ, start_response)
 
     def process_request(self, request: falcon.Request, response: falcon.Response) -> None:
@@ -110,6 +111,11 @@ class Application:
         self, request: falcon.Request, response: falcon.Response, resource: object, succeeded: bool
     ) -> None:
         seconds, status = time.perf_counter() - request.context.started, response.status_code
-        LOG.info("%s %r %d %.1f ms", request.method, request.path, status, seconds * 1000)
+        caller = request.context.get("caller")
+        LOG.info(
+            "%s %r %d %.1f ms client=%r user=%r project=%r",
+            *(request.method, request.path, status, seconds * 1000, request.remote_addr),
+            *((caller.user_id, caller.project_id) if caller else (None, None)),
+        )
         route = request.context.get("route") or request.uri_template or "unknown"
         self.monitoring.observe_request(request.method, route, status, seconds)

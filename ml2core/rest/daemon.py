@@ -4,11 +4,10 @@ import contextlib
 import ctypes
 import errno
 import gc
-import itertools
 import logging
 import multiprocessing
 import os
-import select
+import resource
 import signal
 import socket
 import sys
@@ -17,22 +16,18 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from gunicorn.app.base import BaseApplication
-from gunicorn.arbiter import Arbiter
-from gunicorn.workers.gthread import ThreadWorker
 from oslo_config import cfg
 
 from ml2core.api import ApiError, ConfigError
 
 from . import tls
+from .connections import MAX_CONNECTIONS
+from .worker import BOOT_ERROR, EXIT_SECONDS, Worker
 
 LOG = logging.getLogger(__name__)
 
-# Threads start on demand. A request in a slow hook holds one, but no database connection.
-_THREADS = 64
-_LINGER_MS = 10
 # A list's views make no cycles, yet by default would be searched for them after every hundred.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
-_SHUTDOWN_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
 _M_ARENA_MAX = -8
 
@@ -44,8 +39,8 @@ class Served(Protocol):
     def stop(self) -> None: ...
 
 
-#: Told whether the worker is the first one, and a small number that no other living worker has.
-Start = Callable[[bool, int], Served]
+#: Told whether the worker is the first one.
+Start = Callable[[bool], Served]
 
 
 def serve(conf: cfg.ConfigOpts, start: Start) -> None:
@@ -61,6 +56,8 @@ def serve(conf: cfg.ConfigOpts, start: Start) -> None:
     # Or each thread keeps a heap of its own, as large as the longest list that it has served.
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(4 * MAX_CONNECTIONS, most)), most))
     _Gunicorn(conf, start).run()
 
 
@@ -116,25 +113,13 @@ def _listen(host: str, port: int) -> socket.socket:
             time.sleep(0.1)
 
 
-class _Worker(ThreadWorker):  # type: ignore[misc]
-    def handle(self, conn: Any) -> Any:
-        """While threads are plenty, one waits a moment for its client's next request.
-
-        Handing a connection to the main thread and back costs a quarter of a show.
-        """
-        while (keep := super().handle(conn)) is True and self.alive and self.nr_conns < _THREADS:
-            waiting = select.poll()
-            waiting.register(conn.sock, select.POLLIN)
-            if not waiting.poll(_LINGER_MS):
-                break
-        return keep
-
-
 class _Gunicorn(BaseApplication):  # type: ignore[misc]
     def __init__(self, conf: cfg.ConfigOpts, start: Start) -> None:
         self._conf, self._start = conf, start
         self._workers = max(1, conf.api_workers)
-        self._worker: Any = None
+        self._forks = 0
+        self._newest: object = None
+        self._first: object = None
         self._served: Served | None = None
         self._where = "the socket that systemd passed"
         super().__init__()
@@ -142,16 +127,14 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
     def load_config(self) -> None:
         settings: dict[str, Any] = {
             "workers": self._workers,
-            "worker_class": _Worker,
-            "threads": _THREADS,
-            "keepalive": 600,
+            "worker_class": Worker,
             "timeout": 0,
-            "graceful_timeout": _SHUTDOWN_SECONDS,
+            "graceful_timeout": EXIT_SECONDS + 1,
             "limit_request_line": 8190,
             "loglevel": "warning",
             "control_socket_disable": True,
-            "pre_fork": self._number_worker,
-            "post_fork": self._become_worker,
+            "pre_fork": self._before_fork,
+            "child_exit": self._after_exit,
             "worker_exit": self._stop_worker,
         }
         settings |= tls.settings(self._conf)
@@ -166,33 +149,33 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
 
     def reload(self) -> None:
         """SIGHUP replaces the workers. The configuration is read only at the start."""
+        self._first = None
 
-    def _number_worker(self, arbiter: Any, worker: Any) -> None:
-        # After SIGHUP the old workers are still there, but about to go.
-        living = sorted(arbiter.WORKERS.values(), key=lambda each: each.age)
-        staying = living[len(living) // self._workers * self._workers :]
-        worker.first = not any(each.first for each in staying)
-        seats = {each.seat for each in living}
-        worker.seat = next(seat for seat in itertools.count() if seat not in seats)
+    def _before_fork(self, arbiter: object, worker: object) -> None:
+        self._forks += 1
+        self._newest = worker
+        self._first = self._first or worker
 
-    def _become_worker(self, arbiter: Any, worker: Any) -> None:
-        self._worker = worker
-        _die_with_parent()
+    def _after_exit(self, arbiter: object, worker: object) -> None:
+        if worker is self._first:
+            self._first = None
 
     def load(self) -> Any:
+        _die_with_parent()
+        first = self._newest is self._first
         try:
-            self._served = self._start(self._worker.first, self._worker.seat)
+            self._served = self._start(first)
         except (ApiError, ConfigError) as error:
             print(f"ml2: {error}", file=sys.stderr)
-            if self._worker.age <= self._workers:
-                sys.exit(Arbiter.WORKER_BOOT_ERROR)
+            if self._forks <= self._workers:
+                sys.exit(BOOT_ERROR)
             # A replacement that meets an outage tries again; it does not end a running server.
             time.sleep(1)
             sys.exit(1)
-        if self._worker.first:
+        if first:
             LOG.info("serving on %s with %d worker(s)", self._where, self._workers)
         return self._served.app
 
-    def _stop_worker(self, arbiter: Any, worker: Any) -> None:
+    def _stop_worker(self, arbiter: object, worker: object) -> None:
         if self._served is not None:
             self._served.stop()

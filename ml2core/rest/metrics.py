@@ -1,23 +1,15 @@
 """One answer to Prometheus."""
 
-import itertools
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 
 from prometheus_client import generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from ml2core.db.database import DatabaseUnavailable
 from ml2core.journal.backlog import Backlog, Owed, Selection
 from ml2core.plugin.plugin import Plugin
-
-from .timings import BOUNDS, Key, Timings
 
 LOG = logging.getLogger(__name__)
 
@@ -26,14 +18,14 @@ Ask = Callable[[Callable[[], list[Metric]]], list[Metric]]
 
 
 class Scrape:
-    def __init__(self, plugin: Plugin, timings: Timings, ask: Ask) -> None:
-        self._plugin, self._counted, self._ask = plugin, timings, ask
+    def __init__(self, plugin: Plugin, counted: Collector, ask: Ask) -> None:
+        self._plugin, self._counted, self._ask = plugin, counted, ask
 
     def text(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._timings()
+        yield from self._counted.collect()
         try:
             stored = self._ask(lambda: [*self._backlog(), *self._pools()])
         except DatabaseUnavailable as error:
@@ -41,26 +33,6 @@ class Scrape:
             stored = []
         yield GaugeMetricFamily("ml2_database_up", "Whether the database answers.", bool(stored))
         yield from stored
-
-    def _timings(self) -> Iterator[Metric]:
-        requests: dict[Key, list[float]] = {}
-        hooks: dict[Key, list[float]] = {}
-        failures: Counter[Key] = Counter()
-        for key, numbers in self._counted.rows():
-            kind, labels = key[0], key[1:]
-            totals = requests if kind == "request" else hooks
-            so_far = totals.get(labels, ())
-            totals[labels] = list(map(sum, itertools.zip_longest(numbers, so_far, fillvalue=0)))
-            if kind == "failure":
-                failures[labels] += int(sum(numbers[:-1]))
-        yield _histogram("request", "API requests.", ("method", "route", "status"), requests)
-        yield _histogram("hook", "Drivers' hooks, failed ones too.", ("driver", "hook"), hooks)
-        failed = CounterMetricFamily(
-            "ml2_hook_failures", "Hooks that raised.", labels=("driver", "hook")
-        )
-        for labels in sorted(hooks):
-            failed.add_metric(labels, failures[labels])
-        yield failed
 
     def _backlog(self) -> Iterator[Metric]:
         owed = {name: Owed(name) for name in self._plugin.journal.recipients}
@@ -90,13 +62,3 @@ class Scrape:
             except Exception:
                 LOG.exception("type driver %s failed in get_pool_usage", network_type)
         yield from (size, used)
-
-
-def _histogram(
-    name: str, summary: str, labels: Sequence[str], series: Mapping[Key, list[float]]
-) -> Metric:
-    family = HistogramMetricFamily(f"ml2_{name}_duration_seconds", summary, labels=labels)
-    for values, (*counts, seconds) in sorted(series.items()):
-        buckets = zip([*map(str, BOUNDS), "+Inf"], itertools.accumulate(counts), strict=True)
-        family.add_metric(values, list(buckets), seconds)
-    return family

@@ -1,18 +1,22 @@
 """/healthcheck and Prometheus's /metrics."""
 
 import http
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import falcon
 import sqlalchemy as sa
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from ml2core.db import tables
 from ml2core.db.database import DatabaseUnavailable
 from ml2core.plugin.plugin import Plugin
 
-from .timings import Timings
+from . import metrics_folder
+from .metrics import Scrape
 
 _T = TypeVar("_T")
 
@@ -20,22 +24,44 @@ _T = TypeVar("_T")
 _PATIENCE_SECONDS = 5
 # A client may invent methods, and each would be a series for ever.
 _METHODS = frozenset(http.HTTPMethod)
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
 
 
 class Monitoring:
     def __init__(self, plugin: Plugin) -> None:
         self._plugin = plugin
-        # SIGHUP starts new workers while the old ones finish their requests.
-        self.timings = Timings(seats=4 * max(1, plugin.conf.api_workers))
+        self._counted = CollectorRegistry()
+        self._requests = Histogram(
+            "ml2_request_duration_seconds",
+            "API requests.",
+            ("method", "route", "status"),
+            registry=self._counted,
+            buckets=_BUCKETS,
+        )
+        self._hooks = Histogram(
+            "ml2_hook_duration_seconds",
+            "Drivers' hooks, failed ones too.",
+            ("driver", "hook"),
+            registry=self._counted,
+            buckets=_BUCKETS,
+        )
+        self._failures = Counter(
+            "ml2_hook_failures", "Hooks that raised.", ("driver", "hook"), registry=self._counted
+        )
+        if metrics_folder.VARIABLE in os.environ:
+            # Every worker's counts, and not only this process's.
+            self._counted = CollectorRegistry()
+            MultiProcessCollector(self._counted)  # type: ignore[no-untyped-call]
         self._askers = ThreadPoolExecutor(4, "monitoring")
         plugin.journal.observers.append(self._observe_hook)
 
     def observe_request(self, method: str, route: str, status: int, seconds: float) -> None:
         method = method if method in _METHODS else "other"
-        self.timings.observe(("request", method, route, str(status)), seconds)
+        self._requests.labels(method, route, status).observe(seconds)
 
     def _observe_hook(self, driver: str, hook: str, seconds: float, failed: bool) -> None:
-        self.timings.observe(("failure" if failed else "success", driver, hook), seconds)
+        self._hooks.labels(driver, hook).observe(seconds)
+        self._failures.labels(driver, hook).inc(failed)
 
     def on_get_healthcheck(self, request: falcon.Request, response: falcon.Response) -> None:
         query = sa.select(tables.networks.c.id).limit(1)
@@ -45,11 +71,8 @@ class Monitoring:
     on_head_healthcheck = on_get_healthcheck
 
     def on_get_metrics(self, request: falcon.Request, response: falcon.Response) -> None:
-        # Not before it is needed, for the sake of a quick start.
-        from .metrics import Scrape
-
         response.content_type = "text/plain; version=0.0.4; charset=utf-8"
-        response.data = Scrape(self._plugin, self.timings, self._ask).text()
+        response.data = Scrape(self._plugin, self._counted, self._ask).text()
 
     def _ask(self, question: Callable[[], _T]) -> _T:
         """In another thread, since a frozen database neither answers nor hangs up."""

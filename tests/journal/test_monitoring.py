@@ -1,6 +1,5 @@
 import pytest
 
-from ml2core.rest.timings import BOUNDS, Timings
 from ml2drivers.type.vlan import VlanTypeDriver
 from tests.recorder import Recorder
 
@@ -48,14 +47,3 @@ def test_a_broken_type_driver_costs_only_its_own_figures(start):
     cloud = start(vlan=type("Broken", (VlanTypeDriver,), {"get_pool_usage": lambda _: 1 / 0})())
     assert metric(cloud, "ml2_segment_pool_size", network_type="vlan") is None
     assert metric(cloud, "ml2_segment_pool_size", network_type="vxlan") > 0
-
-
-def test_a_seat_keeps_its_counts_for_the_next_worker():
-    timings = Timings(seats=2)
-    for seat, seconds in ((1, BOUNDS[0]), (0, 0.3), (1, 100)):
-        timings.take_seat(seat)
-        timings.observe(("x", "é"), seconds)
-    (_, first), (key, second) = timings.rows()
-    assert key == ("x", "é")
-    assert first[BOUNDS.index(0.5)] == sum(first[:-1]) == 1
-    assert second == [1, *[0] * (len(BOUNDS) - 1), 1, pytest.approx(100.001)]

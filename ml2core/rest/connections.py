@@ -1,0 +1,172 @@
+"""Clients' connections: a thread for each, and a limit on how long a client may keep it waiting."""
+
+import contextlib
+import errno
+import logging
+import math
+import select
+import socket
+import ssl
+import struct
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+LOG = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 1000
+#: For a whole request with its TLS handshake, and for each piece of an answer.
+CLIENT_SECONDS = 25
+_PIECE_BYTES = 256 * 1024
+_IDLE_SECONDS = 600
+# What a client gets from a worker that is stopping, and before a connection is closed.
+_PARTING_SECONDS = 2
+_TICK_SECONDS = 0.2
+
+
+class Connection:
+    """Stands in for a client's socket, and notes since when it has been waiting for the client."""
+
+    def __init__(self, link: socket.socket) -> None:
+        self._link = link
+        self._request_began: float | None = time.monotonic()
+        self._is_cut = self._is_sending = False
+        #: Since when, and for how many seconds at most. None while the server is at work.
+        self.wait: tuple[float, float] | None = (self._request_began, CLIENT_SECONDS)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._link, name)
+
+    def end_request(self, *, next_has_begun: bool) -> None:
+        self._request_began = time.monotonic() if next_has_begun else None
+
+    def recv(self, size: int) -> bytes:
+        try:
+            if self._request_began is None:
+                self.wait = time.monotonic(), _IDLE_SECONDS
+                # Below TLS, where the first byte of a record starts the clock too.
+                if not (isinstance(self._link, ssl.SSLSocket) and self._link.pending()):
+                    socket.socket.recv(self._link, 1, socket.MSG_PEEK)
+                self._request_began = time.monotonic()
+            self.wait = self._request_began, CLIENT_SECONDS
+            data = self._link.recv(size)
+        except OSError:
+            if not self._is_cut:
+                raise
+        finally:
+            self.wait = None
+        if self._is_cut or time.monotonic() - (self._request_began or 0) > CLIENT_SECONDS:
+            self._is_cut = True
+            # gunicorn logs no traceback for this number.
+            raise TimeoutError(errno.ECONNRESET, f"a request must arrive in {CLIENT_SECONDS} s")
+        return data
+
+    def sendall(self, data: bytes) -> None:
+        self._is_sending = True
+        try:
+            for start in range(0, len(data), _PIECE_BYTES):
+                self.wait = time.monotonic(), CLIENT_SECONDS
+                self._link.sendall(data[start : start + _PIECE_BYTES])
+        finally:
+            self.wait, self._is_sending = None, False
+
+    send = sendall
+
+    def cut(self) -> None:
+        """From another thread: end the wait. A client that was slow to send can still be told."""
+        self._is_cut, self.wait = True, None
+        with contextlib.suppress(OSError):
+            if self._is_sending:
+                # Or the kernel would keep the unread answer, and the connection with it.
+                self._link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            how = socket.SHUT_RDWR if self._is_sending else socket.SHUT_RD
+            socket.socket.shutdown(self._link, how)
+
+    def close(self) -> None:
+        """Read what the client still sends, since a reset could overtake the last answer."""
+        with contextlib.suppress(OSError):
+            self._link.shutdown(socket.SHUT_WR)
+            self.wait = time.monotonic(), _PARTING_SECONDS
+            while not self._is_cut and self._link.recv(_PIECE_BYTES):
+                pass
+
+
+class Connections:
+    """One worker's. `talk` answers the requests of a connection, given the client's address."""
+
+    def __init__(self, talk: Callable[[Connection, Any], None], tls: ssl.SSLContext | None) -> None:
+        self._talk, self._tls = talk, tls
+        self._open: set[Connection] = set()
+        # It also keeps a cut from meeting a closed socket, whose number may be another's by now.
+        self._lock = threading.Lock()
+
+    def accept(self, listeners: Sequence[socket.socket], going_on: Callable[[], bool]) -> None:
+        for listener in listeners:
+            listener.setblocking(False)
+        checked_at = 0.0
+        while going_on():
+            for listener in select.select(listeners, [], [], _TICK_SECONDS)[0]:
+                if len(self._open) < MAX_CONNECTIONS or self._make_room():
+                    self._accept(listener)
+            if time.monotonic() - checked_at > _TICK_SECONDS:
+                checked_at = time.monotonic()
+                self._cut_overdue()
+
+    def finish(self, seconds: float) -> None:
+        """Wait for the requests under way."""
+        deadline = time.monotonic() + seconds
+        while self._open and time.monotonic() < deadline:
+            self._cut_overdue(_PARTING_SECONDS)
+            time.sleep(0.02)
+        if self._open:
+            LOG.warning("stopping with %d request(s) unanswered", len(self._open))
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            link, address = listener.accept()
+            if self._tls:
+                link = self._tls.wrap_socket(link, server_side=True, do_handshake_on_connect=False)
+        except OSError as error:
+            # Otherwise another worker was quicker, or the client has gone.
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                self._make_room()
+            return
+        connection = Connection(link)
+        with self._lock:
+            self._open.add(connection)
+        try:
+            threading.Thread(
+                target=self._run, args=(connection, link, address), daemon=True
+            ).start()
+        except RuntimeError as error:
+            LOG.warning("a client was turned away: %s", error)
+            self._forget(connection, link)
+            self._make_room()
+
+    def _run(self, connection: Connection, link: socket.socket, address: Any) -> None:
+        try:
+            self._talk(connection, address)
+        finally:
+            self._forget(connection, link)
+
+    def _forget(self, connection: Connection, link: socket.socket) -> None:
+        with self._lock:
+            self._open.remove(connection)
+        link.close()
+
+    def _make_room(self) -> bool:
+        """Cut the connection that has been waiting longest. If all are at work, pause."""
+        with self._lock:
+            if waits := {each: wait for each in self._open if (wait := each.wait)}:
+                min(waits, key=waits.__getitem__).cut()
+                return True
+        time.sleep(0.01)
+        return False
+
+    def _cut_overdue(self, at_most: float = math.inf) -> None:
+        now = time.monotonic()
+        with self._lock:
+            for connection in self._open:
+                if (wait := connection.wait) and now - wait[0] > min(wait[1], at_most):
+                    connection.cut()
