@@ -49,12 +49,17 @@ NAMES = {
     "router": "Neutron L3 Router",
     "security-group": "security-group",
     "security-groups-normalized-cidr": "Normalized CIDR field for security group rules",
-    "security-groups-rules-belongs-to-default-sg": "Security group rule belongs to the project's default security group",
+    "security-groups-rules-belongs-to-default-sg": (
+        "Security group rule belongs to the project's default security group"
+    ),
     "service-type": "Neutron Service Type Management",
     "sorting": "Sorting support",
     "standard-attr-description": "standard-attr-description",
     "standard-attr-revisions": "Resource revision numbers",
-    "standard-attr-tag": "Tag support for resources with standard attribute: port, subnet, subnetpool, network, security_group, router, floatingip, policy, trunk, network_segment_range",
+    "standard-attr-tag": (
+        "Tag support for resources with standard attribute: port, subnet, subnetpool, network, "
+        "security_group, router, floatingip, policy, trunk, network_segment_range"
+    ),
     "standard-attr-timestamp": "Resource timestamps",
     "subnet-external-network": "Subnet belongs to an external network",
     "subnet-service-types": "Subnet service types",

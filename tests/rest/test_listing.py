@@ -60,7 +60,7 @@ def test_port_filters(cloud):
 
 def test_an_empty_filter_does_not_match_null(cloud):
     cloud.subnet(cloud.network(), gateway_ip=None)
-    cloud.create("security_group")
+    cloud.call("POST", "security-groups", {"security_group": {}})
     for query in ("subnetpool_id=", "gateway_ip=", "ipv6_ra_mode="):
         assert cloud.search("subnet", query) == []
     for query in ("remote_group_id=", "remote_ip_prefix=", "protocol="):

@@ -97,6 +97,13 @@ def test_bad_rules_get_neutrons_errors(cloud):
     assert show(cloud, group) == group
 
 
+@pytest.mark.parametrize("protocol", [None, "tcp", "icmp", "gre"])
+def test_every_port_is_no_range_whatever_the_protocol(cloud, protocol):
+    every_port = {"port_range_min": 1, "port_range_max": 65535}
+    rule = new_rule(cloud, new_group(cloud), protocol=protocol, **every_port)
+    assert (rule["port_range_min"], rule["port_range_max"]) == (None, None)
+
+
 def test_a_rule_is_normalised_and_exists_once_however_it_is_spelt(cloud):
     group = new_group(cloud)
     rule = new_rule(cloud, group, protocol="TCP", remote_ip_prefix="10.1.1.7/24")
