@@ -18,6 +18,7 @@ from . import tls
 from .collection import Collection, Responder, action_routes
 from .discovery import Discovery
 from .monitoring import Monitoring
+from .spelling import Spellings
 from .wire import read_json, send_error
 
 LOG = logging.getLogger(__name__)
@@ -61,6 +62,7 @@ class Application:
         # Probes and scrapers bring no credentials.
         for name in ("healthcheck", "metrics"):
             self._falcon.add_route(f"/{name}", self.monitoring, suffix=name)
+        self._spellings = Spellings()
         self._routes: dict[str, _Route] = defaultdict(_Route)
         self.add_routes(Discovery(plugin).routes())
         for resource in plugin.resources.values():
@@ -83,6 +85,7 @@ class Application:
 
     def add_routes(self, routes: Iterable[tuple[str, str, Responder]]) -> None:
         for method, template, respond in routes:
+            self._spellings.add(template)
             parts, numbers = template.split("/"), itertools.count()
             names = [part[1:-1] for part in parts if part.startswith("{")]
             path = "/".join(f"{{f{next(numbers)}}}" if p.startswith("{") else p for p in parts)
@@ -103,6 +106,7 @@ class Application:
         response.set_header("X-Openstack-Request-Id", request.context.request_id)
         if "/tags/" not in request.path:
             request.path = request.path.removesuffix(".json")
+        request.path = self._spellings.as_routed(request.path)
         public = request.path in _PUBLIC_PATHS
         request.context.gate = self.gate
         request.context.caller = None if public else self.gate.identify(request.env)
