@@ -6,7 +6,6 @@ Addresses formed from MACs are too scattered for ranges: they enter the pool onl
 """
 
 import bisect
-import socket
 from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Sequence
 from ipaddress import IPv6Address, ip_address, ip_network
@@ -19,7 +18,7 @@ from ml2core.db import tables
 
 from .listing import split_pair
 from .resource import Document, Index
-from .subnet_rules import host_range, is_automatic, spell
+from .subnet_rules import as_number, host_range, is_automatic, spell
 from .validation import HTTPBadRequest
 from .write import Write
 
@@ -42,8 +41,7 @@ def _pool_name(network_id: str) -> str:
 
 
 def _number(address: str) -> int:
-    version, family = (6, socket.AF_INET6) if ":" in address else (4, socket.AF_INET)
-    return int.from_bytes(socket.inet_pton(family, address)) + _OFFSET[version]
+    return as_number(address) + _OFFSET[6 if ":" in address else 4]
 
 
 def _addresses(ips: Iterable[FixedIp]) -> set[str]:
@@ -56,7 +54,7 @@ def _eui64(mac: str) -> bytes:
 
 
 def _automatic_ip(subnet: Document, mac: str) -> FixedIp:
-    prefix = socket.inet_pton(socket.AF_INET6, subnet["cidr"].partition("/")[0])[:8]
+    prefix = as_number(subnet["cidr"].partition("/")[0]).to_bytes(16)[:8]
     return {"subnet_id": subnet["id"], "ip_address": str(IPv6Address(prefix + _eui64(mac)))}
 
 

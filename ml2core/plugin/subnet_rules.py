@@ -1,6 +1,7 @@
 """What makes a subnet's prefix, gateway, pools and modes valid. Nothing here reads the database."""
 
 import itertools
+import socket
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 from oslo_config import cfg
@@ -27,6 +28,12 @@ def host_range(prefix: Prefix) -> tuple[int, int]:
         return first, last
     # IPv6 has no broadcast address.
     return first + 1, last - (prefix.version == 4)
+
+
+def as_number(address: str) -> int:
+    """Of an address that has been parsed already. It is much quicker than `ip_address`."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return int.from_bytes(socket.inet_pton(family, address))
 
 
 def spell(version: int, number: int) -> str:

@@ -39,6 +39,12 @@ def _parse(request: falcon.Request) -> Any:
         # A chunked body states no length, so the read itself is bounded.
         chunked = request.get_header("Transfer-Encoding") is not None
         raw = (request.stream if chunked else request.bounded_stream).read(MAX_BODY_BYTES + 1)
+    except TimeoutError as error:
+        raise falcon.HTTPError(
+            408,
+            description=f"The body is incomplete: {error.strerror}.",
+            headers={"Connection": "close"},
+        ) from None
     except OSError as error:
         raise HTTPBadRequest(f"The body could not be read: {error}.") from None
     if len(raw) > MAX_BODY_BYTES:

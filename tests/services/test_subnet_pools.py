@@ -1,3 +1,6 @@
+import random
+from ipaddress import collapse_addresses, ip_network
+
 import pytest
 
 
@@ -117,3 +120,12 @@ def test_each_ip_version_has_one_default_pool(cloud, pool):
     assert draw(cloud, {"id": None}, use_default_subnetpool=True).status == 400
     made = draw(cloud, {"id": None}, use_default_subnetpool=True, ip_version=6)
     assert made.body["subnet"]["cidr"] == "2001:db8::/64"
+
+
+def test_prefixes_merge_as_the_standard_library_merges_them(cloud):
+    chance = random.Random(0)
+    for _ in range(20):
+        starts = ((chance.randrange(256), chance.randint(26, 32)) for _ in range(30))
+        prefixes = [ip_network(each, strict=False) for each in starts]
+        pool = cloud.create("subnetpool", prefixes=list(map(str, prefixes)))
+        assert pool["prefixes"] == list(map(str, collapse_addresses(prefixes)))

@@ -5,7 +5,6 @@ touch. So the cost of a subnet follows the pool's gaps, and not the number of it
 """
 
 import bisect
-import math
 from collections.abc import Iterator, Sequence
 from ipaddress import ip_address, ip_network
 from operator import itemgetter
@@ -15,10 +14,11 @@ import sqlalchemy as sa
 from ml2core.api import Attribute, BadRequest, Conflict, InvalidInput, parsers
 from ml2core.db.tables import subnets
 from ml2core.plugin.resource import Document, Request
-from ml2core.plugin.subnet_rules import Prefix, is_automatic, spell
+from ml2core.plugin.subnet_rules import is_automatic
 from ml2core.plugin.write import Edit, Write
 
 from .pools import Pools
+from .spans import BITS, Span, as_cidr, as_prefixes, span_of
 
 ATTRIBUTES = (
     Attribute("subnetpool_id", parsers.optional(parsers.identifier), default=None, allow_put=False),
@@ -46,7 +46,7 @@ def fill_requests(pools: Pools, write: Write, requests: Sequence[Request]) -> No
             if pool_id not in ledgers:
                 ledgers[pool_id] = _Ledger(write, write.lock_one(pools.name, pool_id))
             project_id = request.get("project_id") or write.context.project_id or ""
-            request["cidr"] = str(ledgers[pool_id].take(request, project_id))
+            request["cidr"] = ledgers[pool_id].take(request, project_id)
     _check_one_pool_a_network(write, requests)
     for ledger in ledgers.values():
         ledger.save()
@@ -60,7 +60,7 @@ def take_back(write: Write, edits: Sequence[Edit]) -> None:
         ledger = _Ledger(write, pool)
         for subnet in drawn:
             if subnet["subnetpool_id"] == pool["id"]:
-                ledger.give_back(ip_network(subnet["cidr"]))
+                ledger.give_back(subnet["cidr"])
         ledger.save()
 
 
@@ -77,17 +77,12 @@ def _check_one_pool_a_network(write: Write, requests: Sequence[Request]) -> None
             )
 
 
-def _span(prefix: Prefix) -> tuple[int, int]:
-    return int(prefix.network_address), int(prefix.broadcast_address)
-
-
 class _Ledger:
     """What one pool has handed out."""
 
     def __init__(self, write: Write, pool: Document) -> None:
         self._write, self._pool, self._version = write, pool, pool["ip_version"]
-        self._bits = 32 if self._version == 4 else 128
-        self._room = [_span(ip_network(prefix)) for prefix in pool["prefixes"]]
+        self._room = list(map(span_of, pool["prefixes"]))
         self._taken: list[list[int]] = list(pool["_taken"])
         #: The size and start of each free prefix, sorted. It is made at the first free choice.
         self._free: list[tuple[int, int]] | None = None
@@ -97,32 +92,34 @@ class _Ledger:
     def save(self) -> None:
         self._write.amend(Pools.name, self._pool | {"_taken": self._taken})
 
-    def take(self, request: Request, project_id: str) -> Prefix:
+    def take(self, request: Request, project_id: str) -> str:
         if request["ip_version"] != self._version:
             raise BadRequest(f"ip_version must be {self._version}, like the subnet pool's.")
         named = ip_network(request["cidr"]) if request.get("cidr") else None
+        if named and named.version != self._version:
+            raise InvalidInput(f"cidr {named} does not match the ip_version.")
         if named is None and request.get("allocation_pools"):
             raise BadRequest("allocation_pools needs a cidr.")
         automatic = is_automatic({"ipv6_ra_mode": None, "ipv6_address_mode": None} | request)
         usual = 64 if automatic else int(self._pool["default_prefixlen"])
         length = named.prefixlen if named else request.get("prefixlen", usual)
         self._check_length(length)
-        size = 2 ** (self._bits - length)
+        size = 2 ** (BITS[self._version] - length)
         self._charge_quota(project_id, size)
         if named is None and (gateway := request.get("gateway_ip")):
             if ip_address(gateway).version != self._version:
                 raise InvalidInput(f"gateway_ip {gateway} does not match the ip_version.")
             named = ip_network((gateway, length), strict=False)
-        if (start := self._if_free(named) if named else self._best_fit(size)) is None:
+        if (start := self._if_free(str(named)) if named else self._best_fit(size)) is None:
             raise Conflict(
                 f"Subnet pool {self._pool['id']} has no room for {named or f'a /{length}'}.",
                 error_type="SubnetAllocationError",
             )
         self._mark(start, start + size - 1)
-        return ip_network(f"{spell(self._version, start)}/{length}")
+        return as_cidr(self._version, size, start)
 
-    def give_back(self, prefix: Prefix) -> None:
-        first, last = _span(prefix)
+    def give_back(self, cidr: str) -> None:
+        first, last = span_of(cidr)
         at = bisect.bisect_right(self._taken, first, key=itemgetter(0)) - 1
         halves = [self._taken[at][0], first - 1], [last + 1, self._taken[at][1]]
         self._taken[at : at + 1] = [half for half in halves if half[0] <= half[1]]
@@ -161,27 +158,27 @@ class _Ledger:
                 error_type="SubnetPoolQuotaExceeded",
             )
 
-    def _if_free(self, prefix: Prefix) -> int | None:
+    def _if_free(self, cidr: str) -> int | None:
         """The prefix's start, if it is inside the pool and none of it is taken."""
-        first, last = _span(prefix)
+        first, last = span_of(cidr)
         room = bisect.bisect_right(self._room, first, key=itemgetter(0)) - 1
         taken = bisect.bisect_right(self._taken, last, key=itemgetter(0)) - 1
-        inside = prefix.version == self._version and room >= 0 and last <= self._room[room][1]
+        inside = room >= 0 and last <= self._room[room][1]
         return first if inside and (taken < 0 or self._taken[taken][1] < first) else None
 
     def _best_fit(self, size: int) -> int | None:
         """The start of the smallest free prefix that is large enough, so large ones stay whole."""
         if self._free is None:
-            self._free = sorted(each for gap in self._gaps() for each in _as_prefixes(*gap))
+            self._free = sorted(each for gap in self._gaps() for each in as_prefixes(*gap))
         at = bisect.bisect_left(self._free, (size, 0))
         if at == len(self._free):
             return None
         found, start = self._free.pop(at)
-        for rest in _as_prefixes(start + size, start + found - 1):
+        for rest in as_prefixes(start + size, start + found - 1):
             bisect.insort(self._free, rest)
         return start
 
-    def _gaps(self) -> Iterator[tuple[int, int]]:
+    def _gaps(self) -> Iterator[Span]:
         taken = self._taken
         for low, high in self._room:
             at = bisect.bisect_left(taken, low, key=itemgetter(1))
@@ -189,13 +186,3 @@ class _Ledger:
                 yield low, first - 1
                 low = last + 1
             yield low, high
-
-
-def _as_prefixes(first: int, last: int) -> Iterator[tuple[int, int]]:
-    """The size and start of the fewest prefixes that make up a range."""
-    while first <= last:
-        size = 2 ** ((last - first + 1).bit_length() - 1)
-        # A prefix starts at a multiple of its size.
-        size = math.gcd(first, size)
-        yield size, first
-        first += size

@@ -1,7 +1,6 @@
 """Subnet pools."""
 
-from collections.abc import Iterable, Sequence
-from ipaddress import collapse_addresses, ip_network
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,11 +12,11 @@ from ml2core.plugin.plugin import Plugin
 from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
 from ml2core.plugin.write import Write
 
+from .spans import BITS, as_cidr, as_prefixes, joined, span_of, version_of
 from .tables import subnetpools
 
 _LENGTHS = ("min_prefixlen", "default_prefixlen", "max_prefixlen")
 _SHORTEST = {4: 8, 6: 64}
-_LONGEST = {4: 32, 6: 128}
 
 
 def _length(value: Any) -> str:
@@ -30,13 +29,13 @@ def _no_scope(value: Any) -> None:
         raise ValueError("this server has no address scopes")
 
 
-def _merged(prefixes: Iterable[str]) -> list[str]:
-    parsed: list[Any] = list(map(ip_network, prefixes))
-    if not parsed:
+def _merged(prefixes: Sequence[str]) -> list[str]:
+    if not prefixes:
         raise BadRequest("prefixes must not be empty.", error_type="EmptySubnetPoolPrefixList")
-    if len({prefix.version for prefix in parsed}) > 1:
+    if len(set(map(version_of, prefixes))) > 1:
         raise BadRequest("prefixes cannot mix IPv4 and IPv6.", error_type="PrefixVersionMismatch")
-    return list(map(str, collapse_addresses(parsed)))
+    version, spans = version_of(prefixes[0]), joined(map(span_of, prefixes))
+    return [as_cidr(version, *prefix) for span in spans for prefix in as_prefixes(*span)]
 
 
 class Pools(Resource):
@@ -76,9 +75,9 @@ class Pools(Resource):
         pools = [self.new_document(write, request) for request in requests]
         for pool in pools:
             pool |= {"prefixes": _merged(pool["prefixes"]), "_taken": []}
-            version = pool["ip_version"] = ip_network(pool["prefixes"][0]).version
+            version = pool["ip_version"] = version_of(pool["prefixes"][0])
             pool.setdefault("min_prefixlen", str(_SHORTEST[version]))
-            pool.setdefault("max_prefixlen", str(_LONGEST[version]))
+            pool.setdefault("max_prefixlen", str(BITS[version]))
             pool.setdefault("default_prefixlen", pool["min_prefixlen"])
             _check_lengths(pool)
         write.insert(self.name, pools, requests)
@@ -88,7 +87,7 @@ class Pools(Resource):
     def update(self, write: Write, document: Document, request: Request) -> None:
         new = document | self.stored_part(request)
         new["prefixes"] = _merged(new["prefixes"])
-        same_version = ip_network(new["prefixes"][0]).version == new["ip_version"]
+        same_version = version_of(new["prefixes"][0]) == new["ip_version"]
         if not same_version or _merged(new["prefixes"] + document["prefixes"]) != new["prefixes"]:
             raise BadRequest(
                 "prefixes can only grow: list the present ones too.",
@@ -116,7 +115,7 @@ class Pools(Resource):
 
 
 def _check_lengths(pool: Document) -> None:
-    lengths = [*(int(pool[name]) for name in _LENGTHS), _LONGEST[pool["ip_version"]]]
+    lengths = [*(int(pool[name]) for name in _LENGTHS), BITS[pool["ip_version"]]]
     if lengths != sorted(lengths):
         raise BadRequest(
             f"{' <= '.join(_LENGTHS)} <= {lengths[-1]} must hold, but they are {lengths[:-1]}.",
