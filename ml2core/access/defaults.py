@@ -1,5 +1,7 @@
 """The default policy, made from the resources' descriptions, under Neutron's rule names."""
 
+from dataclasses import dataclass
+
 from ml2core.api import rules
 from ml2core.plugin.plugin import Plugin
 from ml2core.plugin.resource import Resource
@@ -8,6 +10,7 @@ _BASE = {
     "context_is_admin": "role:admin",
     "context_is_advsvc": "role:advsvc",
     "context_with_global_access": "!",
+    "context_can_set_project_id": "!",
     "admin_only": "rule:context_is_admin",
     "service_api": "role:service",
     "regular_user": "@",
@@ -22,12 +25,38 @@ _BASE = {
     "external": "field:networks:router:external=True",
 }
 
+# No default of ours needs these, but an operator's rule may refer to them.
+_NEUTRONS_HELPERS = {
+    "admin_or_sg_owner": "rule:context_is_admin or project_id:%(security_group:project_id)s",
+    "admin_owner_or_sg_owner": "rule:owner or rule:admin_or_sg_owner",
+    "admin_or_data_plane_int": "rule:context_is_admin or role:data_plane_integrator",
+    "restrict_wildcard": "rule:admin_only or not field:rbac_policy:target_tenant=*",
+    "rule_default_sg": "field:security_group_rules:belongs_to_default_sg=True",
+    "shared_qos_policy": "field:policies:shared=True",
+}
 
-def default_rules(plugin: Plugin) -> dict[str, str]:
-    found = _BASE | plugin.rules
+
+@dataclass(frozen=True)
+class Defaults:
+    rules: dict[str, str]
+    #: Those rules' names, and the names that would count if an operator gave them a rule.
+    checkable: set[str]
+    #: Today's names, by the ones that Neutron used before.
+    renamed: dict[str, str]
+
+
+def default_policy(plugin: Plugin) -> Defaults:
+    found, renamed = _BASE | _NEUTRONS_HELPERS | plugin.rules, {}
+    checkable = {action.rule for action in plugin.actions}
     for resource in plugin.resources.values():
         found |= _of_resource(resource)
-    return found
+        checkable |= {action.rule for action in resource.actions}
+        for operation in ("get", "create", "update", "delete"):
+            rule = f"{operation}_{resource.rule_name}"
+            checkable |= {f"{rule}:{attribute}" for attribute in resource.by_name}
+            if "tags" in resource.by_name:
+                renamed[f"{operation}_{resource.collection}_tags"] = f"{rule}:tags"
+    return Defaults(found, checkable | found.keys(), renamed)
 
 
 def _of_resource(resource: Resource) -> dict[str, str]:
@@ -54,5 +83,5 @@ def sample(plugin: Plugin) -> str:
     lines = [
         "# The default policy. To change a rule, uncomment it, edit it and restart the server."
     ]
-    lines += (f'#"{name}": "{check}"' for name, check in default_rules(plugin).items())
+    lines += (f'#"{name}": "{check}"' for name, check in default_policy(plugin).rules.items())
     return "\n".join(lines)

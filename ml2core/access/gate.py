@@ -1,22 +1,20 @@
 """The one way in: authenticate a request, and give it its context and its guard."""
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ml2core.api import RequestContext
+from ml2core.config.loading import find_file
 from ml2core.plugin import visibility
 from ml2core.plugin.plugin import Plugin
 
-from .defaults import default_rules
+from .caller import Caller
+from .defaults import default_policy
 from .guard import Guard, PolicyGuard
-from .identity import ANONYMOUS, Caller, make_identify
+from .identity import ANONYMOUS, make_identify
 
-_SEE_EVERYTHING = (
-    "context_is_admin",
-    "service_api",
-    "context_is_advsvc",
-    "context_with_global_access",
-)
+LOG = logging.getLogger(__name__)
 
 
 class Gate:
@@ -29,7 +27,9 @@ class Gate:
         if self._identify is not None:
             from .policy import Policy
 
-            self.policy = Policy(plugin.conf, default_rules(plugin))
+            self.policy = Policy(plugin.conf, default_policy(plugin))
+        elif path := find_file(plugin.conf, plugin.conf.oslo_policy.policy_file or "policy.yaml"):
+            LOG.warning("%s is ignored: without authentication, everybody may do everything.", path)
 
     def identify(self, environ: Mapping[str, Any]) -> Caller:
         return ANONYMOUS if self._identify is None else self._identify(environ)
@@ -38,23 +38,17 @@ class Gate:
         """`contents` gives all that the request says. A public route has no caller."""
         if caller is None:
             return Guard(RequestContext(request_id=request_id, is_admin=False))
-        credentials = {
-            "project_id": caller.project_id,
-            "tenant_id": caller.project_id,
-            "user_id": caller.user_id,
-            "roles": list(caller.roles),
-            "service_roles": list(caller.service_roles),
-        }
-        own, policy = {"project_id": caller.project_id}, self.policy
+        policy = self.policy
+        credentials = {} if policy is None else policy.credentials(caller)
         context = RequestContext(
             request_id=request_id,
             project_id=caller.project_id,
             user_id=caller.user_id,
             roles=caller.roles,
-            is_admin=policy is None or policy.allows("context_is_admin", own, credentials),
+            is_admin=policy is None or credentials["is_admin"],
         )
         if policy is None:
             return Guard(context)
-        if not any(policy.allows(rule, own, credentials) for rule in _SEE_EVERYTHING):
+        if not (credentials["has_global_access"] or credentials["is_service_role"]):
             context = visibility.limited(context, contents())
         return PolicyGuard(context, self._plugin, policy, credentials)

@@ -72,7 +72,7 @@ class PolicyGuard(Guard):
         for body in bodies:
             request = validation.parse(resource, body, creating=True)
             owner = request.get("project_id") or self.context.project_id
-            if owner != self.context.project_id and visibility.viewer_of(self.context):
+            if owner != self.context.project_id and not self._credentials["can_set_project_id"]:
                 raise validation.HTTPBadRequest("Only an admin may name another project_id.")
             # Naming the default is no choice, unless it overrides the network's value.
             chosen = {
@@ -101,8 +101,17 @@ class PolicyGuard(Guard):
     def check_action(
         self, resource: Resource | None, action: Action, fields: Mapping[str, str]
     ) -> None:
-        target = self._get(resource, fields["id"]) if resource and "id" in fields else fields
-        self._require(action.rule, resource, target)
+        rule, project_id = action.rule, fields.get("project_id")
+        # As in Neutron, the rule is for other projects' quotas. Nova reads this one at each boot.
+        if rule == "get_quota" and project_id == self.context.project_id:
+            return
+        if resource and action.method == "POST" and rule.endswith(":tags"):
+            adding = f"create_{resource.rule_name}:tags"
+            rule = adding if adding in self._policy else rule
+        if resource and "id" in fields:
+            self._require(rule, resource, self._get(resource, fields["id"]))
+        else:
+            self._require(rule, resource, {**fields, "tenant_id": project_id})
 
     def readable(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
         self._page = views
@@ -195,6 +204,9 @@ class _Target(Mapping[str, Any]):
         return repr([self._view.get(key) for key in keys])
 
     def __getitem__(self, key: str) -> Any:
+        # Older policy files write network:tenant_id in this way.
+        if key in ("network_tenant_id", "network_project_id"):
+            key = key.replace("_", ":", 1)
         word, colon, attribute = key.partition(":")
         kind, link = self._guard.kind_called(word) if colon else None, None
         if self._resource is not None and word == "ext_parent" and self._resource.parent_kind:

@@ -1,20 +1,17 @@
 """The rules in force: the defaults, and what the operator's policy files override."""
 
-import difflib
-import logging
-import pathlib
 import re
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
 from oslo_config import cfg
 from oslo_policy import policy as oslo
 
-from ml2core import config
 from ml2core.api import ConfigError
 
-LOG = logging.getLogger(__name__)
+from .caller import Caller
+from .defaults import Defaults
+from .overrides import read_overrides
 
 
 @oslo.register("field")
@@ -28,6 +25,11 @@ class _FieldCheck(oslo.Check):
 
     def __call__(self, target: Any, creds: Any, enforcer: Any, current_rule: Any = None) -> bool:
         value = target.get(self._key)
+        if value is None:
+            # Neutron overlooks the resource's name, so its `rule:shared` fits a QoS policy too.
+            value = target.get(self._key.partition(":")[2])
+        if value is None:
+            return False
         if self._pattern is not None:
             return isinstance(value, str) and bool(self._pattern.match(value))
         return str(value) == (self._value.title() if isinstance(value, bool) else self._value)
@@ -36,16 +38,10 @@ class _FieldCheck(oslo.Check):
 class Policy:
     """The files are read once, so a mistake in one stops the start and not the requests."""
 
-    def __init__(self, conf: cfg.ConfigOpts, defaults: Mapping[str, str]) -> None:
-        checks = dict(defaults)
-        for path in _files(conf):
-            overrides = _read(path)
-            for name in overrides.keys() - defaults.keys():
-                if close := difflib.get_close_matches(name, defaults, n=1, cutoff=0.93):
-                    LOG.warning("%s: %s is no default rule; did you mean %s?", path, name, close[0])
-            checks |= overrides
+    def __init__(self, conf: cfg.ConfigOpts, defaults: Defaults) -> None:
         self._enforcer = oslo.Enforcer(cfg.ConfigOpts(), use_conf=False)
         try:
+            checks = defaults.rules | read_overrides(conf, defaults)
             self._rules = oslo.Rules.from_dict(checks)
         except re.error as error:
             raise ConfigError(f"a field: check in the policy has a bad pattern: {error}") from None
@@ -69,35 +65,19 @@ class Policy:
         """By attribute, declared or not, the rules such as `get_port:binding:host_id`."""
         return self._attribute_rules.get(rule, {})
 
+    def credentials(self, caller: Caller) -> dict[str, Any]:
+        """All that a rule may ask about the caller, with what the `context_` rules make of it."""
+        found = caller.credentials()
+
+        def meets(*rules: str) -> bool:
+            return any(self.allows(rule, found, found) for rule in rules)
+
+        admin = found["is_admin"] = meets("context_is_admin")
+        service = found["is_service_role"] = meets("service_api", "context_is_advsvc")
+        found["has_global_access"] = admin or meets("context_with_global_access")
+        found["can_set_project_id"] = admin or service or meets("context_can_set_project_id")
+        return found
+
     def allows(self, rule: str, target: Mapping[str, Any], credentials: dict[str, Any]) -> bool:
         """A rule that does not exist allows nothing."""
         return rule in self._rules and bool(self._rules[rule](target, credentials, self._enforcer))
-
-
-def _files(conf: cfg.ConfigOpts) -> list[pathlib.Path]:
-    """A relative name is looked for beside the ini files."""
-    options = conf.oslo_policy
-    main = conf.find_file(options.policy_file or "policy.yaml")
-    if options.policy_file and main is None:
-        where = config.location(conf, "oslo_policy", "policy_file")
-        raise ConfigError(f"{where}: {options.policy_file} does not exist.")
-    files = [pathlib.Path(main)] if main else []
-    for folder in filter(None, map(conf.find_file, options.policy_dirs)):
-        files += sorted(p for p in pathlib.Path(folder).glob("[!.]*") if p.is_file())
-    return files
-
-
-def _read(path: pathlib.Path) -> dict[str, str]:
-    try:
-        found = yaml.safe_load(path.read_bytes()) or {}
-    except (OSError, yaml.YAMLError) as error:
-        raise ConfigError(f"the policy file {path} cannot be read: {error}") from None
-    if not isinstance(found, dict) or not all(
-        isinstance(x, str) for x in (*found, *found.values())
-    ):
-        raise ConfigError(f'the policy file {path} must have lines of the form "rule": "check".')
-    for name, check in found.items():
-        # oslo.policy reads what it cannot parse as "nobody", and only logs it.
-        if "!" in str(oslo.Rules.from_dict({name: check})[name]) and "!" not in check:
-            raise ConfigError(f"the policy file {path}: the rule {name} is malformed: {check!r}.")
-    return found

@@ -1,5 +1,7 @@
 """The work of `ml2 config check` and `ml2 config sample`."""
 
+import contextlib
+import logging
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
@@ -22,7 +24,10 @@ _PREFACE = """\
 def check(
     sources: Sequence[str], conf: cfg.ConfigOpts, start: Callable[[cfg.ConfigOpts], object]
 ) -> Report:
-    """Find all that is wrong. `start` makes the server's own checks, raising `ConfigError`."""
+    """Find all that is wrong. `start` makes the server's own checks, raising `ConfigError`.
+
+    What `start` logs as a warning is one in the report too.
+    """
     try:
         parse(sources, conf)
     except ConfigError as error:
@@ -33,8 +38,10 @@ def check(
         if owner.is_on(conf):
             declare(conf, owner.options)
             errors += bad_values(conf, owner.options)
+    logged: list[str] = []
     try:
-        start(conf)
+        with _collecting_warnings(logged):
+            start(conf)
     except ConfigError as error:
         errors += [line for line in str(error).splitlines() if not line.startswith(tuple(errors))]
     except (cfg.Error, ValueError):
@@ -43,7 +50,24 @@ def check(
             raise
     report = review(conf, declared)
     report.errors = list(dict.fromkeys(errors))
+    report.warnings += dict.fromkeys(logged)
     return report
+
+
+@contextlib.contextmanager
+def _collecting_warnings(messages: list[str]) -> Iterator[None]:
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            messages.append(record.getMessage())
+
+    collector, loggers = Collector(logging.WARNING), ("ml2core", "ml2drivers")
+    for name in loggers:
+        logging.getLogger(name).addHandler(collector)
+    try:
+        yield
+    finally:
+        for name in loggers:
+            logging.getLogger(name).removeHandler(collector)
 
 
 def sample() -> str:

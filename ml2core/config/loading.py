@@ -78,6 +78,11 @@ def locate(conf: cfg.ConfigOpts, message: str) -> str:
     return re.sub(r"^\[([^]]+)\] (\w+)", lambda name: location(conf, name[1], name[2]), message)
 
 
+def find_file(conf: cfg.ConfigOpts, name: str) -> str | None:
+    """The path of a file that an option names. A relative one is beside the ini files."""
+    return conf.find_file(name)
+
+
 def sections(conf: cfg.ConfigOpts) -> dict[str, dict[str, str]]:
     """The files' text by section and option, declared or not. The last value wins."""
     merged: dict[str, dict[str, str]] = {}

@@ -70,6 +70,7 @@ DEFAULT_QUOTAS = {
     "port": 500,
     "rbac_policy": 10,
     "router": 10,
+    "router_route": 30,
     "security_group": 10,
     "security_group_rule": 100,
     "subnet": 100,
@@ -128,6 +129,15 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             secret=True,
             help="A sqlite:///, mysql+pymysql:// or postgresql:// URL. Unset, it is the SQLite "
             "file ml2core.db under state_path.",
+        ),
+        cfg.StrOpt(
+            "connection_parameters",
+            default="",
+            secret=True,
+            help="More of the URL's query, as a=1&b=2, such as the options for TLS.",
+        ),
+        cfg.IntOpt(
+            "mysql_wsrep_sync_wait", min=0, max=15, help="Galera's wsrep_sync_wait, per connection."
         ),
         cfg.IntOpt("max_pool_size", default=10, min=0, help="Connections that a worker keeps."),
         cfg.IntOpt("max_overflow", default=50, min=-1, help="Further connections under load."),

@@ -1,7 +1,7 @@
 import pytest
 
 from ml2core.access import gate
-from ml2core.access.identity import Caller, HTTPUnauthorized
+from ml2core.access.caller import Caller, HTTPUnauthorized
 from ml2core.testing import ApiClient
 
 IMPLIED = ["admin", "manager", "member", "reader"]

@@ -1,4 +1,5 @@
 import base64
+import importlib
 import ssl
 import sys
 import urllib.request
@@ -18,6 +19,8 @@ from tests.processes import ServerProcess, free_port
 pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 KEYSTONE = "[keystone_authtoken]\nauth_type = password\nusername = u\npassword = p\n"
+MEMCACHED = "memcached_servers = 127.0.0.1:1\n"
+ENCRYPT = "memcache_security_strategy = ENCRYPT\nmemcache_secret_key = k\n"
 
 
 def basic(user, password):
@@ -76,10 +79,24 @@ def test_a_configuration_that_cannot_protect_the_api_stops_the_start(start, ini,
         start(f"[DEFAULT]\n{ini}")
 
 
-def test_keystone_without_its_extra_stops_the_start(start, monkeypatch):
-    monkeypatch.setitem(sys.modules, "keystonemiddleware", None)
-    with pytest.raises(ConfigError, match="'keystone' extra"):
-        start(KEYSTONE)
+@pytest.mark.parametrize(
+    ("missing", "ini", "complaint"),
+    [
+        ("keystonemiddleware", "", "'keystone' extra"),
+        ("memcache", MEMCACHED, "memcached_servers: .* 'keystone' extra"),
+        ("cryptography", MEMCACHED + ENCRYPT, "memcache_security_strategy: .* 'keystone' extra"),
+        ("bmemcached", MEMCACHED + "memcache_tls_enabled = true", "python-binary-memcached"),
+        ("", "memcached_servers = 127.0.0.1:eleven", "HOST:PORT"),
+        ("", "memcache_security_strategy = ENCRYPT", "secret_key"),
+        ("", "cafile = /nowhere", "cafile: /nowhere cannot be read"),
+        ("", "use_oslo_cache = true\n[cache]\nenabled = true\nbackend = none.such", "none.such"),
+    ],
+)
+def test_what_would_fail_every_token_stops_the_start(start, monkeypatch, missing, ini, complaint):
+    importlib.import_module("keystonemiddleware.auth_token")
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(ConfigError, match=complaint):
+        start(f"{KEYSTONE}auth_url = http://127.0.0.1:{free_port()}/v3\n{ini}")
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,9 @@ key_repository = {folder}/keys
 _APPLICATION = "import sys\nsys.argv[1:] = []\nfrom keystone.wsgi.api import application\n"
 _GUNICORN = """
 import socket
-bind = ["fd://{inherited}", "fd://%d" % socket.create_server({address}).detach()]
+bind = ["fd://{inherited}"]
+if {elsewhere}:
+    bind.append("fd://%d" % socket.create_server({address}).detach())
 timeout = 120
 """
 
@@ -60,11 +62,13 @@ class Keystone:
         self.admin = self.session("admin", project_name="admin")
 
     @contextlib.contextmanager
-    def running(self, enter):
+    def running(self, enter=()):
         """It has one URL, both here and in the network namespace that the words `enter` enter."""
         address = ("127.0.0.1", self._port)
         with socket.create_server(address) as here, (self._folder / "log").open("a") as log:
-            settings = _GUNICORN.format(address=address, inherited=here.fileno())
+            settings = _GUNICORN.format(
+                address=address, inherited=here.fileno(), elsewhere=bool(enter)
+            )
             (self._folder / "gunicorn.conf.py").write_text(settings)
             process = subprocess.Popen(
                 [*enter, self._programs / "gunicorn", "--no-control-socket", "served"],
