@@ -46,9 +46,9 @@ class Sqlite:
 class _Server:
     """Listens on loopback. `url` stays the same across `stop` and `start`."""
 
-    def __init__(self, *, durable=False):
+    def __init__(self, *arguments, durable=False):
         #: More arguments for the server, from its next start on.
-        self.arguments = []
+        self.arguments = list(arguments)
         self.port = free_port()
         self.url = self._url("ml2")
         self._durable = durable

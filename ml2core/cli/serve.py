@@ -34,6 +34,7 @@ def serve(args: argparse.Namespace) -> None:
 
     with contextlib.closing(server.database):
         is_current = server.schema.is_plainly_current()
+        server.database.log_warnings()
     if not is_current:
         daemon.run_aside(prepare_schema)
 

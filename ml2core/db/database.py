@@ -3,8 +3,10 @@
 import contextlib
 import logging
 import random
+import sqlite3
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -14,9 +16,11 @@ from oslo_db import exception as db_errors
 
 from ml2core.api import Conflict, ServiceUnavailable
 
-from .engine import LOCK_SECONDS, create_engine
+from . import faults, tables
+from .engine import LOCK_SECONDS, connector, create_engine
 from .locks import StartAgain, Wanted
 from .transaction import Transaction
+from .watch import Watch
 
 LOG = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -39,10 +43,13 @@ _MAX_TRIES = 20
 class DatabaseUnavailable(ServiceUnavailable):
     """`cause` is for the operator; the message, which clients see, names no host or account."""
 
-    def __init__(self, cause: object) -> None:
-        super().__init__("The database is unreachable or too busy. Try again shortly.")
-        inner = getattr(cause, "inner_exception", None) or cause
-        self.cause = " ".join(str(getattr(inner, "orig", None) or inner).split())
+    def __init__(self, cause: object, fault: str | None = None) -> None:
+        super().__init__(
+            f"The database cannot store changes: {fault}. Its operator must mend that."
+            if fault
+            else "The database is unreachable or too busy. Try again shortly."
+        )
+        self.cause = " ".join(str(faults.unwrapped(cause)).split())
 
     def __str__(self) -> str:
         return f"the database is unavailable: {self.cause}"
@@ -61,6 +68,8 @@ class Database:
         # SQLite's writers poll for their turn; this process's threads queue here instead.
         self._sqlite_turn = threading.Lock() if self.engine.dialect.name == "sqlite" else None
         self._sqlite_synchronous: bool = conf.database.sqlite_synchronous
+        self._watch = None if self._sqlite_turn else Watch(self.engine, connector(self.engine))
+        self._failed_to_store = False
 
     @property
     def in_transaction(self) -> bool:
@@ -68,11 +77,36 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        if self._watch:
+            self._watch.stop()
+
+    def check_health(self) -> None:
+        """Raise `DatabaseUnavailable` unless it answers and, as far as is known, can store."""
+        self.read(lambda tx: tx.connection.scalar(sa.select(tables.networks.c.id).limit(1)))
+        if self._sqlite_turn and (fault := faults.of_file(self.engine.url.database or "")):
+            raise DatabaseUnavailable(fault, fault)
+        if self._failed_to_store:
+            # A load balancer sends a sick server no write that could show it to be well again.
+            pools, name = tables.pools, f"health/{uuid.uuid4()}"
+            add = pools.insert().values(name=name, taken="[]".ljust(faults.ROOM_BYTES))
+            self.write(lambda tx: tx.connection.execute(add))
+            self.write(lambda tx: tx.connection.execute(pools.delete().where(pools.c.name == name)))
+            self._failed_to_store = False
+
+    def log_warnings(self) -> None:
+        query = sa.text("SHOW GLOBAL VARIABLES WHERE variable_name = 'wsrep_on' AND value = 'ON'")
+        is_mysql = self.engine.dialect.name == "mysql"
+        if is_mysql and self.read(lambda tx: tx.connection.execute(query).first()):
+            LOG.warning(
+                "the database is a Galera cluster, whose nodes do not share row locks. Send every "
+                "server to the same node: with several writers, two creates can pass one quota, "
+                "and a resource can be deleted while another starts to use it."
+            )
 
     def read(self, work: Callable[[Transaction], _T]) -> _T:
         if self._thread.transaction is not None:
             return work(self._thread.transaction)
-        with _named_errors():
+        with self._named_errors():
             try:
                 with self._open(writable=False) as tx:
                     return work(tx)
@@ -156,7 +190,11 @@ class Database:
     def _committing(
         self, *, durable: bool = True, repeatable: bool = False
     ) -> Iterator[Transaction]:
-        with _named_errors(), self._turn(), self._open(writable=True, repeatable=repeatable) as tx:
+        with (
+            self._named_errors(),
+            self._turn(),
+            self._open(writable=True, repeatable=repeatable) as tx,
+        ):
             connection = tx.connection
             try:
                 self._begin(connection, durable)
@@ -193,6 +231,23 @@ class Database:
         finally:
             self._sqlite_turn.release()
 
+    @contextlib.contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (db_errors.DBDuplicateEntry, db_errors.DBReferenceError) as error:
+            LOG.info("a constraint refused a write: %s", error)
+            raise Conflict(
+                "The request conflicts with another resource: it repeats a value that must be "
+                "unique, or names something that is gone or still in use."
+            ) from error
+        except (*_OUTAGES, db_errors.DBError, sa.exc.DBAPIError, sqlite3.Error) as error:
+            if fault := faults.of_error(error):
+                self._failed_to_store = True
+            elif not isinstance(error, _OUTAGES):
+                raise
+            raise DatabaseUnavailable(error, fault) from error
+
 
 def _commit(connection: sa.Connection) -> None:
     # After a failed statement PostgreSQL turns COMMIT into ROLLBACK, and reports no error.
@@ -208,17 +263,3 @@ def _roll_back(connection: sa.Connection) -> None:
             connection.connection.rollback()
     except Exception:
         connection.invalidate()
-
-
-@contextlib.contextmanager
-def _named_errors() -> Iterator[None]:
-    try:
-        yield
-    except _OUTAGES as error:
-        raise DatabaseUnavailable(error) from error
-    except (db_errors.DBDuplicateEntry, db_errors.DBReferenceError) as error:
-        LOG.info("a constraint refused a write: %s", error)
-        raise Conflict(
-            "The request conflicts with another resource: it repeats a value that must be "
-            "unique, or names something that is gone or still in use."
-        ) from error

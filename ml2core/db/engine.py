@@ -1,8 +1,9 @@
-"""Open a database so that SQLite, MariaDB and PostgreSQL behave alike."""
+"""Open a database so that SQLite, MariaDB, MySQL and PostgreSQL behave alike."""
 
 import os
 import sqlite3
 import time
+from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,6 +12,8 @@ from oslo_db.sqlalchemy import exc_filters
 
 from ml2core import config
 from ml2core.api import ConfigError
+
+from .watch import Connect
 
 #: How long a request waits for a lock before it gets 503.
 LOCK_SECONDS = 30
@@ -50,7 +53,7 @@ def database_url(conf: cfg.ConfigOpts) -> sa.URL:
             f"{where} names no file, and workers cannot share a database in memory. "
             "Write sqlite:////path/to/ml2core.db, or leave the option out."
         )
-    return url
+    return url.update_query_string(conf.database.connection_parameters.lstrip("?&"))
 
 
 def describe(url: sa.URL) -> str:
@@ -79,47 +82,53 @@ def create_engine(conf: cfg.ConfigOpts) -> sa.Engine:
             pool_timeout=conf.database.pool_timeout,
             pool_recycle=conf.database.connection_recycle_time,
             pool_use_lifo=True,
-            connect_args=_connect_args(backend),
+            connect_args={k: v for k, v in _connect_args(backend).items() if k not in url.query},
         )
     except ImportError as error:
         raise ConfigError(
             f"[database] connection needs the module {error.name}; "
             f"install ml2core with its '{backend}' extra."
         ) from None
+    except (sa.exc.ArgumentError, TypeError, ValueError) as error:
+        raise _bad_parameters(error) from None
     if backend == "sqlite":
         _prepare_sqlite(engine)
     else:
-        setup = _MYSQL_SESSION if backend == "mysql" else _POSTGRESQL_SESSION
+        setup = _session_settings(backend, conf)
         # SQLAlchemy must find MariaDB's sql_mode set, but psycopg must be in autocommit by then.
         first = backend == "mysql"
         sa.event.listen(engine, "connect", lambda new, _: _run_all(new, setup), insert=first)
-    if backend == "mysql":
-        sa.event.listen(engine, "do_connect", _connect_mysql)
     # Not its `register_engine`: any listener on connections slows each statement by a tenth.
     sa.event.listen(engine, "handle_error", exc_filters.handler, retval=True)
     return engine
 
 
-# Under READ COMMITTED whoever gets a lock sees what its last holder wrote.
-_MYSQL_SESSION = (
-    "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
-    # With standard string literals PyMySQL has only quotes to escape, which is ten times faster.
-    "SET sql_mode = 'TRADITIONAL,NO_BACKSLASH_ESCAPES', time_zone = '+00:00'",
-    f"SET innodb_lock_wait_timeout = {LOCK_SECONDS}"
-    f" /*M! , idle_transaction_timeout = {_IDLE_SECONDS} */",
-)
-_POSTGRESQL_SESSION = (
-    "SET default_transaction_isolation = 'read committed';"
-    f"SET lock_timeout = '{LOCK_SECONDS}s';"
-    f"SET idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'",
-)
+def _session_settings(backend: str, conf: cfg.ConfigOpts) -> tuple[str, ...]:
+    # Under READ COMMITTED whoever gets a lock sees what its last holder wrote.
+    if backend == "postgresql":
+        return (
+            "SET default_transaction_isolation = 'read committed';"
+            f"SET lock_timeout = '{LOCK_SECONDS}s';"
+            f"SET idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'",
+        )
+    sync_wait = conf.database.mysql_wsrep_sync_wait
+    return (
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        # With standard string literals PyMySQL has only quotes to escape, ten times faster.
+        "SET sql_mode = 'TRADITIONAL,NO_BACKSLASH_ESCAPES', time_zone = '+00:00'",
+        f"SET innodb_lock_wait_timeout = {LOCK_SECONDS}"
+        f" /*M! , idle_transaction_timeout = {_IDLE_SECONDS} */"
+        # MySQL can only end every idle session. One that the pool had is then replaced unseen.
+        f" /*!80000 , wait_timeout = {_IDLE_SECONDS} */",
+        *([] if sync_wait is None else [f"SET wsrep_sync_wait = {sync_wait}"]),
+    )
 
 
 def _connect_args(backend: str) -> dict[str, Any]:
     if backend == "sqlite":
         return {"timeout": LOCK_SECONDS}
     if backend == "mysql":
-        return {"connect_timeout": 5}
+        return {"connect_timeout": 10}
     return {
         "connect_timeout": 5,
         "client_encoding": "utf8",
@@ -131,10 +140,31 @@ def _connect_args(backend: str) -> dict[str, Any]:
     }
 
 
-def _connect_mysql(dialect: object, record: object, arguments: object, options: Any) -> Any:
-    from .mysql import Connection
+def connector(engine: sa.Engine) -> Connect:
+    """How to open a connection to the engine's server."""
+    if engine.dialect.name == "mysql":
+        from .mysql import Connector
 
-    return Connection(silence_seconds=_SILENCE_SECONDS, **options)
+        try:
+            return Connector(
+                dict(engine.dialect.create_connect_args(engine.url)[1]), _SILENCE_SECONDS
+            )
+        except (OSError, TypeError, ValueError, NotImplementedError) as error:
+            raise _bad_parameters(error) from None
+
+    def connect(options: dict[str, Any], attach: Callable[[int], None]) -> Any:
+        connection = engine.dialect.connect(**options)
+        attach(connection.fileno())
+        return connection
+
+    return connect
+
+
+def _bad_parameters(error: Exception) -> ConfigError:
+    return ConfigError(
+        "[database] connection_parameters, or the part of [database] connection after its ?, has "
+        f"an unknown name, a bad value or a file that cannot be read: {error}"
+    )
 
 
 def _run_all(connection: Any, statements: tuple[str, ...]) -> None:

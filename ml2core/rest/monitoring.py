@@ -7,11 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import falcon
-import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from ml2core.db import tables
 from ml2core.db.database import DatabaseUnavailable
 from ml2core.plugin.plugin import Plugin
 
@@ -64,8 +62,7 @@ class Monitoring:
         self._failures.labels(driver, hook).inc(failed)
 
     def on_get_healthcheck(self, request: falcon.Request, response: falcon.Response) -> None:
-        query = sa.select(tables.networks.c.id).limit(1)
-        self._ask(lambda: self._plugin.read(lambda tx: tx.connection.scalar(query)))
+        self._ask(self._plugin.database.check_health)
         response.content_type, response.text = falcon.MEDIA_TEXT, "OK"
 
     on_head_healthcheck = on_get_healthcheck
