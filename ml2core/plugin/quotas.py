@@ -85,9 +85,16 @@ class Quotas:
 
         def check() -> None:
             write.tx.locks.take_names(QUOTAS, map(_lock_name, limited))
-            for project, used in self._usage(write.connection, kind, limited).items():
-                if used > limits[project]:
-                    raise _over_quota(kind, used - wanted[project], limits[project])
+            owner = self._plugin.resources[kind].table.c.project_id
+            # The limit is read again, since it may have been lowered meanwhile.
+            own = sa.select(quotas.c.maximum).where(
+                quotas.c.project_id == owner, quotas.c.resource == kind
+            )
+            limit = sa.func.coalesce(own.scalar_subquery(), self._defaults[kind])
+            counts = sa.select(owner, sa.func.count(), limit).where(owner.in_(limited))
+            for project, used, most in write.connection.execute(counts.group_by(owner)):
+                if 0 <= most < used:
+                    raise _over_quota(kind, used - wanted[project], most)
 
         # Last of all, so that a slow precommit hook does not hold up the project's other writes.
         if limited:

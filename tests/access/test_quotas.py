@@ -1,4 +1,9 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ml2core.api import MechanismDriver
 
 
 def limit(tenants, user, **quota):
@@ -66,3 +71,29 @@ def test_a_new_security_group_needs_room_for_its_two_rules(start_tenants):
     red.call("POST", "security-groups", {"security_group": {}})
     assert red.request("POST", "security-groups", {"security_group": {}}).error[1] == "OverQuota"
     assert len(red.call("GET", "security-groups")) == 2
+
+
+def test_a_member_learns_its_project(tenants):
+    assert tenants.red.call("GET", "quotas/tenant") == {"tenant_id": "red"}
+    assert tenants.red.call("GET", "quotas/project") == {"project_id": "red"}
+
+
+def test_a_slow_precommit_hook_does_not_hold_up_its_project(start_tenants, database):
+    if database.name == "sqlite":
+        pytest.skip("SQLite has one writer at a time")
+    entered, finish = threading.Event(), threading.Event()
+
+    class Slow(MechanismDriver):
+        def create_port_precommit(self, context):
+            if context.current["name"] == "slow":
+                entered.set()
+                assert finish.wait(20)
+
+    red = start_tenants(slow=Slow()).red
+    networks = red.network(), red.network()
+    with ThreadPoolExecutor(1) as background:
+        slow = background.submit(red.port, networks[0], name="slow")
+        assert entered.wait(20)
+        red.port(networks[1])
+        finish.set()
+        assert slow.result()["name"] == "slow"
