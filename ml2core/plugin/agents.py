@@ -1,6 +1,8 @@
 """The agent registry: who has reported, what they can do, and whether they are alive."""
 
+import functools
 import hashlib
+import logging
 import re
 import time
 import uuid
@@ -11,8 +13,17 @@ from typing import Any, Literal
 import msgspec
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, BadRequest, RequestContext, ResourceDict, parsers
+from ml2core.api import (
+    Attribute,
+    BadRequest,
+    PeriodicWorker,
+    RequestContext,
+    ResourceDict,
+    Worker,
+    parsers,
+)
 from ml2core.db import tables
+from ml2core.db.locks import Query
 
 from .binding import Binder
 from .gathering import GATHER_SECONDS, GatheredHeartbeats
@@ -21,6 +32,8 @@ from .resource import Document, Request, Resource
 from .store import decode
 from .validation import HTTPBadRequest, parse_value
 from .write import Write, timestamp
+
+LOG = logging.getLogger(__name__)
 
 _MAX_REPORT_JSON = 1_000_000
 _TIME_FORM = "%Y-%m-%d %H:%M:%S"
@@ -36,7 +49,7 @@ _READ_AGENT = (
     .where(tables.agents.c.host == sa.bindparam("host"))
     .where(tables.agents.c.agent_type == sa.bindparam("agent_type"))
 )
-_LOCK_AGENT = _READ_AGENT.with_for_update()
+_ID_OF_AGENT = _READ_AGENT.with_only_columns(tables.agents.c.id).scalar_subquery().correlate(None)
 # One agent for each set of versions; the index has all that the inner query reads.
 _ONE_OF_EACH = (
     sa.select(sa.func.min(tables.agents.c.id))
@@ -46,6 +59,9 @@ _ONE_OF_EACH = (
 )
 _HEARD = sa.select(tables.agents.c.document).join(
     _ONE_OF_EACH, _ONE_OF_EACH.c[0] == tables.agents.c.id
+)
+_SILENT = sa.select(tables.agents.c.document).where(
+    tables.agents.c.heartbeat_timestamp <= sa.bindparam("since")
 )
 
 
@@ -58,6 +74,19 @@ class Heartbeat:
     started: bool
     #: It is new, revived or restarted, or reports something else than before.
     is_news: bool
+
+
+def _spell(agent: Document) -> str:
+    return f"The {agent['agent_type']} on host {agent['host']} ({agent['id']})"
+
+
+def _log(heartbeat: Heartbeat) -> None:
+    if heartbeat.status == "new":
+        LOG.info("%s has reported for the first time", _spell(heartbeat.agent))
+    elif heartbeat.status == "revived":
+        LOG.warning("%s is alive again", _spell(heartbeat.agent))
+    elif heartbeat.started:
+        LOG.info("%s has restarted", _spell(heartbeat.agent))
 
 
 def _heard_now() -> Document:
@@ -122,6 +151,8 @@ class Agents(Resource):
         self.down_seconds: int = plugin.conf.agent_down_time
         #: Told of each heartbeat after its commit. They must not block.
         self.listeners: list[Callable[[Heartbeat], None]] = []
+        # The id of each agent whose death has been logged, with its last heartbeat.
+        self._logged_dead: set[tuple[str, float]] = set()
 
     def show(self, document: Document) -> ResourceDict:
         return super().show(document) | {"alive": self.is_alive(document)}
@@ -134,6 +165,22 @@ class Agents(Resource):
         since = timestamp(time.time() - 2 * self.down_seconds, _TIME_FORM)
         found = self.plugin.read(lambda tx: decode(tx.connection.scalars(_HEARD, {"since": since})))
         return [agent.get("resource_versions", {}) for agent in found]
+
+    def worker(self) -> Worker:
+        return PeriodicWorker(self.log_deaths, min(self.down_seconds / 4, 5))
+
+    def log_deaths(self) -> None:
+        """Log each agent that has died since the last call. No message tells of a death."""
+        since = timestamp(time.time() - self.down_seconds, _TIME_FORM)
+        found = self.plugin.read(
+            lambda tx: decode(tx.connection.scalars(_SILENT, {"since": since}))
+        )
+        dead = {(each["id"], each["_heard_at"]): each for each in found if not self.is_alive(each)}
+        for key, agent in dead.items():
+            if key not in self._logged_dead:
+                heard = agent["heartbeat_timestamp"]
+                LOG.warning("%s is dead; last heard at %s UTC", _spell(agent), heard)
+        self._logged_dead = set(dead)
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         raise BadRequest("An agent cannot be created; it appears with its first heartbeat.")
@@ -148,6 +195,7 @@ class Agents(Resource):
         heartbeat = self._gather(stored, report) if stored else None
         if heartbeat is None:
             heartbeat = self.plugin.write(context, lambda w: self._store(w, report, started))
+        _log(heartbeat)
         if heartbeat.is_news:
             self._binder.retry(context, tables.ports.c.host == report["host"])
         for listener in self.listeners:
@@ -191,4 +239,9 @@ class Agents(Resource):
 
     def _lock(self, write: Write, report: Document) -> list[Document]:
         key = {"host": report["host"], "agent_type": report["agent_type"]}
-        return write.remember(self.name, decode(write.connection.scalars(_LOCK_AGENT, key)), True)
+        return write.lock_found(self.name, self._by_name, key)
+
+    @functools.cached_property
+    def _by_name(self) -> Query:
+        rows = self.plugin.stores[self.name].rows
+        return rows.where(rows.key == _ID_OF_AGENT)

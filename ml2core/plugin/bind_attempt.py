@@ -22,6 +22,10 @@ LOG = logging.getLogger(__name__)
 Level = dict[str, Any]
 
 
+class DriverHung(Exception):
+    """Too many threads are stuck in a driver's `bind_port`. The port must be tried later."""
+
+
 class _Offer(PortContext):
     """What one driver sees in `bind_port`, and what it chose."""
 
@@ -125,7 +129,7 @@ class BindAttempt:
     def _bind_level(self, levels: list[Level], offered: list[Segment]) -> Document | None:
         for name, driver in self.plugin.drivers.mechanisms.binders.items():
             offer = _Offer(self, levels, offered)
-            if obstacle := self._obstacle(name, driver, levels, offered) or _ask(
+            if obstacle := self._obstacle(name, driver, levels, offered) or self._ask(
                 name, driver, offer
             ):
                 offer.reasons.append(obstacle)
@@ -144,8 +148,21 @@ class BindAttempt:
             reason = "; ".join(dict.fromkeys(offer.reasons)) or "it gave no reason"
             # Drivers that continue each other's bindings could otherwise fill the document.
             if len(self._declined) < 100:
-                text = reason[:1000].encode(errors="replace").decode()
-                self._declined.append({"driver": name, "level": len(levels), "reason": text})
+                self._declined.append(_declining(name, len(levels), reason))
+        return None
+
+    def _ask(self, name: str, driver: MechanismDriver, offer: _Offer) -> str | None:
+        """An exception counts as declining; its text is the reason."""
+        with self.plugin.journal.places.take(f"{name} bind_port") as has_place:
+            if not has_place:
+                raise DriverHung(f"driver {name} does not return from bind_port")
+            try:
+                driver.bind_port(offer)
+            except DatabaseUnavailable:
+                raise
+            except (Exception, SystemExit) as error:
+                LOG.exception("driver %s failed in bind_port", name)
+                return f"bind_port raised {type(error).__name__}: {error}"
         return None
 
     def _obstacle(
@@ -164,16 +181,19 @@ class BindAttempt:
         return None
 
 
-def _ask(name: str, driver: MechanismDriver, offer: _Offer) -> str | None:
-    """An exception counts as declining; its text is the reason."""
-    try:
-        driver.bind_port(offer)
-    except DatabaseUnavailable:
-        raise
-    except (Exception, SystemExit) as error:
-        LOG.exception("driver %s failed in bind_port", name)
-        return f"bind_port raised {type(error).__name__}: {error}"
-    return None
+def refused(outcome: Document, refusal: Exception) -> Document:
+    """The outcome that takes the place of a binding that a precommit hook has refused."""
+    *above, last = outcome["_levels"]
+    reason = f"it bound the port, but a precommit hook refused that: {refusal}"
+    return {
+        "binding:vif_type": constants.VIF_TYPE_BINDING_FAILED,
+        "_declined": [*outcome["_declined"], _declining(last["bound_driver"], len(above), reason)],
+    }
+
+
+def _declining(driver: str, level: int, reason: str) -> dict[str, Any]:
+    text = reason[:1000].encode(errors="replace").decode()
+    return {"driver": driver, "level": level, "reason": text}
 
 
 def _completed(binding: Document, levels: list[Level]) -> Document:

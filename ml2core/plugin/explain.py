@@ -1,6 +1,6 @@
 """Why a port is, or is not, bound and active."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ml2core.api import BadRequest, RequestContext, Segment, constants
@@ -24,6 +24,8 @@ class Explanation:
     pending_calls: list[OwedCall]
     #: The same in an operator's words, a line each.
     lines: list[str]
+    #: Those on the port's host, and the DHCP agents of its network.
+    dead_agents: list[dict[str, str]] = field(default_factory=list)
 
 
 def explain(plugin: Ml2Plugin, id_or_name: str) -> Explanation:
@@ -34,7 +36,17 @@ def explain(plugin: Ml2Plugin, id_or_name: str) -> Explanation:
     name = f" ({port['name']})" if port["name"] else ""
     lines = [f"Port {port['id']}{name} is {port['status']}.", *_binding_lines(port)]
     if is_bound(port) and port["status"] != constants.PORT_STATUS_ACTIVE:
-        lines += _status_lines(plugin, port)
+        lines += _status_lines(port)
+    dead = _dead_agents(plugin, port)
+    for agent in dead:
+        lines.append(
+            f"The {agent['agent_type']} on {agent['host']} is dead; "
+            f"last heard at {agent['heartbeat_timestamp']} UTC."
+        )
+    if port["status"] == constants.PORT_STATUS_ACTIVE and any(
+        agent["host"] == port["binding:host_id"] for agent in dead
+    ):
+        lines.append("  ACTIVE is only what its host last reported: it may pass no traffic.")
     for call in pending:
         error = f"; last error: {call.last_error}" if call.last_error else ""
         state = f"{call.state}, {call.attempts} failed attempts{error}"
@@ -50,6 +62,7 @@ def explain(plugin: Ml2Plugin, id_or_name: str) -> Explanation:
         provisioning_blocks=port["_blocks"],
         pending_calls=pending,
         lines=lines,
+        dead_agents=dead,
     )
 
 
@@ -74,8 +87,8 @@ def _binding_lines(port: Document) -> list[str]:
         return ["It is unbound, since it has no host. Set its binding:host_id."]
     if vif_type == constants.VIF_TYPE_UNBOUND:
         return [
-            f"It is unbound: binding on host {host} has not finished, or a precommit hook refused "
-            "the result. The server tries again by itself; its log has the hook's error."
+            f"It is unbound: binding on host {host} has not finished. "
+            "The server tries again by itself."
         ]
     declined = []
     for each in port["_declined"]:
@@ -93,7 +106,7 @@ def _binding_lines(port: Document) -> list[str]:
     return [f"It is bound on host {host}, with vif type {vif_type}:", *levels, *declined]
 
 
-def _status_lines(plugin: Ml2Plugin, port: Document) -> list[str]:
+def _status_lines(port: Document) -> list[str]:
     host = port["binding:host_id"]
     if not port["admin_state_up"]:
         return ["It stays down, since its admin_state_up is false."]
@@ -103,10 +116,18 @@ def _status_lines(plugin: Ml2Plugin, port: Document) -> list[str]:
         lines = ["It waits for its agent or driver to report it up."]
     if constants.L2_AGENT_ENTITY in port["_blocks"]:
         lines.append(f"  L2 is the agent on {host}, which reports the port once it is plugged.")
-    for agent in plugin.search(RequestContext(), "agent", {"host": [host], "alive": [False]}):
-        heard = agent["heartbeat_timestamp"]
-        lines.append(f"  The {agent['agent_type']} on {host} is dead; last heard at {heard} UTC.")
     return lines
+
+
+def _dead_agents(plugin: Ml2Plugin, port: Document) -> list[dict[str, str]]:
+    host = port["binding:host_id"]
+    network = plugin.documents("network", [port["network_id"]]).get(port["network_id"], {})
+    filters = {"host": [host, *network.get("_hosts", ())], "alive": [False]}
+    return [
+        {key: agent[key] for key in ("id", "agent_type", "host", "heartbeat_timestamp")}
+        for agent in plugin.search(RequestContext(), "agent", filters)
+        if agent["host"] == host or agent["agent_type"] == constants.AGENT_TYPE_DHCP
+    ]
 
 
 def _spell(segment: Segment) -> str:

@@ -73,6 +73,8 @@ class AgentRoutes:
             agent, document = write.get_one("agent", id), write.lock_one(self._kind, resource_id)
             hosts = hosts_of(document)
             if agent["agent_type"] != self._agent_type or agent["host"] not in hosts:
+                if not self._scheduler.errors[2]:
+                    return
                 raise Conflict(
                     f"Agent {id} does not have {self._kind} {resource_id}.",
                     error_type=self._scheduler.errors[2],

@@ -4,8 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from ml2core.api import Bus
+from ml2core.db.transaction import chunks
 from ml2core.journal.change import Change, Recipient
 from ml2core.plugin.write import Write
+
+# Some 200 kB.
+_IDS_PER_CAST = 5000
 
 
 class Notices(Recipient):
@@ -28,10 +32,14 @@ class Notices(Recipient):
         return change.kind == self.name and self._bus().is_heard(self._topic)
 
     def deliver(self, changes: Sequence[Change]) -> None:
-        by_host: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        by_host: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for notice in (change.current for change in changes):
             for host in notice["hosts"]:
-                for name, ids in notice["ids"].items():
-                    by_host[host][name] += ids
-        for host, arguments in by_host.items():
-            self._bus().cast(changes[-1].context, self._topic, self._method, arguments, host=host)
+                by_host[host] += [(name, i) for name, ids in notice["ids"].items() for i in ids]
+        for host, named_ids in by_host.items():
+            for some in chunks(named_ids, _IDS_PER_CAST):
+                arguments = defaultdict(list)
+                for name, resource_id in some:
+                    arguments[name].append(resource_id)
+                context = changes[-1].context
+                self._bus().cast(context, self._topic, self._method, arguments, host=host)

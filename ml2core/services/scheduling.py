@@ -3,6 +3,7 @@
 A resource's document names its hosts, so a write learns them with no statement of its own.
 """
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -19,6 +20,8 @@ from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.plugin.resource import Document, Index
 from ml2core.plugin.store import decode
 from ml2core.plugin.write import Write
+
+LOG = logging.getLogger(__name__)
 
 # Set on a resource that an operator took from an agent, perhaps to give it to another.
 _PAUSED = "_paused"
@@ -66,6 +69,7 @@ class Scheduler(ABC):
     #: The ids of the resources that need an agent: `needs_agent`, in SQL.
     needy: ClassVar[sa.Select[Any]]
     #: The error types for an agent that is unfit, that has the resource, and that has it not.
+    #: With the last one empty, taking a resource from an agent that has it not is no error.
     errors: ClassVar[tuple[str, str, str]]
 
     def __init__(self, plugin: Ml2Plugin, *, copies: int, failover: bool) -> None:
@@ -129,7 +133,21 @@ class Scheduler(ABC):
             document = document | {"_hosts": sorted(hosts), _PAUSED: paused}
             write.amend(self.kind, document)
         if sorted(hosts) != before:
+            write.afterwards(lambda: self._log_move(document, before))
             self.moved(write, document, before)
+
+    def _log_move(self, document: Document, before: Sequence[str]) -> None:
+        hosts, what = hosts_of(document), f"{self.kind.capitalize()} {document['id']}"
+        old, new = (", ".join(each) or "no host" for each in (before, hosts))
+        if set(before) <= set(hosts):
+            LOG.info("%s is given to the %s on %s", what, self.agent_type, new)
+        elif is_paused(document):
+            LOG.info("%s has moved from %s to %s, as an operator asked", what, old, new)
+        else:
+            LOG.warning(
+                "%s has moved from %s to %s, since its %s is dead, disabled, deleted or unfit",
+                *(what, old, new, self.agent_type),
+            )
 
     def balance(self) -> None:
         """Find hosts for the resources that lack one, or whose agent is dead, disabled or gone."""

@@ -49,3 +49,39 @@ def test_agents_are_found_by_their_type_in_any_case(cloud):
     [agent] = cloud.search("agent")
     assert cloud.search("agent", "agent_type=open+VSWITCH+Agent") == [agent]
     assert cloud.search("agent", "agent_type=other") == []
+
+
+def test_each_death_and_return_is_logged_once(cloud, caplog):
+    agents = cloud._server.plugin.agents
+    report(cloud)
+    agents.log_deaths()
+    agents.down_seconds = -1
+    for _ in range(2):
+        agents.log_deaths()
+        agents.log_deaths()
+        report(cloud)
+    lines = [r.getMessage() for r in caplog.records if r.levelname == "WARNING"]
+    assert all(line.startswith("The Test agent on host h1") for line in lines)
+    assert [line.split(") ")[1].split(";")[0] for line in lines] == [
+        "is dead",
+        "is alive again",
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "agent_type"), [("router", "L3 agent"), ("network", "DHCP agent")]
+)
+def test_a_move_to_another_agent_is_logged(start, caplog, kind, agent_type):
+    cloud = start("[DEFAULT]\nservice_plugins = router")
+    report(cloud, agent_type=agent_type, configurations={})
+    moving = cloud.create(kind, {})
+    if kind == "network":
+        cloud.subnet(moving)
+    cloud.delete("agent", cloud.search("agent")[0])
+    report(cloud, agent_type=agent_type, host="h2", configurations={})
+    topic, method = {
+        "router": ("q-l3-plugin", "get_router_ids"),
+        "network": ("q-plugin", "get_dhcp_network_ids"),
+    }[kind]
+    assert cloud.core.bus.call(None, topic, method, {"host": "h2"}) == [moving["id"]]
+    assert f"{moving['id']} has moved from h1 to h2" in caplog.text

@@ -4,7 +4,8 @@ import pytest
 import sqlalchemy as sa
 from oslo_db.exception import DBDeadlock
 
-from ml2core.api import InvalidInput, RequestContext, constants
+from ml2core.api import InUse, InvalidInput, RequestContext, constants
+from ml2core.journal import places
 from ml2core.plugin.explain import explain
 from tests.recorder import Recorder, bind_first_segment
 
@@ -257,6 +258,101 @@ def test_a_precommit_hook_that_refuses_the_binding_undoes_the_create(start):
     assert (reply.status, reply.message) == (400, "not here")
     assert cloud.search("port") == []
     assert driver.hooks("postcommit")[-2:] == ["create_port_postcommit", "delete_port_postcommit"]
+
+
+def refusing(error, *vif_types, name=None):
+    """A driver that binds every port, and then refuses these outcomes."""
+
+    def check(context):
+        if context.vif_type in vif_types and name in (None, context.current["name"]):
+            raise error
+
+    return Recorder(bind_port=bind_first_segment, update_port_precommit=check)
+
+
+@pytest.mark.parametrize("error", [InUse("rack is full"), OSError("rack is full")])
+@pytest.mark.parametrize("refused", [["test"], ["test", "binding_failed"]])
+def test_an_update_whose_binding_is_refused_succeeds_with_the_binding_failed(
+    start, monkeypatch, error, refused
+):
+    cloud = start(a=(driver := refusing(error, *refused)))
+    port = cloud.update("port", cloud.port(), {HOST: "h1", "name": "new"})
+    assert (port["name"], port["binding:vif_type"]) == ("new", "binding_failed")
+    assert cloud.show("port", port) == port
+    assert "a precommit hook refused" in why(cloud, port) and "rack is full" in why(cloud, port)
+
+    driver.calls.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(cloud._server.plugin.journal, "lease_seconds", 0)
+        cloud._server.plugin.binder.bind_abandoned()
+    assert driver.hooks() == []
+
+    del driver.on["update_port_precommit"]
+    assert cloud.update("port", port, {HOST: "h1"})["binding:vif_type"] == "test"
+
+
+def test_a_new_port_that_cannot_be_undone_is_answered_with_the_binding_failed(start):
+    cloud = start(a=(driver := refusing(InUse("rack is full"), "test")))
+    driver.on["delete_port_precommit"] = InUse("it must stay")
+    port = cloud.port(host="h1")
+    assert port["binding:vif_type"] == "binding_failed"
+    assert "rack is full" in why(cloud, port)
+
+
+def test_a_router_stands_whole_when_the_binding_of_its_gateway_is_refused(start):
+    cloud = start("[DEFAULT]\nservice_plugins = router", a=refusing(InUse("full"), "test"))
+    state = {"agent_type": constants.AGENT_TYPE_L3, "host": "h1", "binary": "l3", "topic": "l3"}
+    cloud._server.plugin.agents.report_state(RequestContext(), state | {"configurations": {}})
+    cloud.subnet(outside := cloud.network({"router:external": True}))
+    body = {"router": {"external_gateway_info": {"network_id": outside["id"]}}}
+    assert cloud.request("POST", "routers", body).status == 201
+    assert [port["binding:vif_type"] for port in cloud.search("port")] == ["binding_failed"]
+
+
+def test_one_refused_binding_leaves_the_hosts_other_ports_bound(start):
+    driver = refusing(InUse("rack is full"), "test", name="bad")
+    driver.on["bind_port"] = None
+    cloud = start(a=driver)
+    bad, good = (cloud.port(name=name, host="h1") for name in ("bad", "good"))
+    driver.on["bind_port"] = bind_first_segment
+    cloud.heartbeat("h1")
+    assert cloud.show("port", good)["binding:vif_type"] == "test"
+    assert "rack is full" in why(cloud, bad)
+
+
+def test_a_driver_that_hangs_in_bind_port_holds_a_bounded_share_of_threads(start, monkeypatch):
+    monkeypatch.setattr(places, "PLACES", 1)
+    monkeypatch.setattr(places, "HUNG_SECONDS", 0)
+    entered, released = threading.Event(), threading.Event()
+
+    def bind(context):
+        entered.set()
+        released.wait(10)
+        bind_first_segment(context)
+
+    cloud = start(a=Recorder(bind_port=bind))
+    cloud.subnet(network := cloud.network())
+    first = threading.Thread(target=cloud.port, args=[network], kwargs={"host": "h1"})
+    first.start()
+    assert entered.wait(30)
+    port = cloud.port(network, host="h1")
+    released.set()
+    first.join()
+    assert port["binding:vif_type"] == "unbound"
+    cloud._server.plugin.binder.retry(RequestContext())
+    assert cloud.show("port", port)["binding:vif_type"] == "test"
+
+
+def test_an_active_port_on_a_dead_host_is_not_called_healthy(cloud):
+    cloud.heartbeat("h1")
+    cloud.heartbeat("h2")
+    port, plugin = cloud.port(host="h1"), cloud._server.plugin
+    cloud.core.provisioning_complete(RequestContext(), port["id"], "port", "L2")
+    assert "dead" not in why(cloud, port)
+    plugin.agents.down_seconds = -1
+    assert "The Open vSwitch agent on h1 is dead" in why(cloud, port)
+    assert "may pass no traffic" in why(cloud, port)
+    assert [agent["host"] for agent in explain(plugin, port["id"]).dead_agents] == ["h1"]
 
 
 @pytest.mark.parametrize("change", [{"mac_address": None}, {"binding:vnic_type": "direct"}])

@@ -293,7 +293,7 @@ def test_routers_are_spread_over_agents_and_operators_move_them(cloud, site):
     a, b = (f"agents/{agents[host].id}/l3-routers" for host in "ab")
     body = {"router_id": router["id"]}
     assert cloud.request("POST", b, body).error == (409, "RouterHostedByL3Agent")
-    assert cloud.request("DELETE", f"{b}/{router['id']}").status == 409
+    assert cloud.request("DELETE", f"{b}/{router['id']}").status == 204
     assert cloud.request("DELETE", f"{a}/{router['id']}").status == 204
     cloud.driver("router").scheduler.fill()
     assert site.hosts(router) == []

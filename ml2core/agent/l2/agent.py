@@ -23,6 +23,7 @@ from ml2core.rpc.callbacks.resources import PORT
 
 from ..base import Agent, Work
 from ..extensions import AgentExtensionManager
+from .announcer import Announcer
 from .datapaths import choose_datapath, load_datapath
 from .extension import L2AgentExtension, L2AgentExtensionAPI
 from .forwarding import TunnelTable
@@ -47,6 +48,7 @@ class L2Agent(Agent):
         super().__init__(conf, bus, commands)
         self._datapath_name = choose_datapath(conf)
         self.datapath = load_datapath(self._datapath_name, conf, self.commands)
+        self._announcer = Announcer(self.datapath)
         self.agent_type = self.datapath.agent_type
         self.extensions = AgentExtensionManager(
             conf, EXTENSIONS, conf.agent.extensions, L2AgentExtension
@@ -284,3 +286,4 @@ class L2Agent(Agent):
             LOG.warning(
                 "The server refused the status of %s; it is sent again later", sorted(refused)
             )
+        self._announcer.announce(self._ports.values(), self._devices, self._failed)

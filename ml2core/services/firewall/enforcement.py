@@ -1,7 +1,7 @@
 """Describe groups to whatever enforces them, and hear how that went."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -16,6 +16,7 @@ from ml2core.plugin.plugin import Plugin
 from ml2core.plugin.write import Write
 from ml2core.rpc.arguments import as_service, checked
 
+from ..router.routers import Routers
 from . import base, groups, rules
 
 
@@ -29,6 +30,17 @@ class _Report(msgspec.Struct):
 class Enforcement:
     def __init__(self, plugin: Plugin) -> None:
         self._plugin = plugin
+        plugin.subscribers[base.GROUP].append(self._tell_routers)
+
+    def _tell_routers(self, write: Write, changes: Sequence[Change]) -> None:
+        """An agent that cannot filter hears no push, and must close a newly guarded router."""
+        ports: set[str] = set()
+        for change in changes:
+            ports |= set(change.current["ports"]) ^ set((change.original or {}).get("ports", ()))
+        if ports:
+            routers = cast(Routers, self._plugin.resources["router"])
+            found = write.get("port", ports).values()
+            routers.scheduler.notify_all(write, {port["device_id"] for port in found})
 
     def describe(self, ids: Iterable[str]) -> list[ResourceDict]:
         """The groups that exist, each with its rules in order."""

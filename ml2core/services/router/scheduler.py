@@ -25,7 +25,7 @@ class RouterScheduler(Scheduler):
     service = "l3"
     hosted = tables.hosts.c.router_id
     needy = sa.select(tables.routers.c.id)
-    errors = ("InvalidL3Agent", "RouterHostedByL3Agent", "RouterNotHostedByL3Agent")
+    errors = ("InvalidL3Agent", "RouterHostedByL3Agent", "")
 
     def __init__(self, plugin: Ml2Plugin, notices: Notices) -> None:
         super().__init__(plugin, copies=1, failover=plugin.conf.allow_automatic_l3agent_failover)
