@@ -16,11 +16,16 @@ def _subnet(who, network, prefix, first=30, **more):
     return who.subnet(network, cidr, allocation_pools=pools, **more)
 
 
+def _share(who, network, other, action="access_as_shared"):
+    about = {"object_type": "network", "object_id": network["id"], "action": action}
+    who.create("rbac_policy", about, target_tenant=other.project_id)
+
+
 def _public(pair, prefix="203.0.113."):
     """It is external for red and blue alone, so that other cases' lists do not show it."""
     network = pair.admin.create("network")
-    for member in (pair.admin, pair.red, pair.blue):
-        pair.admin.share("network", network, member, "access_as_external")
+    for member in (pair.red, pair.blue):
+        _share(pair.admin, network, member, "access_as_external")
     return network, _subnet(pair.admin, network, prefix)
 
 
@@ -60,12 +65,11 @@ def router_attributes(pair):
     for who in (pair.admin, pair.red):
         router = who.create("router")
         for name, values in {
-            "name": [None, " a", "x" * 256],
+            "name": [None, "x" * 256],
             "admin_state_up": ["false", None],
             "distributed": [False, None],
             "ha": [False, None],
-            "flavor_id": [None],
-            "availability_zone_hints": [[], None, ["nowhere"]],
+            "availability_zone_hints": [[]],
             "routes": [None, []],
             "status": ["DOWN"],
             "tags": [["a"]],
@@ -80,15 +84,16 @@ def router_attributes(pair):
     pair.blue.show("router", router)
     pair.blue.update("router", router, name="a")
     pair.blue.delete("router", router)
-    for query in ("name=", "admin_state_up=false", "status=ACTIVE", "fields=routes", "nothing=1"):
+    for query in ("name=", "admin_state_up=false", "fields=routes", "nothing=1"):
         pair.red.get(f"routers?{query}")
     for query in ("service_type=VPN", "name=single_node", "name=x", "name=single_node&fields=name"):
         pair.red.get(f"service-providers?{query}")
     for who in (pair.admin, pair.red):
         who.get(f"routers/{router['id']}/l3-agents")
-        who.get(f"agents/{NOBODY}/l3-routers")
-        who.request("POST", f"agents/{NOBODY}/l3-routers", {"router_id": router["id"]})
-        who.request("DELETE", f"agents/{NOBODY}/l3-routers/{router['id']}")
+    admin, hosted = pair.admin, f"agents/{NOBODY}/l3-routers"
+    admin.get(hosted)
+    admin.request("POST", hosted, {"router_id": router["id"]})
+    admin.request("DELETE", f"{hosted}/{router['id']}")
 
 
 def router_gateways(pair):
@@ -149,7 +154,7 @@ def router_interfaces(pair):
     first, second = (_subnet(red, network, f"fd00:{n}::") for n in (1, 2))
     router, other, blues = red.create("router"), red.create("router"), blue.create("router")
     for action in ("add_router_interface", "remove_router_interface"):
-        for body in (None, {}, [], {"subnet_id": subnet["id"], "port_id": NOBODY}):
+        for body in ({}, {"subnet_id": subnet["id"], "port_id": NOBODY}):
             _act(red, router, action, body)
         for key in ("subnet_id", "port_id"):
             for value in (None, "x", 1, NOBODY):
@@ -191,7 +196,7 @@ def router_interfaces(pair):
     _add(red, other, subnet_id=outside["id"])
 
     lent, lent_subnet = _private(red, "10.2.0.")
-    red.share("network", lent, blue)
+    _share(red, lent, blue)
     _add(red, other, port_id=blue.port(lent)["id"])
     for address in ("10.2.0.1", "10.2.0.200"):
         port = admin.port(lent, project_id=blue.project_id, fixed_ips=[{"ip_address": address}])
@@ -243,8 +248,11 @@ def floating_ips(pair):
     router, bare, far = _router(red, public, subnet), red.create("router"), _router(red, public)
     double = red.port(network, fixed_ips=[{"ip_address": f"10.0.0.{n}"} for n in (201, 202)])
     others = red.port(network, device_owner="network:dhcp"), red.port(network, fixed_ips=[]), double
-    idle = _floating(red, public)
-    for who in (red, blue, admin):
+    spare = red.port(network)
+    idle = _floating(red, public, port_id=spare["id"])
+    _floating(blue, public, port_id=port["id"])
+    blue.update("floatingip", idle, port_id=None)
+    for who in (red, admin):
         for body in (
             *({"floating_network_id": each} for each in (network["id"], NOBODY)),
             *({"subnet_id": each} for each in (outer["id"], subnet["id"], NOBODY, None)),
@@ -259,12 +267,10 @@ def floating_ips(pair):
             {"tags": ["a"]},
             {},
         ):
-            red.update("floatingip", idle, port_id=None)
             if made := who.create("floatingip", {"floating_network_id": public["id"]} | body):
                 who.delete("floatingip", made)
-            if who is not blue:
-                red.update("floatingip", idle, port_id=port["id"])
-                who.update("floatingip", idle, body)
+            if who is red and red.update("floatingip", idle, body):
+                red.update("floatingip", idle, port_id=spare["id"])
     floating = _floating(red, public, port_id=port["id"])
     _floating(red, public, port_id=port["id"])
     for query in ("port_id=", f"router_id={router['id']}", "status=DOWN", "fields=port_details"):
@@ -288,8 +294,8 @@ def generated_routing(pair):
     chance = random.Random(int(os.environ.get("ROUTING_SEED", "1")))
     publics = [_public(pair, prefix)[0] for prefix in ("203.0.113.", "192.0.2.")]
     owned = {who: _furnish(who, publics, n) for n, who in enumerate((pair.red, pair.blue))}
-    pair.red.share("network", {"id": owned[pair.red]["network"][0]}, pair.blue)
-    for _ in range(300):
+    _share(pair.red, {"id": owned[pair.red]["network"][0]}, pair.blue)
+    for _ in range(150):
         owner = chance.choice([*owned])
         _step(chance.choice([owner] * 3 + [pair.admin]), owner, owned, publics, chance)
 

@@ -152,6 +152,8 @@ def test_interfaces_that_cannot_work_are_refused(cloud, site):
     foreign_ra = cloud.subnet(cloud.network(), "2001:db8::/64", ipv6_address_mode="slaac")
     for subnet in (site.subnet, site.public_subnet, overlapping, no_gateway, foreign_ra):
         assert site.add(router, subnet_id=subnet["id"]).error == (400, "BadRequest")
+    outside = cloud.subnet(cloud.network(), "10.2.0.0/24", gateway_ip="10.9.0.1")
+    assert site.add(router, subnet_id=outside["id"]).error == (400, "InvalidIpForSubnet")
     used = cloud.port(device_id="vm")["id"]
     assert [
         reply.error
@@ -212,6 +214,22 @@ def test_routes_need_a_neighbour_as_their_nexthop(cloud, site):
     assert site.put("router", router, external_gateway_info=None).error == (400, "InvalidRoutes")
     assert edit("remove", good, route("10.0.0.77")) == [outer]
     assert cloud.update("router", router, routes=None, external_gateway_info=None)["routes"] == []
+
+
+def test_the_quota_of_routes_is_for_each_router_and_never_stops_a_removal(cloud, site):
+    router, routes = site.router(), [route(f"10.0.0.{n}") for n in (7, 8, 9)]
+    quota, path = f"quotas/{router['project_id']}", f"routers/{router['id']}/add_extraroutes"
+    cloud.call("PUT", quota, {"quota": {"router_route": 2}})
+    assert site.put("router", router, routes=routes).error == (409, "OverQuota")
+    cloud.update("router", router, routes=routes[:2])
+    assert cloud.request("PUT", path, {"router": {"routes": routes[2:]}}).error == (
+        409,
+        "OverQuota",
+    )
+    other = cloud.create("router", external_gateway_info={"network_id": site.public["id"]})
+    cloud.update("router", other, routes=[route("203.0.113.9")])
+    cloud.call("PUT", quota, {"quota": {"router_route": 0}})
+    assert cloud.update("router", router, routes=routes[:1])["routes"] == routes[:1]
 
 
 def test_a_floating_ip_follows_its_port(cloud, site):

@@ -126,7 +126,8 @@ def _join_subnet(write: Write, router: Document, subnet: Document) -> Document:
     if not gateway or ip_address(gateway) not in ip_network(subnet["cidr"]):
         raise BadRequest(
             f"Subnet {subnet['id']} needs a gateway_ip within its cidr, for the router to take. "
-            "Set one, or give the router a port."
+            "Set one, or give the router a port.",
+            error_type="InvalidIpForSubnet" if gateway else "BadRequest",
         )
     if not write.context.is_admin:
         _check_subnet_is_ours(write, subnet)

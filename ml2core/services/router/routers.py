@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ml2core.api import Attribute, BadRequest, InUse, RequestContext, parsers
+from ml2core.api import Attribute, BadRequest, Conflict, InUse, RequestContext, parsers
 from ml2core.api.rules import ADMIN, MEMBER
+from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.plugin.networks import parse_no_zones
-from ml2core.plugin.plugin import Plugin
 from ml2core.plugin.port_attributes import parse_fixed_ips
 from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Action, Document, Request, Resource
 from ml2core.plugin.subnets import parse_route
@@ -78,10 +78,11 @@ class Routers(Resource):
         "l3-port-ip-change-not-allowed": "An interface keeps its IPv4 address",
     }
 
+    plugin: Ml2Plugin
     #: Set once the resource has been added, which the scheduler needs.
     scheduler: RouterScheduler
 
-    def __init__(self, plugin: Plugin) -> None:
+    def __init__(self, plugin: Ml2Plugin) -> None:
         super().__init__(plugin)
         steps: dict[str, Callable[[Write, Document, Any], Document]] = {
             "add_router_interface": interfaces.add,
@@ -153,6 +154,15 @@ class Routers(Resource):
     def _store(self, write: Write, router: Document) -> None:
         if fault := topology.route_fault(write, router, topology.ports_of(write, router)):
             raise BadRequest(f"Invalid routes: {fault}.", error_type="InvalidRoutes")
+        # A router that is over its quota can still lose routes.
+        if _without(router["routes"], self._now(write, router)["routes"]):
+            limit = self.plugin.quotas.limit(write, router["project_id"], "router_route")
+            if 0 <= limit < len(router["routes"]):
+                raise Conflict(
+                    f"Quota exceeded for resources: ['router_route']. A router of this project may "
+                    f"have {limit} routes; remove some, or have the quota raised.",
+                    error_type="OverQuota",
+                )
         write.update(self.name, [router])
 
     def _set_gateway(self, write: Write, router: Document, wanted: Request | None) -> None:
@@ -213,4 +223,5 @@ def _with(routes: _Routes, more: _Routes) -> _Routes:
 
 
 def _without(routes: _Routes, fewer: _Routes) -> _Routes:
-    return [route for route in routes if route not in fewer]
+    gone = {(r["destination"], r["nexthop"]) for r in fewer}
+    return [r for r in routes if (r["destination"], r["nexthop"]) not in gone]
