@@ -6,12 +6,14 @@ from ipaddress import ip_network
 
 import pytest
 
+from ml2core.agent.firewall.extension import FirewallExtension
 from ml2core.agent.l3 import L3AgentExtension
 from ml2core.agent.l3.agent import L3Agent
 from ml2core.agent.l3.router import Router
 from ml2core.api import RequestContext
 from ml2core.api.commands import Commands
 from ml2core.api.datapath import tap_name
+from ml2core.rpc.callbacks import CallbackNotFound, ConsumerRegistry
 from ml2core.testing import frames
 from ml2core.testing.machines import Machine, received
 from tests.processes import eventually
@@ -139,6 +141,111 @@ def test_the_last_known_rules_are_put_back_while_the_server_is_away(site, runnin
         assert (inside.run("nft", "list", *table), may_open) == (before, False)
 
 
+def prober(host, ports):
+    """A function that tells whether the router forwards. Its veths stand in for its networks."""
+    taps = {kind: tap_name(port["id"]) for kind, port in ports.items()}
+    host.ip(
+        *(f"link set dev {tap} up" for tap in taps.values()),
+        f"address add 203.0.113.1/24 dev {taps['gateway']}",
+    )
+    content = frames.udp("10.0.0.9", "203.0.113.1", (9, 9))
+    frame = frames.ethernet("fa:16:3e:00:00:09", ports["interface"]["mac_address"], content)
+
+    def forwards():
+        with host.capture(taps["interface"]) as out, host.capture(taps["gateway"]) as into:
+            with contextlib.suppress(OSError):
+                out.send(frame)
+            return any(each.endswith(bytes(32)) for each in received(into))
+
+    return forwards
+
+
+def links_up(router):
+    return Commands(f"qrouter-{router['id']}").run("ip", "-brief", "link", "show", "up").count("@")
+
+
+@pytest.fixture(params=[TimeoutError(), CallbackNotFound("No such type.")], ids=repr)
+def no_rules(request, monkeypatch):
+    """In its block, the firewall cannot fetch groups."""
+
+    def fail(*_):
+        raise request.param
+
+    @contextlib.contextmanager
+    def no_rules():
+        with monkeypatch.context() as patch:
+            patch.setattr(ConsumerRegistry, "bulk_pull", fail)
+            yield
+
+    return no_rules
+
+
+def open_group(site, port):
+    fw = Fwaas(site.cloud)
+    policy = fw.make("policy", firewall_rules=[fw.make("rule", action="allow")["id"]])
+    return fw.make("group", ports=[port["id"]], egress_firewall_policy_id=policy["id"])
+
+
+@pytest.mark.parametrize("site", ["router,firewall"], indirect=True)
+@pytest.mark.parametrize("was_here", [False, True], ids=["arrival", "restart"])
+def test_a_router_passes_nothing_until_its_rules_are_fetched(
+    site, host, running, no_rules, was_here
+):
+    router = site.router()
+    ports = site.ports(router)
+    if was_here:
+        with running() as (_, heard):
+            heard()
+            eventually(forwards := prober(host, ports))
+    open_group(site, ports["interface"])
+    with contextlib.ExitStack() as outage:
+        outage.enter_context(no_rules())
+        with running() as (agent, heard):
+            heard()
+            forwards = forwards if was_here else prober(host, ports)
+            assert (forwards(), links_up(router)) == (False, 0)
+            outage.close()
+            agent.resync()
+            eventually(forwards)
+
+
+@pytest.mark.parametrize("site", ["router,firewall"], indirect=True)
+@pytest.mark.parametrize("lost", ["push", "notice"])
+def test_a_port_that_joins_a_group_is_not_left_open_by_a_failed_pull(
+    site, host, running, no_rules, monkeypatch, lost
+):
+    router = site.router()
+    ports = site.ports(router)
+    if lost == "push":
+        monkeypatch.setattr(FirewallExtension, "resource_handlers", lambda _: {})
+    with running() as (agent, heard):
+        heard()
+        eventually(forwards := prober(host, ports))
+        if lost == "notice":
+            agent.learn = lambda work: None
+        with no_rules():
+            Fwaas(site.cloud).make("group", ports=[ports["interface"]["id"]])
+            agent.resync()
+            eventually(lambda: not forwards(), 10)
+
+
+@pytest.mark.parametrize("site", ["router,firewall"], indirect=True)
+def test_a_new_interface_waits_for_the_firewall_and_the_others_go_on(site, host, running, no_rules):
+    router = site.router()
+    ports = site.ports(router)
+    open_group(site, ports["interface"])
+    with running() as (agent, heard):
+        heard()
+        eventually(forwards := prober(host, ports))
+        with no_rules():
+            subnet = site.cloud.subnet(site.cloud.network(), "10.7.0.0/24")
+            added = site.add(router, subnet_id=subnet["id"])
+            eventually(lambda: tap_name(added.body["port_id"]) in host.commands.device_indexes())
+            assert (forwards(), links_up(router)) == (True, 2)
+        agent.resync()
+        eventually(lambda: links_up(router) == 3)
+
+
 @pytest.mark.parametrize("site", ["router,firewall"], indirect=True)
 def test_a_router_in_a_group_forwards_nothing_on_an_agent_without_the_firewall(
     site, host, running, caplog
@@ -147,25 +254,11 @@ def test_a_router_in_a_group_forwards_nothing_on_an_agent_without_the_firewall(
     ports, scheduler = site.ports(router), site.cloud.driver("router").scheduler
     with running("witness") as (_, heard):
         heard()
-        # The outer ends of the router's veths stand in for its two networks.
-        taps = {kind: tap_name(port["id"]) for kind, port in ports.items()}
-        host.ip(
-            *(f"link set dev {tap} up" for tap in taps.values()),
-            f"address add 203.0.113.1/24 dev {taps['gateway']}",
-        )
-        content = frames.udp("10.0.0.9", "203.0.113.1", (9, 9))
-        frame = frames.ethernet("fa:16:3e:00:00:09", ports["interface"]["mac_address"], content)
-
-        def forwards():
-            with host.capture(taps["interface"]) as out, host.capture(taps["gateway"]) as into:
-                with contextlib.suppress(OSError):
-                    out.send(frame)
-                return any(each.endswith(bytes(32)) for each in received(into))
-
+        forwards = prober(host, ports)
         eventually(forwards)
         group = fw.make("group", ports=[ports["interface"]["id"]])
         scheduler.balance()
         eventually(lambda: "since it needs the extension firewall" in caplog.text)
-        assert not forwards()
+        assert (forwards(), links_up(router)) == (False, 0)
         fw.put("group", group, ports=[])
         eventually(forwards)

@@ -49,6 +49,8 @@ class FirewallExtension(L3AgentExtension):
         if not (info := self.agent_api.get_router_info(data["id"])):
             return ()
         router = self._routers[info.router_id]
+        # The server may say that the router is in a group before that group's push has come.
+        router.is_stale |= _needs_firewall(info) and not any(router.groups.values())
         if router.is_stale or router.groups.keys() != {port["id"] for port in info.internal_ports}:
             # The server may be slow or away, so the last known rules are mended first.
             if router.groups:
@@ -71,22 +73,27 @@ class FirewallExtension(L3AgentExtension):
     def _groups_changed(
         self, context: RequestContext, _: str, groups: list[Any], event: str
     ) -> None:
-        ports = {port for group in groups for port in group.ports}
         pushed = {group.id: group.to_document() for group in groups}
+        claims = {port: group for group in pushed.values() for port in group["ports"]}
         touched = []
         for router_id, router in self._routers.items():
             for port, known in router.groups.items():
-                if port in ports or (known and known["id"] in pushed):
+                if port in claims or (known and known["id"] in pushed):
                     touched.append(router_id)
-                    if known and _succeeds(new := pushed.get(known["id"]), known):
-                        router.groups[port] = new
-                    else:
-                        router.is_stale = True
-        infos = map(self.agent_api.get_router_info, dict.fromkeys(touched))
-        self._refresh([info for info in infos if info])
+                    router.is_stale |= not (known and _succeeds(pushed.get(known["id"]), known))
+                    router.groups[port] = _safest(known, claims.get(port))
+        found = map(self.agent_api.get_router_info, dict.fromkeys(touched))
+        infos = [info for info in found if info]
+        # The pull may be slow, or fail, and a port must not wait for it unfiltered.
+        self._enforce_all([info for info in infos if self._routers[info.router_id].is_stale])
+        self._refresh(infos)
 
     def _refresh(self, infos: Sequence[RouterInfo]) -> None:
         self._learn([info for info in infos if self._routers[info.router_id].is_stale])
+        self._report(self._enforce_all(infos))
+
+    def _enforce_all(self, infos: Sequence[RouterInfo]) -> list[RouterInfo]:
+        """Return those for which it worked."""
         enforced = []
         for info in infos:
             try:
@@ -94,7 +101,7 @@ class FirewallExtension(L3AgentExtension):
                 enforced.append(info)
             except CommandFailed as error:
                 LOG.warning("Cannot enforce the firewall of router %s: %s", info.router_id, error)
-        self._report(enforced)
+        return enforced
 
     def _learn(self, infos: Sequence[RouterInfo]) -> None:
         for info in infos:
@@ -103,8 +110,8 @@ class FirewallExtension(L3AgentExtension):
         try:
             pulled = self.resources.bulk_pull(_TYPE, {"ports": ports}) if ports else []
         except CallbackNotFound:
-            # The server has no firewall plugin. If rules are in force, that may be a mistake.
-            if any(map(_guarded_devices, infos)):
+            # The server has no firewall plugin. If rules are due or in force, that is a mistake.
+            if any(map(_needs_firewall, infos)) or any(map(_guarded_devices, infos)):
                 raise
             pulled = []
         by_port = {
@@ -177,6 +184,20 @@ class FirewallExtension(L3AgentExtension):
 def _succeeds(new: ResourceDict | None, known: ResourceDict) -> bool:
     """Pushes about different groups come in any order, so one that moves ports proves nothing."""
     return bool(new and new["generation"] > known["generation"] and new["ports"] == known["ports"])
+
+
+def _safest(known: ResourceDict | None, pushed: ResourceDict | None) -> ResourceDict | None:
+    """What to enforce on a port, given its known group and a pushed one that lists it."""
+    if not (known and pushed):
+        return known or pushed
+    if known["id"] == pushed["id"]:
+        return max(known, pushed, key=lambda group: group["generation"])
+    # Either may be the later word, so nothing passes until the server has been asked.
+    return pushed | {"admin_state_up": False}
+
+
+def _needs_firewall(info: RouterInfo) -> bool:
+    return any("firewall" in names for names in info.router.get("_required_extensions", ()))
 
 
 def _guarded_devices(info: RouterInfo) -> list[str]:

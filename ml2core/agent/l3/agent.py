@@ -55,6 +55,8 @@ class L3Agent(Agent):
         self._changed: set[str] = set()
         self._troubles = Troubles(LOG, "Will try router %s again: %s")
         self._statuses: dict[str, str] = {}
+        #: The extensions that each router needed when its guards last answered.
+        self._guarded_for: dict[str, object] = {}
 
     def initialize(self) -> None:
         self.commands.require(_TOOLS)
@@ -113,10 +115,17 @@ class L3Agent(Agent):
         router.prepare()
         self._infos[router_id] = RouterInfo(data, router.namespace.commands)
         closed, may_open = self.extensions.guard_ports(context, data)
-        if lacking := self.extensions.lacking(data):
-            closed = {port["id"] for port in data["_interfaces"]}
+        lacking, required = self.extensions.lacking(data), data.get("_required_extensions")
+        if may_open:
+            self._guarded_for[router_id] = required
+        # Links that are up may carry no rules, or those of before this agent's start.
+        is_waiting = bool(lacking or (required and self._guarded_for.get(router_id) != required))
+        if is_waiting:
+            closed = {port["id"] for port in (*data["_interfaces"], data["gw_port"]) if port}
         bad_route = router.converge(data, taps, closed, may_open)
-        self._statuses[router_id] = "ACTIVE" if data["admin_state_up"] and not lacking else "DOWN"
+        self._statuses[router_id] = (
+            "ACTIVE" if data["admin_state_up"] and not is_waiting else "DOWN"
+        )
         if router_id not in self._added:
             self._added.add(router_id)
             self.extensions.notify("add_router", context, data)
@@ -142,6 +151,7 @@ class L3Agent(Agent):
             del self._infos[router_id]
         self._added.discard(router_id)
         self._statuses.pop(router_id, None)
+        self._guarded_for.pop(router_id, None)
         router.remove()
         del self._routers[router_id]
 

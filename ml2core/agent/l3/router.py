@@ -3,7 +3,7 @@
 import contextlib
 import json
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from ipaddress import ip_network
 from pathlib import Path
 
@@ -51,11 +51,12 @@ class Router:
     def converge(
         self, router: ResourceDict, taps: Collection[str], closed: Collection[str], may_open: bool
     ) -> CommandFailed | None:
-        """`taps` are the host's devices. Without `may_open`, no interface is brought up.
+        """`taps` are the host's devices. Without `may_open`, no link is brought up.
 
         The error of a route that the kernel refuses is returned, since the rest of it works.
         """
         plan = Plan(router)
+        self._close(link for link in plan.links if link.port["id"] in closed)
         # Before any link is up, so that no connection starts without its translation.
         self._table.ensure(plan.ruleset())
         self._end_stale_connections(plan, router)
@@ -64,12 +65,14 @@ class Router:
             device, port = devices[link.name], link.port
             is_open = port["id"] not in closed and (may_open or is_up(device))
             # A disabled router stays plugged in, so its ports are wired and ready.
-            if router["admin_state_up"] and (link is plan.gateway or is_open):
+            if router["admin_state_up"] and is_open:
                 self.namespace.configure(device, port["mac_address"], port["mtu"], link.addresses)
                 self._announce(link)
                 up.append(link)
-            elif is_up(device):
-                self.namespace.ip("link", "set", "dev", link.name, "down")
+            else:
+                self._announced.pop(link.name, None)
+                if is_up(device):
+                    self.namespace.ip("link", "set", "dev", link.name, "down")
         try:
             self._route(plan, up)
         except CommandFailed as error:
@@ -82,6 +85,13 @@ class Router:
         self._advertiser.stop()
         self.namespace.remove()
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _close(self, links: Iterable[Link]) -> None:
+        """It comes first, so that no later step's failure leaves one open."""
+        if names := {link.name for link in links}:
+            for name, device in (self.namespace.devices() or {}).items():
+                if name in names and is_up(device):
+                    self.namespace.ip("link", "set", "dev", name, "down")
 
     def _plug(self, plan: Plan, taps: Collection[str]) -> dict[str, Device]:
         devices = self.namespace.devices() or {}
