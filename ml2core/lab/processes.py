@@ -50,11 +50,16 @@ def send(pids: Iterable[int], signal_number: int) -> None:
 
 def birth(pid: int) -> str | None:
     """When a live process started, which tells it from a later one with the same pid."""
+    fields = _stat(pid)
+    return None if not fields or fields[0] == b"Z" else fields[19].decode()
+
+
+def _stat(pid: int) -> list[bytes]:
+    """What follows the name in /proc/PID/stat, beginning with the state."""
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
-        return None
-    return None if fields[0] == b"Z" else fields[19].decode()
+        return []
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,13 @@ class Daemon:
         except (OSError, ValueError):
             return None
         return int(pid) if birth(int(pid)) == born else None
+
+    @property
+    def state(self) -> str:
+        """One of "up", "frozen" (by SIGSTOP) and "stopped"."""
+        if not (pid := self.pid):
+            return "stopped"
+        return "frozen" if _stat(pid)[:1] == [b"T"] else "up"
 
     @property
     def _record(self) -> Path:

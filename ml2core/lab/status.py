@@ -1,6 +1,6 @@
 """What a lab has, as data and as a drawing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rich.text import Text
@@ -8,38 +8,32 @@ from rich.tree import Tree
 
 from . import services, vms
 from .client import Client, Unreachable
-from .layout import CONTROLLER, Lab
+from .layout import CONTROLLER, Host, Lab
 from .processes import Daemon
 
 
 def gather(lab: Lab) -> dict[str, Any]:
     """`networks` and `ports` are None while the server does not answer."""
 
-    def running(machine: str, *names: str) -> dict[str, int | None]:
-        return {name: Daemon(lab, machine, name).pid for name in names}
-
-    agents = list(services.agents(lab))
+    client = Client(lab, timeout=10)
+    try:
+        ports, networks, heard = map(client.find, ("ports", "networks", "agents"))
+    except Unreachable:
+        ports = networks = heard = None
+    daemons = [Daemon(lab, CONTROLLER, name) for name in ("rabbitmq", "server")]
+    states = {daemon.name: daemon.state for daemon in daemons}
+    if heard is None and states["server"] == "up":
+        states["server"] = "silent"
     status: dict[str, Any] = {
         "url": lab.url,
         "directory": str(lab.directory),
-        "processes": running(CONTROLLER, "rabbitmq", "server"),
-        "hosts": [
-            {
-                "name": host.name,
-                "datapath": host.datapath,
-                "address": host.tunnel_address,
-                "namespace": lab.namespace(host.name),
-                "processes": running(host.name, *(a.name for a in agents if a.host == host)),
-            }
-            for host in lab.hosts
-        ],
+        "processes": {daemon.name: daemon.pid for daemon in daemons},
+        "states": states,
+        "hosts": [_host(lab, host, heard) for host in lab.hosts],
         "networks": None,
         "ports": None,
     }
-    client = Client(lab, timeout=10)
-    try:
-        ports, networks = client.find("ports"), client.find("networks")
-    except Unreachable:
+    if ports is None or networks is None:
         return status
     plugged = vms.plugged(lab)
     status["networks"] = [
@@ -66,6 +60,29 @@ def gather(lab: Lab) -> dict[str, Any]:
     return status
 
 
+def _host(lab: Lab, host: Host, heard: Sequence[Mapping[str, Any]] | None) -> dict[str, Any]:
+    """`heard` has the server's agents. One that runs is "silent" if the server calls it dead."""
+    agents = [agent for agent in services.agents(lab) if agent.host == host]
+    switch = ("ovsdb-server", "ovs-vswitchd") if host.datapath == "openvswitch" else ()
+    names = [*(agent.name for agent in agents), *switch, "init"]
+    states = {name: Daemon(lab, host.name, name).state for name in names}
+    alive = {
+        each["agent_type"] for each in heard or () if each["host"] == host.name and each["alive"]
+    }
+    for agent in agents:
+        if heard is not None and states[agent.name] == "up" and agent.agent_type not in alive:
+            states[agent.name] = "silent"
+    return {
+        "name": host.name,
+        "datapath": host.datapath,
+        "address": host.tunnel_address,
+        "namespace": lab.namespace(host.name),
+        "processes": {agent.name: Daemon(lab, host.name, agent.name).pid for agent in agents},
+        "states": states,
+        "healthy": set(states.values()) == {"up"},
+    }
+
+
 def draw(status: Mapping[str, Any], printable: Callable[[object], str]) -> Tree:
     """Hosts, the networks on each, and their ports. `printable` tames users' names."""
     tree = Tree(Text.assemble(("lab", "bold"), f"  {status['url']}", _processes(status)))
@@ -80,6 +97,7 @@ def draw(status: Mapping[str, Any], printable: Callable[[object], str]) -> Tree:
     if status["ports"] is None:
         tree.add(Text("The server does not answer, so networks and ports are unknown.", "red"))
         return tree
+    ailing = {host["name"] for host in status["hosts"] if not host["healthy"]}
     elsewhere = Tree(Text("on no host", "dim"))
     for network in status["networks"]:
         ports = [port for port in status["ports"] if port["network_id"] == network["id"]]
@@ -93,6 +111,8 @@ def draw(status: Mapping[str, Any], printable: Callable[[object], str]) -> Tree:
                 twigs[branch] = branch.add(label)
             name = printable(port["name"] or port["device_owner"] or port["id"])
             state = (port["status"], "green" if port["status"] == "ACTIVE" else "red")
+            if port["status"] == "ACTIVE" and port["host"] in ailing:
+                state = ("ACTIVE when last reported; its host is not healthy", "yellow")
             twigs[branch].add(Text.assemble("  ".join([name, *port["addresses"], ""]), state))
     if elsewhere.children:
         tree.children.append(elsewhere)
@@ -100,9 +120,11 @@ def draw(status: Mapping[str, Any], printable: Callable[[object], str]) -> Tree:
 
 
 def _processes(machine: Mapping[str, Any]) -> Text:
+    """The host's own daemons, as against ml2core's, are named only when something is wrong."""
     return Text.assemble(
         *(
-            (f"  {name} up", "green") if pid else (f"  {name} stopped", "red")
-            for name, pid in machine["processes"].items()
+            (f"  {name} {state}", "green" if state == "up" else "red")
+            for name, state in machine["states"].items()
+            if state != "up" or name in machine["processes"]
         )
     )

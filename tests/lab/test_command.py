@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from ml2core.cli.main import main
-from ml2core.lab import processes, services
+from ml2core.lab import processes, services, status
 from ml2core.lab.layout import Lab, Site
 from tests.processes import eventually, free_port
 
@@ -111,9 +111,9 @@ def test_a_second_lab_runs_beside_the_first_and_leaves_nothing_after_a_crash(clo
 
     drawing = run("status")
     assert all(part in drawing for part in ("h1  linuxbridge", "red  vxlan", "10.0.0.12  ACTIVE"))
-    status = json.loads(run("status", "--json"))
-    processes.send(status["processes"].values(), signal.SIGKILL)
-    processes.send(status["hosts"][1]["processes"].values(), signal.SIGKILL)
+    found = json.loads(run("status", "--json"))
+    processes.send(found["processes"].values(), signal.SIGKILL)
+    processes.send(found["hosts"][1]["processes"].values(), signal.SIGKILL)
     eventually(lambda: "dhcp stopped" in run("status"))
     run("exec", "vm1", "--", "true")
 
@@ -125,6 +125,39 @@ def test_a_second_lab_runs_beside_the_first_and_leaves_nothing_after_a_crash(clo
     socket.create_server(("127.0.0.1", port)).close()
     assert "no lab" in run("down")
     assert cloud.vm(cloud.network(dhcp=True), "lb1").lease
+
+
+@pytest.mark.packets
+def test_status_names_what_is_wrong_with_a_host(cloud):
+    def wrong():
+        hosts = status.gather(cloud.lab)["hosts"]
+        return {
+            (host["name"], name, state)
+            for host in hosts
+            for name, state in host["states"].items()
+            if state != "up" and not host["healthy"]
+        }
+
+    cloud.vm(cloud.network(), "ovs2")
+    eventually(lambda: not wrong())
+    with contextlib.ExitStack() as trouble:
+        cable = ("ip", "link", "set", "dev", f"management-{cloud.lab.host('lb2').number}")
+        cloud.machine("controller").run(*cable, "down")
+        trouble.callback(cloud.machine("controller").run, *cable, "up")
+        frozen = [processes.Daemon(cloud.lab, "lb1", "l2").pid]
+        processes.send(frozen, signal.SIGSTOP)
+        trouble.callback(processes.send, frozen, signal.SIGCONT)
+        trouble.enter_context(cloud.killed("ovs2", "ovs-vswitchd"))
+        expected = {
+            ("lb1", "l2", "frozen"),
+            ("lb2", "l2", "silent"),
+            ("ovs2", "ovs-vswitchd", "stopped"),
+        }
+        eventually(lambda: wrong() == expected, 40)
+        drawing = ml2_lab(cloud.lab.directory, "status").stdout
+        for words in ("l2 frozen", "l2 silent", "ovs-vswitchd stopped", "its host is not healthy"):
+            assert words in drawing
+    eventually(lambda: not wrong(), 90)
 
 
 @pytest.mark.packets
