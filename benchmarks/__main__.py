@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 NAMES = ("compare", "breakdown", "growth", "costs", "backlog", "messaging")
-NEED_ROOT = ("l2_agent", "firewall")
+NEED_ROOT = ("l2_agent", "switch_restart", "firewall")
 
 
 def run(name, *options):

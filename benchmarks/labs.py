@@ -9,13 +9,17 @@ from ml2core.lab import lifecycle
 from ml2core.lab.layout import Lab
 
 
-@contextlib.contextmanager
 def one_host_lab(datapath):
     """Its host is h1."""
+    return lab_of(h1=datapath)
+
+
+@contextlib.contextmanager
+def lab_of(**datapaths):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
-        lab = Lab.plan(Path(folder).resolve(), port, {"h1": datapath})
+        lab = Lab.plan(Path(folder).resolve(), port, datapaths)
         try:
             lifecycle.up(lab, lambda _: None)
             yield lab

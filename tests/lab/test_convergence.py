@@ -1,10 +1,12 @@
 """Crashes interrupt no traffic, and a host is put right whatever has happened to it."""
 
 import contextlib
+from dataclasses import replace
 
 import pytest
 
 from ml2core.api.datapath import tap_name
+from ml2core.lab import services
 from ml2core.lab.layout import CONTROLLER
 from tests.processes import eventually
 
@@ -73,3 +75,28 @@ def test_traffic_goes_on_without_the_server_and_the_broker(cloud):
         newcomer = cloud.vm(network, host)
         eventually(lambda vm=newcomer: vm.pings(left.address) and vm.pings(right.address))
     assert lost() == []
+
+
+def test_a_restarted_switch_works_again_with_no_repair_and_no_server(cloud):
+    network, closed = cloud.network(), cloud.create("security-groups", name="closed")
+    vm = cloud.vm(network, "ovs2", security_groups=[closed["id"]])
+    peer = cloud.vm(network, "lb1", port_security_enabled=False)
+    agent = services.l2_agent(cloud.lab, cloud.lab.host("ovs2"))
+    far_off = {"repair_interval": 3600, "resync_interval": 3600}
+    agent = replace(agent, ini={**agent.ini, "agent": {**agent.ini["agent"], **far_off}})
+
+    def restart(*names):
+        with contextlib.ExitStack() as outage:
+            for name in names:
+                outage.enter_context(cloud.killed("ovs2", name))
+        eventually(lambda: vm.pings(peer.address))
+        assert not peer.pings(vm.address)
+
+    with cloud.killed("ovs2", "l2"), contextlib.ExitStack() as cleanup:
+        cleanup.callback(services.start_agent(cloud.lab, agent).stop)
+        cloud.vm(network, "ovs2")
+        restart("ovs-vswitchd")
+        restart("ovsdb-server")
+        cloud.vm(network, "ovs2")
+        with cloud.killed(CONTROLLER, "server"):
+            restart("ovs-vswitchd", "ovsdb-server")
