@@ -70,18 +70,23 @@ def test_an_address_is_reused_changes_its_mac_and_goes_to_a_running_vm(cloud, ho
 
 
 def test_a_dhcp_server_reaches_a_reused_address(cloud, host):
-    network = cloud.network(dhcp=True)
+    network = cloud.network(dhcp=True, port_security_enabled=False)
 
     def inside(*words, **options):
         namespace = f"qdhcp-{network['id']}"
         return cloud.machine("ovs1").run("ip", "netns", "exec", namespace, *words, **options)
 
-    for is_first in (True, False):
-        vm = cloud.vm(network, host, fixed_ips=fixed(ADDRESSES[:1]), port_security_enabled=False)
-        if is_first:
-            remember(inside)
-        eventually(lambda: "bytes from" in inside("ping", "-c1", "-w1", ADDRESSES[0], check=False))
-        retire(cloud, vm)
+    def is_reached():
+        return "bytes from" in inside("ping", "-c1", "-w1", ADDRESSES[0], check=False)
+
+    first, heir = cloud.vm(network, host, fixed_ips=fixed(ADDRESSES[:1])), cloud.vm(network, host)
+    remember(inside)
+    eventually(is_reached)
+    # With no new lease, from which dnsmasq would learn the MAC address.
+    retire(cloud, first)
+    heir.run("ip", "address", "add", f"{ADDRESSES[0]}/24", "dev", "eth0")
+    heir.update(fixed_ips=heir.port["fixed_ips"] + fixed(ADDRESSES[:1]))
+    eventually(is_reached, 20)
 
 
 def test_a_virtual_address_moves_between_ports_without_port_security(cloud):

@@ -19,6 +19,7 @@ LOG = logging.getLogger(__name__)
 
 # Few enough that a call ends well within its timeout on a busy server.
 _ROUTERS_PER_CALL = 50
+_STATUSES_PER_CALL = 1000
 _RETRY_SECONDS = 3
 _TOOLS = {
     "ip": "iproute2",
@@ -101,11 +102,12 @@ class L3Agent(Agent):
     def report(self) -> None:
         for router_id, router in self._wanted.items():
             status = self._statuses.get(router_id)
-            if status and (news := [f for f in router["_floatingips"] if f["status"] != status]):
-                statuses = {each["id"]: status for each in news}
+            news = {f["id"]: f for f in router["_floatingips"] if status and f["status"] != status}
+            for some in batches(news, _STATUSES_PER_CALL):
+                statuses = dict.fromkeys(some, status)
                 self._call("update_floatingip_statuses", router_id=router_id, fip_statuses=statuses)
-                for each in news:
-                    each["status"] = status
+                for each in some:
+                    news[each]["status"] = status
 
     def _serve(self, data: ResourceDict, taps: Collection[str]) -> None:
         router_id, context = data["id"], RequestContext()

@@ -89,7 +89,7 @@ def _copy(info: RouterInfo) -> RouterInfo:
 class L3AgentExtension(AgentExtension):
     """An entry point in `ml2core.agent.l3.extensions`. A hook's `data` is `RouterInfo.router`."""
 
-    #: If True, an interface is not brought up until `guard_ports` has returned for it.
+    #: If True, no interface or gateway is brought up until `guard_ports` has returned.
     fail_closed: ClassVar[bool] = False
 
     agent_api: L3AgentExtensionAPI
