@@ -4,7 +4,8 @@ The syntax is oslo.config's. Its own parser refuses a byte-order mark, takes an 
 for the end of the previous value, keeps no line numbers, and quotes bad lines, passwords and all.
 """
 
-import codecs
+import contextlib
+import json
 import re
 from dataclasses import dataclass, field, replace
 
@@ -82,21 +83,12 @@ def read(path: str) -> IniFile:
 
 
 def _decode(path: str, data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8"
-    try:
-        # Bytes of a legacy encoding do no harm in a comment; elsewhere the parser refuses them.
-        text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict")
+    # Like JSON, an ini file begins with ASCII, which tells UTF-8, -16 and -32 apart for certain.
+    # Bytes of a legacy encoding do no harm in a comment; elsewhere the parser refuses them.
+    with contextlib.suppress(UnicodeDecodeError):
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
         if "\0" not in text:
             return text
-    except UnicodeDecodeError:
-        pass
     raise ConfigError(f"{path} is not text, or mixes encodings. Save it as plain text in UTF-8.")
 
 

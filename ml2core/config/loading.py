@@ -1,10 +1,9 @@
 """Load ini files into oslo.config, and remember where each value was written."""
 
-import contextvars
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from oslo_config import cfg
@@ -12,6 +11,7 @@ from oslo_config import cfg
 from ml2core.api import ConfigError
 
 from . import ini
+from .copies import Values, path_that_reads_as
 from .ini import IniFile, Setting
 from .options import COMMON_OPTIONS
 
@@ -24,6 +24,9 @@ class Loaded:
     """What oslo.config does not keep about a configuration."""
 
     files: list[IniFile] = field(default_factory=list)
+    #: The paths given with --config-file and with --config-dir, made absolute.
+    named: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
     #: The options given to `register`, by section and name.
     options: dict[tuple[str, str], cfg.Opt] = field(default_factory=dict)
     #: Those of them that nobody had registered before, each with its section.
@@ -42,9 +45,6 @@ class Loaded:
                     if setting.name == name:
                         return setting
         return None
-
-
-_being_loaded: contextvars.ContextVar[Loaded | None] = contextvars.ContextVar("files", default=None)
 
 
 def loaded(conf: cfg.ConfigOpts) -> Loaded:
@@ -80,7 +80,10 @@ def locate(conf: cfg.ConfigOpts, message: str) -> str:
 
 def find_file(conf: cfg.ConfigOpts, name: str) -> str | None:
     """The path of a file that an option names. A relative one is beside the ini files."""
-    return conf.find_file(name)
+    state = loaded(conf)
+    folders = (*state.folders, *map(os.path.dirname, reversed(state.named)))
+    paths = (os.path.join(folder, name) for folder in folders)
+    return next(filter(os.path.exists, paths), None) or conf.find_file(name)
 
 
 def sections(conf: cfg.ConfigOpts) -> dict[str, dict[str, str]]:
@@ -94,29 +97,28 @@ def sections(conf: cfg.ConfigOpts) -> dict[str, dict[str, str]]:
 
 def parse(sources: Sequence[str], conf: cfg.ConfigOpts) -> None:
     """Read the files that `--config-file=` and `--config-dir=` arguments name. Check no value."""
-    arguments, folders, files, complaints = [], [], [], []
+    named, folders, files, complaints = [], [], [], []
     for flag, path in _split(sources):
         try:
             files += _read_source(flag, path)
         except ConfigError as error:
             complaints.append(str(error))
-        arguments.append(f"{flag}={os.path.abspath(path)}")
-        if flag == "--config-dir":
-            folders.append(os.path.abspath(path))
+        (folders if flag == "--config-dir" else named).append(os.path.abspath(path))
     if complaints:
         raise ConfigError("\n".join(complaints))
-    loaded(conf).files = files
-    # Drivers such as networking-generic-switch parse the files again with this class. Replacing
-    # its method is the only way for them, too, to read what the operator meant.
-    cfg.ConfigParser.parse = _parse_for_oslo  # type: ignore[method-assign,assignment]
-    token = _being_loaded.set(loaded(conf))
+    state = loaded(conf)
+    state.files, state.named, state.folders = files, named, folders
+    paths = _paths_for_oslo(files, lambda setting: _expand(state, setting))
+    arguments = [f"--config-file={path}" for path in paths]
     try:
         conf(arguments, project="ml2core", default_config_files=[], default_config_dirs=[])
     except cfg.Error as error:
         raise ConfigError(str(error)) from None
-    finally:
-        _being_loaded.reset(token)
-    # By itself oslo.config remembers only the last folder.
+    # Drivers such as networking-generic-switch parse the files that these options name again.
+    paths = _paths_for_oslo(files, lambda setting: setting.value)
+    if paths != [os.path.abspath(file.path) for file in files]:
+        named, folders = paths, []
+    conf.set_override("config_file", named)
     conf.set_override("config_dir", folders)
 
 
@@ -162,19 +164,18 @@ def _read_source(flag: str, path: str) -> list[IniFile]:
         ) from None
 
 
-def _parse_for_oslo(parser: cfg.ConfigParser) -> None:
-    # While loading, no file is read twice: it may be a pipe.
-    state = _being_loaded.get()
-    known = {os.path.abspath(file.path): file for file in state.files} if state else {}
-    file = known.get(parser.filename) or ini.read(parser.filename)
-    for section, settings in file.sections.items():
-        parser.new_section(section)
-        for setting in settings:
-            value = _expand(state, setting) if state else setting.value
-            parser.assignment(setting.name, [value])
-            # A driver may declare a name with capitals. A device's options go to it as one dict.
-            if setting.spelling != setting.name and ":" not in section:
-                parser.assignment(setting.spelling, [value])
+def _paths_for_oslo(files: Sequence[IniFile], value_of: Callable[[Setting], str]) -> list[str]:
+    paths = []
+    for file in files:
+        values: Values = {section: {} for section in file.sections}
+        for section, settings in file.sections.items():
+            for setting in settings:
+                values[section].setdefault(setting.name, []).append(value_of(setting))
+                # A driver may declare a name with capitals. A device gets its options as one dict.
+                if setting.spelling != setting.name and ":" not in section:
+                    values[section].setdefault(setting.spelling, []).append(value_of(setting))
+        paths.append(path_that_reads_as(file, values))
+    return paths
 
 
 def _expand(state: Loaded, setting: Setting, outer: tuple[Setting, ...] = ()) -> str:

@@ -56,6 +56,14 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
             "rpc_response_timeout", default=60, min=1, help="Seconds to wait for a call's reply."
         ),
     ],
+    "oslo_concurrency": [
+        cfg.StrOpt(
+            "lock_path",
+            default=os.environ.get("OSLO_LOCK_PATH", "$state_path/lock"),
+            help="The folder of the locks that [oslo_messaging_rabbit] use_queue_manager and some "
+            "drivers take.",
+        ),
+    ],
     "securitygroup": [
         cfg.BoolOpt("enable_security_group", default=True, help="Filter ports' traffic."),
     ],

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from oslo_config import cfg, types
+from oslo_config import cfg
 
 from . import foreign
 from .ini import Setting, fold_section
@@ -23,7 +23,7 @@ LOG = logging.getLogger(__name__)
 class Report:
     #: What stops the start.
     errors: list[str] = field(default_factory=list)
-    #: What is probably a mistake, or changes traffic by being ignored.
+    #: What is probably a mistake, or makes a difference by being ignored.
     warnings: list[str] = field(default_factory=list)
     #: What ml2core has no use for.
     ignored: list[str] = field(default_factory=list)
@@ -59,7 +59,13 @@ def review(conf: cfg.ConfigOpts, declared: Sequence[Owner]) -> Report:
                 continue
             for setting in settings:
                 _review_setting(setting, known, report)
-    for folder in conf.config_dir:
+    if (log_dir := loaded(conf).find([("DEFAULT", "log_dir")])) and log_dir.value:
+        log_file = loaded(conf).find([("DEFAULT", "log_file")])
+        if not (log_file and log_file.value) and "OS_DEFAULT__LOG_FILE" not in os.environ:
+            report.warnings.append(
+                f"{log_dir} has no effect without log_file: logs go to standard error."
+            )
+    for folder in loaded(conf).folders:
         for path in sorted(glob.glob(os.path.join(folder, "*.ini"))):
             if not any(os.path.abspath(file.path) == path for file in loaded(conf).files):
                 report.warnings.append(
@@ -71,7 +77,9 @@ def review(conf: cfg.ConfigOpts, declared: Sequence[Owner]) -> Report:
 
 def _review_setting(setting: Setting, known: "_Known", report: Report) -> None:
     key = (setting.section, setting.name)
-    if key in known.in_use:
+    effect = foreign.consequence(setting)
+    # That a library has registered an option does not mean that anything heeds it.
+    if known.in_use.get(key) or (key in known.in_use and not effect):
         if doubt := _doubt(setting, known.in_use[key]):
             report.warnings.append(f"{setting}: {doubt}")
     elif key in known.turned_off:
@@ -82,7 +90,7 @@ def _review_setting(setting: Setting, known: "_Known", report: Report) -> None:
             report.warnings.append(f"{setting} has no effect here. It belongs in {homes}.")
     else:
         report.ignored.append(str(setting))
-        if advice := _effect_on_traffic(setting) or known.advice(setting):
+        if advice := effect or known.advice(setting):
             report.warnings.append(f"{setting} is ignored{advice}")
 
 
@@ -106,17 +114,6 @@ def _doubt(setting: Setting, opt: cfg.Opt | None) -> str | None:
         if match["name"] and match.start() > 0 and password[match.start() - 1] not in ":/":
             return "a $name in it is replaced by that option's value. Write $$ for a dollar sign."
     return None
-
-
-def _effect_on_traffic(setting: Setting) -> str | None:
-    if setting.name not in foreign.CHANGE_TRAFFIC:
-        return None
-    harmless, effect = foreign.CHANGE_TRAFFIC[setting.name]
-    value = setting.value.lower()
-    if "false" in harmless or "true" in harmless:
-        value = "true" if value in types.Boolean.TRUE_VALUES else value
-        value = "false" if value in types.Boolean.FALSE_VALUES else value
-    return None if value in ("", *harmless) else f", which changes traffic: {effect}."
 
 
 class _Known:
@@ -151,7 +148,7 @@ class _Known:
 
     def section_like(self, section: str, names: set[str]) -> str | None:
         """The section that was meant by one that nothing reads."""
-        if section in self._sections or section in foreign.SECTIONS:
+        if section in self._sections or foreign.is_section(section):
             return None
         # A likeness that the options bear out may be fainter.
         fitting = [each for each, declared in self._sections.items() if names & declared]
@@ -170,7 +167,7 @@ class _Known:
         )
 
     def advice(self, setting: Setting) -> str | None:
-        if setting.name in foreign.OPTIONS:
+        if foreign.is_option(setting):
             return None
         if homes := self.homes(setting):
             return f" here. It belongs in {homes}."

@@ -5,6 +5,8 @@ import functools
 import math
 import os
 import re
+import sys
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -27,7 +29,19 @@ def load(sources: Sequence[str], conf: cfg.ConfigOpts | None = None) -> cfg.Conf
     conf = cfg.ConfigOpts() if conf is None else conf
     parse(sources, conf)
     register(conf, COMMON_OPTIONS)
+    _prepare_queue_manager(conf)
     return conf
+
+
+def _prepare_queue_manager(conf: cfg.ConfigOpts) -> None:
+    """[oslo_messaging_rabbit] use_queue_manager takes a lock, and names queues by the program."""
+    # oslo.concurrency may have declared the option first, with no default.
+    if not conf.oslo_concurrency.lock_path:
+        conf.set_default("lock_path", "$state_path/lock", "oslo_concurrency")
+    if (conf.transport_url or "").startswith(("rabbit", "kombu")):
+        # Server and agents are all called ml2, and would take each other's messages.
+        name = f"ml2-{zlib.crc32(os.fsencode(' '.join(sys.argv))):08x}"
+        declare(conf, {"oslo_messaging_rabbit": [cfg.StrOpt("processname", default=name)]})
 
 
 def register(conf: cfg.ConfigOpts, options: Options) -> None:

@@ -36,6 +36,15 @@ def check(write):
         ("[DEFAULT]\nl3_ha = Yes", "changes traffic"),
         ("[DEFAULT]\nrouter_distributed = true", "changes traffic"),
         ("[securitygroup]\nfirewall_driver = noop", "changes traffic"),
+        ("[DEFAULT]\nuse_syslog = true", "logs go only to log_file"),
+        ("[DEFAULT]\nlog_dir = /var/log/neutron", "logs go to standard error"),
+        ("[DEFAULT]\nallow_bulk = 0", "always allowed"),
+        ("[oslo_policy]\nenforce_new_defaults = False", "needs the role reader or member"),
+        ("[ssl]\nciphers = HIGH", "default ciphers"),
+        ("[quotas]\nquota_driver = neutron.db.quota.driver_null.DbQuotaDriverNull", "enforced"),
+        ("[oslo_messaging_notifications]\ndriver = messagingv2", "no notifications"),
+        ("[healthcheck]\nallowed_source_ranges = 127.0.0.0/8", "anybody"),
+        ("[database]\nslave_connection = postgresql://me:hunter2@db/x", "all reads go to"),
         ("[database]\nconnection = postgresql://me:hunter2$host@db/x", "Write $$"),
     ],
 )
@@ -54,6 +63,10 @@ def test_a_warning(check, text, advice):
         "[DEFAULT]\nallow_overlapping_ips = true",
         "[DEFAULT]\ncore_plugin = ml2",
         "[DEFAULT]\nl3_ha = False",
+        "[DEFAULT]\nuse_syslog = off",
+        "[DEFAULT]\nuse_stderr = true",
+        "[oslo_messaging_notifications]\ndriver = noop",
+        "[quotas]\nquota_driver = neutron.db.quota.driver_nolock.DbQuotaNoLockDriver",
         "[DEFAULT]\nagent_boot_time = 180",
         "[nova]\npassword = hunter2",
         "[ovn]\novn_nb_connection = tcp:192.0.2.1:6641",
@@ -64,6 +77,13 @@ def test_what_is_of_no_use_is_listed_without_its_value(check, text):
     report = check(text)
     assert report.ignored == ["1.ini, line 2: {} {}".format(*text.split())]
     assert report.warnings == report.errors == []
+
+
+def test_an_option_that_a_library_has_registered_is_still_ignored(write):
+    conf = cfg.ConfigOpts()
+    conf.register_opt(cfg.BoolOpt("use_syslog"))
+    (warning,) = config.check(write("[DEFAULT]\nuse_syslog = 1"), conf, lambda conf: None).warnings
+    assert "use_syslog is ignored" in warning
 
 
 def test_the_options_of_a_driver_that_is_off_are_not_checked(check):

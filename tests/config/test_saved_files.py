@@ -9,6 +9,7 @@ from oslo_config import cfg
 from ml2core import config
 from ml2core.api import ConfigError
 from ml2core.config.installed import owners
+from ml2core.config.loading import find_file
 
 from .conftest import ETC
 
@@ -29,6 +30,7 @@ SAME = {
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
+    "utf-16 big-endian with no mark": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
     "latin-1 comment": lambda text: ("# Zürich\n" + text).encode("latin-1"),
     "cp1252 comment": lambda text: ("# \u201c5 €\u201d\u2026 x = 1\n" + text).encode("cp1252"),
@@ -123,6 +125,30 @@ def test_a_driver_that_parses_the_files_again_reads_the_same(write, form):
     for path in conf.config_file:
         cfg.ConfigParser(path, found).parse()
     assert found == {"switch:Leaf-1": {"ip": ["203.0.113.1"], "password": ["a$b #c"]}}
+
+
+def test_a_driver_that_parses_a_folder_again_reads_the_same(tmp_path):
+    (tmp_path / "a.conf").write_text("[switch:a]\nports = 1,\n  2\n", "utf-16")
+    (tmp_path / "policy.yaml").touch()
+    conf, found = config.load([f"--config-dir={tmp_path}"]), {}
+    for path in (*conf.config_file, *(f"{folder}/a.conf" for folder in conf.config_dir)):
+        cfg.ConfigParser(path, found).parse()
+    assert found == {"switch:a": {"ports": ["1,\n2"]}}
+    assert find_file(conf, "policy.yaml") == str(tmp_path / "policy.yaml")
+
+
+def test_oslo_config_is_left_as_it_is(load):
+    load("[ml2]\n".encode("utf-16"))
+    with pytest.raises(UnicodeError):
+        cfg.ConfigParser("1.ini", {}).parse()
+
+
+@pytest.mark.parametrize("value", ["\xe9", "Z\xfcrich\u20ac", "\u4e00\u5317", "'\"a"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_value_keeps_its_letters(load, encoding, value):
+    legacy = "# Z\xfcrich\n".encode("latin-1") if encoding == "utf-8" else b""
+    text = f'[DEFAULT]\nlog_file = "{value}"\n'
+    assert load(legacy + text.encode(encoding)).log_file == value
 
 
 @pytest.mark.parametrize(
