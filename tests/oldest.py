@@ -15,4 +15,6 @@ if unbounded := [each for each in needed if ">=" not in each]:
     sys.exit(f"setup.cfg gives no lower bound for {', '.join(unbounded)}")
 pins = [each.replace(">=", "==") for each in needed]
 project = f".[{','.join(extras)}]"
-subprocess.run([sys.executable, "-m", "pip", "install", "-q", project, *pins, *sys.argv[1:]], check=True)
+subprocess.run(
+    [sys.executable, "-m", "pip", "install", "-q", project, *pins, *sys.argv[1:]], check=True
+)

@@ -111,7 +111,6 @@ _CHANGE_BEHAVIOUR = {
         profiler.enabled=false oslo_middleware_tracing.enabled=false connection_debug=0
         connection_trace=false""",
     "there is no debugging console": "backdoor_*",
-    "a ping over the message bus gets no answer": "rpc_ping_enabled=false",
     "a server ends within 30 s of SIGTERM": "graceful_shutdown_timeout",
     "a silent client is dropped within 30 s": "client_socket_timeout",
     "all reads go to [database] connection": "database.*slave_connection asyncio_connection",
@@ -130,7 +129,7 @@ _HARMLESS = {
         max_header_line max_l3_agents_per_router max_logfile_* measure_interval metadata_* my_ip*
         nova_* num_sync_threads ovs_use_veth periodic_* ra_confs rate_limit_* resync_*
         retry_until_window router_log_files_in_ha_confs rpc_*workers rpc_conn_pool_size
-        rpc_resources_processing_step rpc_response_max_timeout rpc_thread_pool_size
+        rpc_ping_enabled rpc_resources_processing_step rpc_response_max_timeout rpc_thread_pool_size
         run_external_periodic_tasks send_events_interval setproctitle syslog_log_facility
         tcp_keepidle use_stderr watch_log_file wsgi_*""",
     "agent": """

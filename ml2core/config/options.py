@@ -60,6 +60,7 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt(
             "lock_path",
             default=os.environ.get("OSLO_LOCK_PATH", "$state_path/lock"),
+            sample_default="$state_path/lock",
             help="The folder of the locks that [oslo_messaging_rabbit] use_queue_manager and some "
             "drivers take.",
         ),
