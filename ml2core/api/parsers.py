@@ -29,7 +29,8 @@ _T = TypeVar("_T")
 
 _INTEGER = re.compile(r"\s*[+-]?[0-9]{1,40}\s*")
 _MAC = re.compile(
-    r"[0-9a-f]{2}([:-])(?:[0-9a-f]{2}\1){4}[0-9a-f]{2}|(?:[0-9a-f]{4}\.){2}[0-9a-f]{4}"
+    r"[0-9a-f]{1,2}([:-])(?:[0-9a-f]{1,2}\1){4}[0-9a-f]{1,2}"
+    r"|[0-9a-f]{4}([.:-]?)[0-9a-f]{4}\2[0-9a-f]{4}"
 )
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}")
 # PostgreSQL stores no NUL, and no database stores half of a surrogate pair.
@@ -41,6 +42,18 @@ class _WrongKind(InvalidInput, ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, error_type="InvalidInput")
+
+
+def as_invalid_input(parse: Callable[[Any], _T]) -> Callable[[Any], _T]:
+    """For the few other attributes that Neutron refuses with that type."""
+
+    def parse_or_refuse(value: Any) -> _T:
+        try:
+            return parse(value)
+        except ValueError as error:
+            raise _WrongKind(str(error)) from None
+
+    return parse_or_refuse
 
 
 def _show(value: Any) -> str:
@@ -124,7 +137,7 @@ def cidr(value: Any) -> str:
 
 def mac_address(value: Any) -> str:
     if isinstance(value, str) and _MAC.fullmatch(value.lower()):
-        octets = bytes.fromhex(re.sub("[:.-]", "", value))
+        octets = bytes.fromhex("".join(part.zfill(2) for part in re.split("[:.-]", value)))
         if octets not in (b"\x00" * 6, b"\xff" * 6):
             return octets.hex(":")
     raise ValueError(f"{_show(value)} is not a valid MAC address")

@@ -60,7 +60,8 @@ def _automatic_ip(subnet: Document, mac: str) -> FixedIp:
 
 def _serves(subnet: Document, port: Document) -> bool:
     kept_for = subnet["service_types"]
-    return not kept_for or port["device_owner"] in (*kept_for, constants.DEVICE_OWNER_DHCP)
+    is_server = port["device_owner"] == constants.DEVICE_OWNER_DHCP and subnet["enable_dhcp"]
+    return not kept_for or port["device_owner"] in kept_for or is_server
 
 
 def check_automatic(ports: int, subnets: int) -> None:
@@ -175,15 +176,29 @@ class _Network:
     def fitting(self, port: Document) -> list[_Subnet]:
         """The subnets that may choose the port an address. Those kept for its kind come first."""
         owner = port["device_owner"]
-        rest = self._managed if owner == constants.DEVICE_OWNER_DHCP else self._for_anyone
-        fitting = self._kept_for[owner] + rest
-        if self._managed and not fitting:
+        if owner == constants.DEVICE_OWNER_DHCP:
+            rest = [subnet for subnet in self._managed if _serves(subnet.document, port)]
+        else:
+            rest = self._for_anyone
+        if self._managed and not (self._kept_for[owner] or rest):
             raise Conflict(
                 f"No subnet of network {port['network_id']} has service_types that admit the "
                 f"device_owner {owner!r}.",
                 error_type="IpAddressGenerationFailureNoMatchingSubnet",
             )
-        return fitting
+        return self._kept_for[owner] + rest
+
+    def check_served(self, port: Document, ip: FixedIp) -> None:
+        """Naming a subnet or an address is no way round the subnet's `service_types`."""
+        named = self.subnets.get(ip.get("subnet_id", ""))
+        subnet = named or ("ip_address" in ip and self.holder(ip["ip_address"]))
+        if subnet and not _serves(subnet.document, port):
+            self.fitting(port)
+            raise BadRequest(
+                f"fixed_ips cannot use subnet {subnet.id}: its service_types do not admit the "
+                f"device_owner {port['device_owner']!r}.",
+                error_type="InvalidInput" if named else "InvalidIpForNetwork",
+            )
 
 
 class Allocator:
@@ -201,6 +216,9 @@ class Allocator:
         check_automatic(
             len(ports), max((len(n.automatic) for n in self._networks.values()), default=0)
         )
+        for port, ips in zip(ports, wanted, strict=True):
+            for ip in ips or ():
+                self._networks[port["network_id"]].check_served(port, ip)
         # Named addresses go first, or a free choice earlier in the request could take one.
         named = [
             ips and [self._take_named(port, ip, ()) for ip in ips]
@@ -212,8 +230,14 @@ class Allocator:
 
     def reassign(self, old: Document, new: Document, wanted: list[FixedIp] | None) -> list[FixedIp]:
         """The addresses of a port whose `fixed_ips` or MAC were changed."""
-        automatic, owned = self._networks[old["network_id"]].automatic, _addresses(old["fixed_ips"])
-        formed = _addresses(_automatic_ip(subnet, old["mac_address"]) for subnet in automatic)
+        network, owned = self._networks[old["network_id"]], _addresses(old["fixed_ips"])
+        present = {ip["subnet_id"] for ip in old["fixed_ips"]}
+        for ip in wanted or ():
+            if ip.get("ip_address") not in owned and ip.get("subnet_id") not in present:
+                network.check_served(new, ip)
+        formed = _addresses(
+            _automatic_ip(subnet, old["mac_address"]) for subnet in network.automatic
+        )
         # An address formed from the old MAC stands for whatever the new MAC gives.
         asked = [
             {"subnet_id": ip["subnet_id"]} if ip.get("ip_address") in formed else ip

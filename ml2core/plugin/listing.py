@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, Filters, InvalidInput, ResourceDict, parsers
+from ml2core.api import ApiError, Attribute, Filters, InvalidInput, ResourceDict, parsers
 
 from .resource import Document, Resource
 from .store import Store, decode
@@ -175,6 +175,11 @@ def _normal_form(attribute: Attribute, value: Any) -> Any:
     """As it would be stored, so that FA:16:… finds fa:16:…."""
     try:
         return (attribute.parse and attribute.parse(value)) or value
+    except ApiError:
+        # Such as a text that is no boolean. A list's filter is no list, so it cannot be parsed.
+        if isinstance(attribute.default, list) or "=" in str(value):
+            return value
+        raise
     except Exception:
         return value
 

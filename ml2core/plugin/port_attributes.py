@@ -74,7 +74,7 @@ def complete_address_pairs(port: Document, limit: int) -> list[dict[str, str]]:
     return pairs
 
 
-def parse_dhcp_option(value: Any) -> dict[str, Any]:
+def _dhcp_option(value: Any) -> dict[str, Any]:
     option = {"ip_version": 4} | _OPTION(value)
     name, text = str(option["opt_name"]), option["opt_value"]
     blank = isinstance(text, str) and not text.strip() and name not in _MAY_BE_BLANK
@@ -84,6 +84,9 @@ def parse_dhcp_option(value: Any) -> dict[str, Any]:
             "line break."
         )
     return option
+
+
+parse_dhcp_options = parsers.as_invalid_input(parsers.list_of(_dhcp_option))
 
 
 def merge_dhcp_options(old: list[Document], sent: list[Document]) -> list[Document]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, InUse, ServiceUnavailable, constants, parsers, rules
+from ml2core.api import Attribute, Conflict, InUse, ServiceUnavailable, constants, parsers, rules
 from ml2core.db import tables
 
 from . import addresses, port_attributes, tags
@@ -63,9 +63,7 @@ class Ports(OnNetwork):
             default=[],
             write_rule=rules.NETWORK_MEMBER,
         ),
-        Attribute(
-            "extra_dhcp_opts", parsers.list_of(port_attributes.parse_dhcp_option), default=[]
-        ),
+        Attribute("extra_dhcp_opts", port_attributes.parse_dhcp_options, default=[]),
         _for_services("binding:host_id", _host, default=""),
         Attribute(
             "binding:vnic_type",
@@ -137,6 +135,11 @@ class Ports(OnNetwork):
         new = document | self.stored_part(request)
         if new["mac_address"] != document["mac_address"]:
             self._refuse_if_bound(document, "mac_address")
+            if (owner := new["device_owner"] or document["device_owner"]).startswith("network:"):
+                raise Conflict(
+                    f"The mac_address of port {new['id']} cannot change, since {owner} owns it.",
+                    error_type="UnsupportedPortDeviceOwner",
+                )
             self._assign_macs(write, [new])
         if new["binding:vnic_type"] != document["binding:vnic_type"]:
             self._refuse_if_bound(document, "binding:vnic_type")

@@ -28,7 +28,17 @@ def _destination(value: Any) -> str:
     return str(ip_network(value))
 
 
+def _pools(value: Any) -> list[dict[str, str]]:
+    if not isinstance(value, list | None) or not all(isinstance(p, dict) for p in value or ()):
+        raise InvalidInput("allocation_pools must be a list of objects with start and end.")
+    return parsers.list_of(_POOL)(value)
+
+
 def _service_type(value: Any) -> str:
+    if not isinstance(value, str):
+        raise BadRequest(
+            "service_types must be a list of strings.", error_type="InvalidInputSubnetServiceType"
+        )
     if not parsers.text()(value).startswith(("compute:", "network:", "neutron:", "baremetal:")):
         raise BadRequest(
             f"service_types has {value!r}, which is no device owner such as compute:nova.",
@@ -61,9 +71,11 @@ class Subnets(OnNetwork):
         *STANDARD_ATTRIBUTES,
         Attribute("network_id", parsers.identifier, required=True, allow_put=False),
         Attribute("ip_version", parse_ip_version, required=True, allow_put=False),
-        Attribute("cidr", parsers.optional(parsers.cidr), allow_put=False),
+        Attribute(
+            "cidr", parsers.optional(parsers.as_invalid_input(parsers.cidr)), allow_put=False
+        ),
         Attribute("gateway_ip", parsers.optional(parsers.ip_address)),
-        Attribute("allocation_pools", parsers.list_of(_POOL)),
+        Attribute("allocation_pools", _pools),
         Attribute("dns_nameservers", parsers.list_of(parsers.ip_address, unique=True), default=[]),
         Attribute("host_routes", parsers.list_of(parse_route, unique=True), default=[]),
         Attribute("router:external", default=False, inherit=True),
@@ -164,6 +176,8 @@ class Subnets(OnNetwork):
         if not request.get("cidr"):
             raise BadRequest("A subnet needs a cidr or a subnetpool_id.")
         subnet, prefix = self.new_document(write, request, network), ip_network(request["cidr"])
+        if prefix.version == 6 and int(prefix.network_address) == 0:
+            raise InvalidInput(f"cidr {prefix} starts with the unspecified address, ::.")
         subnet.setdefault("gateway_ip", subnet_rules.default_gateway(prefix))
         if not subnet.get("allocation_pools"):
             subnet["allocation_pools"] = subnet_rules.default_pools(prefix, subnet["gateway_ip"])

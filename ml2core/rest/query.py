@@ -25,14 +25,14 @@ class Query:
         return {name: values for name, values in self._values.items() if name not in _NOT_FILTERS}
 
     def page(self) -> Page:
-        keys, directions = self._values.get("sort_key", []), self._values.get("sort_dir", [])
+        keys, directions = self._given("sort_key"), self._given("sort_dir")
         if len(keys) != len(directions):
             raise HTTPBadRequest("Each sort_key needs a sort_dir, and the other way round.")
         if odd := [each for each in directions if each not in ("asc", "desc")]:
             raise HTTPBadRequest(f"{odd} is invalid value for sort_dir; use asc or desc.")
         try:
             # PostgreSQL is handed the limit as a 32-bit integer.
-            limit = min(parsers.integer(0)(self._last("limit") or 0), 2**31 - 1)
+            limit = min(parsers.integer(0)(self._values.get("limit", [0])[-1]), 2**31 - 1)
         except ValueError as error:
             raise BadRequest(f"limit must be an integer, 0 or greater: {error}.") from None
         sorts = [(key, way == "asc") for key, way in zip(keys, directions, strict=True)]
@@ -42,7 +42,7 @@ class Query:
         return Page(sorts, limit, self._last("marker"), reverse)
 
     def select_fields(self, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
-        if not (fields := [name for name in self._values.get("fields", ()) if name]):
+        if not (fields := self._given("fields")):
             return views
         return [{name: view[name] for name in fields if name in view} for view in views]
 
@@ -74,6 +74,9 @@ class Query:
             values["marker"] = edge[0]
         url = f"{self._request.prefix}{self._request.path}?{urlencode(values | more, doseq=True)}"
         return {"rel": relation, "href": url}
+
+    def _given(self, name: str) -> list[str]:
+        return [value for value in self._values.get(name, ()) if value]
 
     def _last(self, name: str) -> str | None:
         return self._values.get(name, [""])[-1] or None

@@ -136,11 +136,11 @@ class Caller:
     """Each method returns None unless both servers obeyed. Paths are below /v2.0/."""
 
     def __init__(self, pair, name, roles):
-        self._pair, self.name, self.project_id = pair, name, uuid.uuid4().hex
+        self.pair, self.name, self.project_id = pair, name, uuid.uuid4().hex
         self.headers = {"X-Project-Id": self.project_id, "X-User-Id": name, "X-Roles": roles}
 
     def request(self, method, path, body=None, headers={}):  # noqa: B006
-        return self._pair.send(self, method, path, body, headers)
+        return self.pair.send(self, method, path, body, headers)
 
     def get(self, path):
         return self.request("GET", path)

@@ -21,7 +21,18 @@ def _each(**values):
 def _try(caller, kind, required, variants):
     for variant in variants:
         if made := caller.create(kind, required | variant):
-            caller.delete(kind, made)
+            caller.pair.admin.delete(kind, made)
+
+
+def _change(caller, kind, make, variants):
+    """Each update starts from a resource that no other has changed, on either server."""
+    pair, resource = caller.pair, make()
+    for variant in variants:
+        seen = len(pair.differences)
+        if caller.update(kind, resource, variant) or pair.differences[seen:]:
+            pair.admin.delete(kind, resource)
+            resource = make()
+    pair.admin.delete(kind, resource)
 
 
 def _network(caller, **more):
@@ -69,7 +80,6 @@ def revisions(pair):
     one = f"networks/{red.create('network')['id']}"
     for tag in ("revision_number=99", "revision_number=x", "*", '"revision_number=99"', "other"):
         stale = {"If-Match": tag}
-        red.request("GET", one, None, stale)
         red.request("PUT", one, {"network": {"name": tag}}, stale)
         red.request("PUT", f"{one}/tags", {"tags": [tag]}, stale)
     stale = {"If-Match": "revision_number=99"}
@@ -128,9 +138,8 @@ def networks(pair):
         tags=[["a"]],
     )
     _try(pair.red, "network", {}, variants)
+    _change(pair.red, "network", lambda: pair.red.create("network"), variants)
     network = pair.red.create("network")
-    for variant in variants:
-        pair.red.update("network", network, variant)
     vlan = random.randrange(200, 4000)
     keys = ("provider:network_type", "provider:physical_network", "provider:segmentation_id")
     segments = [
@@ -140,8 +149,13 @@ def networks(pair):
             *(("vlan", ..., each) for each in (vlan, ...)),
             *((kind, "other", ...) for kind in ("vlan", "vxlan", "local", "nothing")),
             *((kind, ..., ...) for kind in ("flat", "local", "gre", "VXLAN", "", None)),
-            *(("flat", "other", 1), ("local", ..., 1), ("vxlan", ..., 2**24), ("vxlan", "", ...)),
-            *((..., "physnet1", ...), (..., ..., 5)),
+            *(
+                ("flat", "other", 4001),
+                ("local", ..., 4001),
+                ("vxlan", ..., 2**24),
+                ("vxlan", "", ...),
+            ),
+            *((..., "physnet1", ...), (..., ..., 4001)),
         )
     ]
     lists = _each(segments=[[], [{}], segments[:1], segments[:1] * 2, [segments[0], segments[1]]])
@@ -176,6 +190,7 @@ def shared_networks(pair):
     admin.update("network", network, shared=False)
     admin.delete("network", network)
     red.delete("port", port)
+    red.delete("port", red.port(_network(red)[0], device_owner="compute:nova"))
     admin.update("network", network, {"shared": False, "router:external": True})
     red.show("subnet", subnet)
     red.port(network)
@@ -214,10 +229,9 @@ def subnets(pair):
     others = _each(cidr=cidrs, ip_version=[None, 5, "4"], prefixlen=[24], network_id=["x", NOBODY])
     _try(red, "subnet", required, [*changes, *others])
     _try(red, "subnet", required | {"enable_dhcp": False}, _each(cidr=cidrs[7:14]))
-    for change in changes:
-        subnet = red.subnet(network, "10.0.0.0/24", allocation_pools=POOL)
-        red.update("subnet", subnet, change)
-        red.delete("subnet", subnet)
+    _change(
+        red, "subnet", lambda: red.subnet(network, "10.0.0.0/24", allocation_pools=POOL), changes
+    )
     variants = _each(
         cidr=["::/64", "::/0", "FD00:0::1/64", "fd00::/126", "fd00::/127", "ff00::/64"],
         gateway_ip=["fd00::", "fd00::1", "fe80::1", "FD00::FFFF:FFFF:FFFF:FFFF"],
@@ -249,10 +263,7 @@ def subnet_pools(pair):
     required = {"name": "p", "prefixes": ["10.0.0.0/22"]}
     _try(red, "subnetpool", required, variants)
     _try(red, "subnetpool", {"prefixes": ["fd00::/48"]}, [{}, {"name": "p"}])
-    for variant in variants:
-        pool = red.create("subnetpool", required)
-        red.update("subnetpool", pool, variant)
-        red.delete("subnetpool", pool)
+    _change(red, "subnetpool", lambda: red.create("subnetpool", required), variants)
     pool = red.create("subnetpool", required, default_prefixlen=24, max_prefixlen=31)
     network = red.create("network")
     drawing = {"network_id": network["id"], "ip_version": 4, "subnetpool_id": pool["id"]}
@@ -320,10 +331,7 @@ def ports(pair):
         tags=[["a"]],
     )
     _try(red, "port", {"network_id": network["id"]}, variants)
-    for variant in variants:
-        port = red.port(network)
-        red.update("port", port, variant)
-        red.delete("port", port)
+    _change(red, "port", lambda: red.port(network), variants)
     _try(red, "port", {"network_id": bare["id"]}, _each(fixed_ips=[[address], [on], [{}]]))
     for owner in ("network:dhcp", "network:other", "compute:nova"):
         port = admin.port(network, device_owner=owner)

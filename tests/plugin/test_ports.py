@@ -167,3 +167,31 @@ def test_a_bulk_cannot_multiply_ports_by_slaac_subnets(cloud):
     ports = {"ports": [{"network_id": network["id"]}] * 150}
     assert "20000 addresses" in cloud.request("POST", "ports", ports).message
     assert len(cloud.port(network)["fixed_ips"]) == 150
+
+
+@pytest.mark.parametrize("mac", ["2:0:0:0:0:b", "02000000000B", "0200:0000:000b"])
+def test_other_spellings_of_a_mac(cloud, mac):
+    assert cloud.port(mac_address=mac)["mac_address"] == "02:00:00:00:00:0b"
+
+
+def test_a_port_of_the_network_itself_keeps_its_mac(cloud):
+    port = cloud.port(device_owner="network:dhcp")
+    reply = cloud.request("PUT", f"ports/{port['id']}", {"port": {"mac_address": None}})
+    assert reply.error == (409, "UnsupportedPortDeviceOwner")
+
+
+def test_naming_a_subnet_is_no_way_round_its_service_types(cloud):
+    def ask(ip):
+        body = {"network_id": network["id"], "fixed_ips": [ip]}
+        return cloud.request("POST", "ports", {"port": body}).error
+
+    kept = cloud.subnet(network := cloud.network(), service_types=["compute:nova"])
+    named = {"subnet_id": kept["id"]}
+    assert ask(named) == (409, "IpAddressGenerationFailureNoMatchingSubnet")
+    cloud.subnet(network, "10.0.0.0/24")
+    assert ask(named) == (400, "InvalidInput")
+    assert ask({"ip_address": "192.0.2.9"}) == (400, "InvalidIpForNetwork")
+    move = {"port": {"fixed_ips": [named]}}
+    assert cloud.request("PUT", f"ports/{cloud.port(network)['id']}", move).status == 400
+    port = cloud.port(network, device_owner="compute:nova", fixed_ips=[named])
+    assert cloud.update("port", port, device_owner="", fixed_ips=port["fixed_ips"])["fixed_ips"]

@@ -49,7 +49,7 @@ def test_host_bits_are_cleared(cloud):
 @pytest.mark.parametrize(
     ("cidr", "more", "error", "named"),
     [
-        ("10/24", {}, (400, "HTTPBadRequest"), "cidr"),
+        ("10/24", {}, (400, "InvalidInput"), "cidr"),
         ("0.0.0.0/0", {"enable_dhcp": False}, (400, "InvalidInput"), "cidr"),
         ("::/64", {}, (400, "InvalidInput"), "cidr"),
         ("224.0.0.0/16", {}, (400, "InvalidInput"), "multicast"),
@@ -165,3 +165,17 @@ def test_a_subnet_shows_whether_its_network_is_external(cloud):
     assert subnet["router:external"] is True
     cloud.update("network", network, **{"router:external": False})
     assert cloud.show("subnet", subnet) == subnet | {"router:external": False}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "error"),
+    [
+        ({"cidr": "::/64", "ip_version": 6, "enable_dhcp": False}, "InvalidInput"),
+        ({"cidr": "10.0.0.0/33"}, "InvalidInput"),
+        ({"allocation_pools": ["x"]}, "InvalidInput"),
+        ({"service_types": [1]}, "InvalidInputSubnetServiceType"),
+    ],
+)
+def test_a_refusal_has_neutrons_type(cloud, attributes, error):
+    subnet = {"network_id": cloud.network()["id"], "ip_version": 4, "cidr": "10.0.0.0/24"}
+    assert cloud.request("POST", "subnets", {"subnet": subnet | attributes}).error == (400, error)

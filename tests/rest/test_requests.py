@@ -140,6 +140,15 @@ def test_a_body_with_too_many_items_is_refused_before_it_is_validated(cloud):
     assert "50000 items" in cloud.request("POST", "subnetpools", {"subnetpools": pools}).message
 
 
+def test_a_collection_is_spelt_with_hyphens_or_underscores(cloud):
+    group = cloud.create("security_group")
+    assert cloud.call("GET", f"security-groups/{group['id']}") == group
+    assert len(cloud.call("GET", f"security-group_rules?security_group_id={group['id']}")) == 2
+    cloud.call("PUT", f"security_groups/{group['id']}/tags/a-b_c")
+    assert cloud.show("security_group", group)["tags"] == ["a-b_c"]
+    assert cloud.call("GET", "rbac_policies") == []
+
+
 def test_an_extension_has_neutrons_name(cloud):
     assert cloud.call("GET", "extensions/provider")["name"] == "Provider Network"
 

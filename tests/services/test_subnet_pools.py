@@ -63,6 +63,11 @@ def test_the_smallest_gap_is_filled_first(cloud, pool):
     assert made == ["10.9.0.0/27", "10.9.0.32/27", "10.0.0.0/27"]
 
 
+def test_a_chosen_ipv6_prefix_has_its_gateway_at_1(cloud):
+    pool = cloud.create("subnetpool", prefixes=["fd00::/48"])
+    assert draw(cloud, pool, ip_version=6).body["subnet"]["gateway_ip"] == "fd00::1"
+
+
 def test_a_quota_of_0_is_no_limit(cloud, pool):
     cloud.update("subnetpool", pool, default_quota=0)
     assert draw(cloud, pool).status == 201

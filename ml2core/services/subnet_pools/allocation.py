@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from ml2core.api import Attribute, BadRequest, Conflict, InvalidInput, parsers
 from ml2core.db.tables import subnets
 from ml2core.plugin.resource import Document, Request
-from ml2core.plugin.subnet_rules import is_automatic
+from ml2core.plugin.subnet_rules import is_automatic, spell
 from ml2core.plugin.write import Edit, Write
 
 from .pools import Pools
@@ -116,6 +116,9 @@ class _Ledger:
                 error_type="SubnetAllocationError",
             )
         self._mark(start, start + size - 1)
+        if named is None and size > 1:
+            # In a prefix that it chooses, Neutron's IPv6 gateway is ::1, and not :: as elsewhere.
+            request.setdefault("gateway_ip", spell(self._version, start + 1))
         return as_cidr(self._version, size, start)
 
     def give_back(self, cidr: str) -> None:

@@ -24,6 +24,12 @@ def _length(value: Any) -> str:
     return str(parsers.integer(0, 1000)(value))
 
 
+def _prefixes(value: Any) -> list[str]:
+    if value is None:
+        raise ValueError("None is not a list")
+    return parsers.list_of(parsers.cidr)(value)
+
+
 def _no_scope(value: Any) -> None:
     if value is not None:
         raise ValueError("this server has no address scopes")
@@ -45,7 +51,7 @@ class Pools(Resource):
     first_revision = 0
     attributes = (
         *STANDARD_ATTRIBUTES,
-        Attribute("prefixes", parsers.list_of(parsers.cidr), required=True),
+        Attribute("prefixes", _prefixes, required=True),
         Attribute("ip_version"),
         *(Attribute(name, _length) for name in _LENGTHS),
         Attribute("default_quota", parsers.optional(parsers.integer(0)), default=None),
@@ -86,8 +92,8 @@ class Pools(Resource):
 
     def update(self, write: Write, document: Document, request: Request) -> None:
         new = document | self.stored_part(request)
-        new["prefixes"] = _merged(new["prefixes"])
-        same_version = version_of(new["prefixes"][0]) == new["ip_version"]
+        new["prefixes"] = new["prefixes"] and _merged(new["prefixes"])
+        same_version = new["prefixes"] and version_of(new["prefixes"][0]) == new["ip_version"]
         if not same_version or _merged(new["prefixes"] + document["prefixes"]) != new["prefixes"]:
             raise BadRequest(
                 "prefixes can only grow: list the present ones too.",
