@@ -143,16 +143,18 @@ class _Subnet:
         prefix = ip_network(document["cidr"])
         #: The first and last number that a port may have.
         self.first, self.last = (n + _OFFSET[self.version] for n in host_range(prefix))
-        # An IPv6 gateway is by default the prefix's own address, which is otherwise no host.
-        if document["gateway_ip"] == str(prefix.network_address):
-            self.first = _number(document["gateway_ip"])
+        #: An IPv6 prefix's own address is no host, but it is the gateway by default.
+        self.anycast = self.first - 1 if self.version == 6 and prefix.prefixlen < 127 else None
         #: The allocation pools, but for those that this request has found to be full.
         self.pools = deque(
             (_number(p["start"]), _number(p["end"])) for p in document["allocation_pools"]
         )
 
-    def holds(self, address: str) -> bool:
-        return self.first <= _number(address) <= self.last
+    def holds(self, address: str, port: Document) -> bool:
+        number, owner = _number(address), port["device_owner"]
+        if number == self.anycast:
+            return not owner or owner.startswith("network:router")
+        return self.first <= number <= self.last
 
 
 class _Network:
@@ -162,16 +164,16 @@ class _Network:
         self.subnets = {document["id"]: _Subnet(document) for document in subnets}
         self.automatic = [s.document for s in self.subnets.values() if s.automatic]
         self._managed = [s for s in self.subnets.values() if not s.automatic]
-        self._in_order = sorted(self.subnets.values(), key=attrgetter("first"))
+        self._in_order = sorted(self.subnets.values(), key=attrgetter("last"))
         self._for_anyone = [s for s in self._managed if not s.document["service_types"]]
         self._kept_for: dict[str, list[_Subnet]] = defaultdict(list)
         for subnet in self._managed:
             for owner in subnet.document["service_types"]:
                 self._kept_for[owner].append(subnet)
 
-    def holder(self, address: str) -> _Subnet | None:
-        at = bisect.bisect_right(self._in_order, _number(address), key=attrgetter("first"))
-        return self._in_order[at - 1] if at and self._in_order[at - 1].holds(address) else None
+    def holder(self, address: str, port: Document) -> _Subnet | None:
+        at = bisect.bisect_left(self._in_order, _number(address), key=attrgetter("last"))
+        return next((s for s in self._in_order[at : at + 1] if s.holds(address, port)), None)
 
     def fitting(self, port: Document) -> list[_Subnet]:
         """The subnets that may choose the port an address. Those kept for its kind come first."""
@@ -191,7 +193,7 @@ class _Network:
     def check_served(self, port: Document, ip: FixedIp) -> None:
         """Naming a subnet or an address is no way round the subnet's `service_types`."""
         named = self.subnets.get(ip.get("subnet_id", ""))
-        subnet = named or ("ip_address" in ip and self.holder(ip["ip_address"]))
+        subnet = named or ("ip_address" in ip and self.holder(ip["ip_address"], port))
         if subnet and not _serves(subnet.document, port):
             self.fitting(port)
             raise BadRequest(
@@ -272,7 +274,7 @@ class Allocator:
             raise InvalidInput(f"fixed_ips needs a subnet on network {port['network_id']}.")
         if "subnet_id" in ip:
             subnet = self._subnet(port, ip["subnet_id"])
-            if address is not None and not subnet.holds(address):
+            if address is not None and not subnet.holds(address, port):
                 raise BadRequest(
                     f"fixed_ips has {address}, which is no host of subnet {subnet.id}.",
                     error_type="InvalidIpForSubnet",
@@ -280,7 +282,7 @@ class Allocator:
             return ip
         if address is None:
             raise InvalidInput("Each entry of fixed_ips needs a subnet_id or an ip_address.")
-        if holder := self._networks[port["network_id"]].holder(address):
+        if holder := self._networks[port["network_id"]].holder(address, port):
             return {"subnet_id": holder.id, "ip_address": address}
         raise BadRequest(
             f"fixed_ips has {address}, which is no host of any subnet on the network.",

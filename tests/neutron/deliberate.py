@@ -18,6 +18,7 @@ _REASONS = {
         r'(hints|segmentation_id|default_quota|mac_address)": null.*' + _OURS_OBEYS,
         r'(project_id|network_type)": "".*' + _OURS_OBEYS,
         _OURS_OBEYS + r".*(Duplicate items|Required attribute 'name'|allowed only for specific)",
+        r'"name": "default".*' + _OURS_OBEYS + "SecurityGroupDefaultAlreadyExists",
         r'"fixed_ips": \[\].*' + _OURS_OBEYS + "IpAddressGenerationFailureNoMatchingSubnet",
     ],
     "is refused, not guessed at": [
@@ -49,6 +50,7 @@ _REASONS = {
         r'security_group_rules\.(standard_attr_id|tags): ours "absent',
         r"rules?\.(description|belongs_to_default_sg): .*Neutron null",
     ],
+    "A list of rules has those": [r"GET security-group-rules None => security_group_rules: "],
     "A rule belongs to its group's project": [r"security_group_rules?\.(project|tenant)_id: "],
 }
 DELIBERATE = {words: "|".join(patterns) for words, patterns in _REASONS.items()}

@@ -195,3 +195,11 @@ def test_naming_a_subnet_is_no_way_round_its_service_types(cloud):
     assert cloud.request("PUT", f"ports/{cloud.port(network)['id']}", move).status == 400
     port = cloud.port(network, device_owner="compute:nova", fixed_ips=[named])
     assert cloud.update("port", port, device_owner="", fixed_ips=port["fixed_ips"])["fixed_ips"]
+
+
+def test_an_ipv6_prefixs_own_address_is_not_for_a_server(cloud):
+    cloud.subnet(network := cloud.network(), "fd00::/64")
+    port = {"network_id": network["id"], "fixed_ips": [{"ip_address": "fd00::"}]}
+    refused = cloud.request("POST", "ports", {"port": port | {"device_owner": "compute:nova"}})
+    assert refused.error == (400, "InvalidIpForNetwork")
+    assert cloud.create("port", port)["fixed_ips"][0]["ip_address"] == "fd00::"

@@ -66,12 +66,12 @@ class Groups(Resource):
 
     def update(self, write: Write, document: Document, request: Request) -> None:
         if request.get("name", document["name"]) != document["name"]:
+            _refuse_default_name(request)
             if "_default_for" in document:
                 raise InUse(
                     "A project's default security group cannot be renamed.",
                     error_type="SecurityGroupCannotUpdateDefault",
                 )
-            _refuse_default_name(request)
         super().update(write, document, request)
 
     def delete(self, write: Write, document: Document) -> None:
