@@ -24,6 +24,7 @@ def test_a_member_routes_its_own_network_and_sees_no_service_port(tenants, site)
     info = {"network_id": site.public["id"], "enable_snat": False}
     assert site.put("router", router, external_gateway_info=info).status == 403
     assert site.floating(floating_ip_address="203.0.113.9").status == 403
+    assert site.floating(floating_ip_address=None).status == 201
     assert red.request("GET", f"routers/{router['id']}/l3-agents").status == 403
     assert not router.keys() & {"distributed", "ha"}
     red.delete("floatingip", floating)

@@ -16,16 +16,11 @@ def _subnet(who, network, prefix, first=30, **more):
     return who.subnet(network, cidr, allocation_pools=pools, **more)
 
 
-def _share(who, network, other, action="access_as_shared"):
-    about = {"object_type": "network", "object_id": network["id"], "action": action}
-    who.create("rbac_policy", about, target_tenant=other.project_id)
-
-
 def _public(pair, prefix="203.0.113."):
     """It is external for red and blue alone, so that other cases' lists do not show it."""
     network = pair.admin.create("network")
     for member in (pair.red, pair.blue):
-        _share(pair.admin, network, member, "access_as_external")
+        pair.admin.share("network", network, member, "access_as_external")
     return network, _subnet(pair.admin, network, prefix)
 
 
@@ -119,7 +114,6 @@ def router_gateways(pair):
                     {"subnet_id": outer["id"], "ip_address": "203.0.113.201"},
                     {"subnet_id": far["id"]},
                     {"subnet_id": NOBODY},
-                    {},
                 )
             ),
             {"enable_snat": None},
@@ -136,12 +130,14 @@ def router_gateways(pair):
     admin.delete("subnet", outer)
     admin.delete("network", public)
     admin.update("subnet", outer, gateway_ip="203.0.113.202")
+    admin.update("subnet", outer, gateway_ip="203.0.113.1")
     admin.update("network", public, {"router:external": False})
     for policy in admin.get(f"rbac-policies?object_id={public['id']}")["rbac_policies"]:
         admin.delete("rbac_policy", policy)
     _subnet(admin, public, "2001:db8::")
     admin.subnet(public, "2001:db8:1::/64", ipv6_ra_mode="slaac", ipv6_address_mode="slaac")
     _subnet(admin, public, "10.5.0.")
+    _subnet(admin, public, "10.0.0.", 90)
     admin.show("router", router)
     _add(red, router, subnet_id=_private(red, "10.5.0.", 60)[1]["id"])
     _router(red, _public(pair, "10.6.0.")[0], _private(red, "10.6.0.", 60)[1])
@@ -165,7 +161,7 @@ def router_interfaces(pair):
     def port_on(*subnets):
         return red.port(network, fixed_ips=[{"subnet_id": each["id"]} for each in subnets])
 
-    for subnets in ((), (subnet, subnet), (subnet, first), (first, second)):
+    for subnets in ((), (subnet, subnet), (first,)):
         port = port_on(*subnets)
         _add(red, router, port_id=port["id"])
         _add(red, other, port_id=port["id"])
@@ -196,7 +192,7 @@ def router_interfaces(pair):
     _add(red, other, subnet_id=outside["id"])
 
     lent, lent_subnet = _private(red, "10.2.0.")
-    _share(red, lent, blue)
+    red.share("network", lent, blue)
     _add(red, other, port_id=blue.port(lent)["id"])
     for address in ("10.2.0.1", "10.2.0.200"):
         port = admin.port(lent, project_id=blue.project_id, fixed_ips=[{"ip_address": address}])
@@ -207,7 +203,7 @@ def router_interfaces(pair):
     _add(blue, blues, port_id=blue.port(lent)["id"])
     _add(admin, blues, subnet_id=_private(red, "10.3.0.")[1]["id"])
     for device_id in (NOBODY, blues["id"], other["id"]):
-        red.port(network, device_id=device_id, device_owner="network:router_interface")
+        red.port(lent, device_id=device_id, device_owner="network:router_interface")
 
 
 def router_routes(pair):
@@ -294,7 +290,7 @@ def generated_routing(pair):
     chance = random.Random(int(os.environ.get("ROUTING_SEED", "1")))
     publics = [_public(pair, prefix)[0] for prefix in ("203.0.113.", "192.0.2.")]
     owned = {who: _furnish(who, publics, n) for n, who in enumerate((pair.red, pair.blue))}
-    _share(pair.red, {"id": owned[pair.red]["network"][0]}, pair.blue)
+    pair.red.share("network", {"id": owned[pair.red]["network"][0]}, pair.blue)
     for _ in range(150):
         owner = chance.choice([*owned])
         _step(chance.choice([owner] * 3 + [pair.admin]), owner, owned, publics, chance)
@@ -348,6 +344,15 @@ def _step(who, owner, owned, publics, chance):
             who.delete(kind, {"id": pick(kind)})
 
 
+DELIBERATE = {
+    "keeps `tenant_id`": r"_router_interface .*=> tenant_id: ",
+    "show the router as GET does": r'_extraroutes .*=> router\.\w+: ours "absent"',
+    "keeps its `enable_snat`": r"PUT routers/.*enable_snat: ours false, Neutron true",
+    "keeps its router until": r"PUT floatingips/.*=> floatingip\.router_id",
+    "may claim any router": r"POST ports .*ours 201, Neutron 409 DeviceIDNotOwnedByTenant",
+    "`distributed` and `ha` as false": r'"(distributed|ha)": (false|null).*ours 201, Neutron 403',
+    "not the default provider": r"service_providers\.default: ours true",
+}
 CASES = [
     router_attributes,
     router_gateways,

@@ -333,3 +333,10 @@ def test_routers_wait_for_an_agent_and_leave_a_dead_one(start):
 def test_routers_have_one_service_provider(cloud):
     provider = {"service_type": "L3_ROUTER_NAT", "name": "single_node", "default": True}
     assert cloud.request("GET", "/v2.0/service-providers").body == {"service_providers": [provider]}
+    for query, found in {
+        "service_type=VPN": [],
+        "name=other": [],
+        "service_type=L3_ROUTER_NAT&default=true": [provider],
+        "fields=name": [{"name": "single_node"}],
+    }.items():
+        assert cloud.call("GET", f"service-providers?{query}") == found

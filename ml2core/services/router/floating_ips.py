@@ -49,7 +49,9 @@ class FloatingIps(Resource):
     attributes = (
         *(attribute for attribute in STANDARD_ATTRIBUTES if attribute.name != "name"),
         Attribute("floating_network_id", parsers.identifier, required=True, allow_put=False),
-        Attribute("floating_ip_address", _ADDRESS, allow_put=False, write_rule=MANAGER),
+        Attribute(
+            "floating_ip_address", _ADDRESS, default=None, allow_put=False, write_rule=MANAGER
+        ),
         Attribute("subnet_id", _ID, allow_put=False, stored=False),
         Attribute("port_id", _ID),
         Attribute("fixed_ip_address", _ADDRESS),
