@@ -351,7 +351,7 @@ DELIBERATE = {
     "keeps its router until": r"PUT floatingips/.*=> floatingip\.router_id",
     "may claim any router": r"POST ports .*ours 201, Neutron 409 DeviceIDNotOwnedByTenant",
     "`distributed` and `ha` as false": r'"(distributed|ha)": (false|null).*ours 201, Neutron 403',
-    "not the default provider": r"service_providers\.default: ours true",
+    "is the default service provider": r"service_providers\.default: ours true",
 }
 CASES = [
     router_attributes,
