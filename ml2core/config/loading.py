@@ -1,6 +1,8 @@
 """Load ini files into oslo.config, and remember where each value was written."""
 
+import contextlib
 import glob
+import locale
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -106,6 +108,10 @@ def parse(sources: Sequence[str], conf: cfg.ConfigOpts) -> None:
         (folders if flag == "--config-dir" else named).append(os.path.abspath(path))
     if complaints:
         raise ConfigError("\n".join(complaints))
+    # oslo.config reads files in the locale's encoding, which may lack some of their letters.
+    if locale.getpreferredencoding(False).lower() != "utf-8":
+        with contextlib.suppress(locale.Error):
+            locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
     state = loaded(conf)
     state.files, state.named, state.folders = files, named, folders
     paths = _paths_for_oslo(files, lambda setting: _expand(state, setting))

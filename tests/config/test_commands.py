@@ -64,6 +64,13 @@ def test_the_server_refuses_a_bad_range(write, tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+def test_the_locale_does_not_matter(write):
+    sources = write("[ml2_type_flat]\nflat_networks = z\xfcrich\n[ml2]\npath_mtu = \u20ac\n")
+    done = ml2("config", "check", "--json", *sources, LC_ALL="C", PYTHONUTF8="0")
+    (error,) = json.loads(done.stdout)["errors"]
+    assert "path_mtu: '\u20ac' is not valid" in error
+
+
 def test_check_reports_each_bad_value_once(write):
     sources = write("[ml2_type_vlan]\nnetwork_vlan_ranges = a:0:1\n[agent]\nreport_interval = x\n")
     errors = config.check(sources, cfg.ConfigOpts(), server.check).errors
