@@ -70,6 +70,7 @@ class Server:
             seconds = min(self.plugin.journal.lease_seconds, 2)
             self._workers.append(PeriodicWorker(self.plugin.binder.bind_abandoned, seconds))
             self._workers.append(self.dhcp.worker())
+            self._workers.append(self.plugin.agents.worker())
             for manager in self.drivers.managers:
                 self._workers += manager.workers()
         for worker in self._workers:
