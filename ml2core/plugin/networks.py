@@ -15,6 +15,12 @@ from .plugin import Plugin
 from .resource import STANDARD_ATTRIBUTES, Document, Request, Resource
 from .write import Write
 
+#: Ports that agents and controllers make for themselves. They do not keep a network in use.
+SELF_MADE_OWNERS = (
+    constants.DEVICE_OWNER_DHCP,
+    "network:distributed",
+    "network:floatingip_agent_gateway",
+)
 _MINIMUM_MTU = {4: 68, 6: 1280}
 
 
@@ -109,7 +115,7 @@ class Networks(Resource):
     def delete(self, write: Write, document: Document) -> None:
         ports = tables.ports.c
         users = sa.select(ports.id).where(
-            ports.network_id == document["id"], ports.device_owner != constants.DEVICE_OWNER_DHCP
+            ports.network_id == document["id"], ports.device_owner.not_in(SELF_MADE_OWNERS)
         )
         if user := write.connection.scalar(users.limit(1)):
             raise InUse(

@@ -43,13 +43,20 @@ def _pair_address(value: Any) -> str:
     return address
 
 
+def _pair_mac(value: Any) -> str:
+    mac = parsers.mac_address(value)
+    if int(mac[:2], 16) & 1:
+        raise ValueError(f"{mac} is a multicast address")
+    return mac
+
+
 def parse_address_pair(value: Any) -> dict[str, Any]:
     if isinstance(value, dict) and "ip_address" not in value:
         raise BadRequest(
             "Each entry of allowed_address_pairs needs an ip_address.",
             error_type="AllowedAddressPairsMissingIP",
         )
-    keys = {"ip_address": _pair_address, "mac_address": parsers.optional(parsers.mac_address)}
+    keys = {"ip_address": _pair_address, "mac_address": parsers.optional(_pair_mac)}
     return parsers.record(keys, optional_keys=["mac_address"])(value)
 
 

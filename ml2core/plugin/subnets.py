@@ -8,12 +8,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, BadRequest, InUse, InvalidInput, constants, parsers, rules
+from ml2core.api import Attribute, BadRequest, InUse, InvalidInput, parsers, rules
 from ml2core.db import tables
 from ml2core.journal.change import Change
 
 from . import addresses, subnet_rules
-from .networks import OnNetwork, check_mtu
+from .networks import SELF_MADE_OWNERS, OnNetwork, check_mtu
 from .plugin import Plugin
 from .resource import STANDARD_ATTRIBUTES, Document, Request
 from .validation import parse_value
@@ -25,7 +25,9 @@ _MODE = parsers.optional(parsers.one_of(*subnet_rules.IPV6_MODES))
 
 def _destination(value: Any) -> str:
     parsers.cidr(value)
-    return str(ip_network(value))
+    if (prefix := ip_network(value)).is_loopback:
+        raise ValueError(f"{prefix} is loopback, which cannot be routed")
+    return str(prefix)
 
 
 def _pools(value: Any) -> list[dict[str, str]]:
@@ -149,7 +151,7 @@ class Subnets(OnNetwork):
         users, automatic = self._users(write, document), subnet_rules.is_automatic(document)
         for port in users:
             owner = port["device_owner"]
-            if owner != constants.DEVICE_OWNER_DHCP and (
+            if owner not in SELF_MADE_OWNERS and (
                 not automatic or owner in addresses.ROUTER_OWNERS
             ):
                 raise InUse(

@@ -45,6 +45,7 @@ _REASONS = {
     "`vlan_transparent` is always": [r'vlan_transparent: ours false, Neutron "absent"'],
     "`is_default` is shown": [r'networks?\.is_default: ours false, Neutron "absent"'],
     "An update of a subnet pool": [r"PUT subnetpools.* subnetpool\.\w+(len|quota|scope_id): "],
+    "whoever made them": [r"on the admin's subnet.* port\.fixed_ips: .*Neutron \[\]"],
     "A port keeps the tags": [r'POST ports .* port\.tags: ours \["a"\], Neutron \[\]'],
     "A rule reads the same inside its group as alone": [
         r'security_group_rules\.(standard_attr_id|tags): ours "absent',

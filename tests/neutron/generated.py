@@ -75,13 +75,16 @@ def _choices(pick, chance):
 
 
 def _required(kind, pick, chance):
-    net = chance.randrange(3)
+    # A network gets one subnet of each IP version, or Neutron would pick among them at random.
+    version, start, cidr = chance.choice(
+        [(4, "10.0.0.", "10.0.0.0/24"), (6, "fd00::", "fd00::/64")]
+    )
     subnet = {
         "network_id": pick("network"),
-        "ip_version": 4,
-        "cidr": f"10.{net}.0.0/24",
+        "ip_version": version,
+        "cidr": cidr,
         # So that what Neutron draws at random is never what a request names.
-        "allocation_pools": [{"start": f"10.{net}.0.30", "end": f"10.{net}.0.99"}],
+        "allocation_pools": [{"start": f"{start}30", "end": f"{start}99"}],
     }
     return {
         "subnet": subnet,
@@ -111,7 +114,12 @@ def _step(pair, chance, made):
     target = {"id": pick(kind)}
     action = chance.choices(["create", "update", "show", "list", "delete"], [8, 6, 1, 2, 2])[0]
     if action == "create":
-        if new := caller.create(kind, _required(kind, pick, chance) | attributes):
+        body = _required(kind, pick, chance) | attributes
+        if kind == "subnet" and caller is pair.admin:
+            # Neutron would give the owner's ports no address on a subnet of the admin's.
+            on = (each for each in made["network"] if each["id"] == body["network_id"])
+            body["project_id"] = next(on, {}).get("project_id", caller.project_id)
+        if new := caller.create(kind, body):
             made[kind].append(new)
     elif action == "update":
         seen = len(pair.differences)

@@ -187,6 +187,9 @@ def shared_networks(pair):
     _try(red, "port", {"network_id": network["id"]}, variants)
     for variant in variants:
         red.update("port", port, variant)
+    own = red.create("network")
+    admin.subnet(own, "10.5.0.0/24")
+    red.port(own, name="on the admin's subnet")
     admin.update("network", network, shared=False)
     admin.delete("network", network)
     red.delete("port", port)
@@ -214,7 +217,11 @@ def subnets(pair):
         dns_nameservers=[None, "x", ["x"], ["::1"], ["1.1.1.1"] * 2, ["0.0.0.0"]],
         host_routes=[
             *(None, "x", [{}], [route] * 2, [route | {"destination": "10.9.0.1/24"}]),
-            *([route | {"destination": "10.9.0.1"}], [route | {"nexthop": "::1"}]),
+            *(
+                [route | {"destination": "10.9.0.1"}],
+                [route | {"nexthop": "::1"}],
+                [route | {"destination": "127.0.0.0/8"}],
+            ),
         ],
         service_types=[None, "x", [1], ["x"], ["network:x"], ["compute:"]],
         ipv6_ra_mode=[None, "slaac"],
@@ -313,7 +320,7 @@ def ports(pair):
         ],
         allowed_address_pairs=[
             *(None, "x", ["x"], [{}], [address] * 2, [address | {"x": 1}]),
-            *([address | {"mac_address": each}] for each in ("x", "", None)),
+            *([address | {"mac_address": each}] for each in ("x", "", None, "01:00:5e:00:00:01")),
             *([{"ip_address": a}] for a in ("0.0.0.0/0", "224.0.0.1", "10.0.0.7/24", "FD00::1")),
             [{"ip_address": f"10.9.0.{n}"} for n in range(11)],
         ],
@@ -342,6 +349,11 @@ def ports(pair):
     red.port(network, fixed_ips=[address], mac_address="02:00:00:00:00:01")
     red.port(network, fixed_ips=[address])
     red.port(network, mac_address="02:00:00:00:00:01")
+    for owner in ("network:distributed", "network:floatingip_agent_gateway", "network:other"):
+        other, its_subnet = _network(red)
+        red.port(other, device_owner=owner)
+        red.delete("subnet", its_subnet)
+        red.delete("network", other)
     red.delete("subnet", subnet)
     red.update("subnet", subnet, gateway_ip="10.0.0.200")
 

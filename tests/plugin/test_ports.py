@@ -203,3 +203,18 @@ def test_an_ipv6_prefixs_own_address_is_not_for_a_server(cloud):
     refused = cloud.request("POST", "ports", {"port": port | {"device_owner": "compute:nova"}})
     assert refused.error == (400, "InvalidIpForNetwork")
     assert cloud.create("port", port)["fixed_ips"][0]["ip_address"] == "fd00::"
+
+
+def test_an_address_pair_has_no_multicast_mac(cloud):
+    pairs = [{"ip_address": "192.0.2.9", "mac_address": "01:00:5e:00:00:01"}]
+    port = {"network_id": cloud.network()["id"], "allowed_address_pairs": pairs}
+    assert "multicast" in cloud.request("POST", "ports", {"port": port}).message
+
+
+@pytest.mark.parametrize("owner", ["network:distributed", "network:floatingip_agent_gateway"])
+def test_a_controllers_own_port_goes_with_its_network(cloud, owner):
+    subnet = cloud.subnet(network := cloud.network())
+    cloud.port(network, device_owner=owner)
+    cloud.delete("subnet", subnet)
+    cloud.delete("network", network)
+    assert cloud.search("port") == []

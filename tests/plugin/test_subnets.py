@@ -173,6 +173,10 @@ def test_a_subnet_shows_whether_its_network_is_external(cloud):
         ({"cidr": "::/64", "ip_version": 6, "enable_dhcp": False}, "InvalidInput"),
         ({"cidr": "10.0.0.0/33"}, "InvalidInput"),
         ({"allocation_pools": ["x"]}, "InvalidInput"),
+        (
+            {"host_routes": [{"destination": "127.0.0.0/8", "nexthop": "10.0.0.9"}]},
+            "HTTPBadRequest",
+        ),
         ({"service_types": [1]}, "InvalidInputSubnetServiceType"),
     ],
 )
