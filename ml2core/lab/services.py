@@ -65,7 +65,7 @@ def l2_agent(lab: Lab, host: Host) -> Agent:
             "ovsdb_connection": f"unix:{lab.folder(host.name)}/db.sock",
             "datapath_type": "netdev",
             "local_ip": host.tunnel_address,
-            "copy_routes": True,
+            "copy_routes": "true",
             "bridge_mappings": ",".join(f"{name}:br-{name}" for name in PHYSICAL_NETWORKS),
         },
     }

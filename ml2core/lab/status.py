@@ -1,5 +1,6 @@
 """What a lab has, as data and as a drawing."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,10 +17,9 @@ def gather(lab: Lab) -> dict[str, Any]:
     """`networks` and `ports` are None while the server does not answer."""
 
     client = Client(lab, timeout=10)
-    try:
+    ports = networks = heard = None
+    with contextlib.suppress(Unreachable):
         ports, networks, heard = map(client.find, ("ports", "networks", "agents"))
-    except Unreachable:
-        ports = networks = heard = None
     daemons = [Daemon(lab, CONTROLLER, name) for name in ("rabbitmq", "server")]
     states = {daemon.name: daemon.state for daemon in daemons}
     if heard is None and states["server"] == "up":
