@@ -31,6 +31,7 @@ class Connection:
     def __init__(self, link: socket.socket) -> None:
         self._link = link
         self._request_began: float | None = time.monotonic()
+        self._unsent = b""
         self._is_cut = self._is_sending = False
         #: Since when, and for how many seconds at most. None while the server is at work.
         self.wait: tuple[float, float] | None = (self._request_began, CLIENT_SECONDS)
@@ -39,39 +40,52 @@ class Connection:
         return getattr(self._link, name)
 
     def end_request(self, *, next_has_begun: bool) -> None:
+        self._flush()
         self._request_began = time.monotonic() if next_has_begun else None
 
     def recv(self, size: int) -> bytes:
+        self._flush()
         try:
-            if self._request_began is None:
-                self.wait = time.monotonic(), _IDLE_SECONDS
-                # Below TLS, where the first byte of a record starts the clock too.
-                if not (isinstance(self._link, ssl.SSLSocket) and self._link.pending()):
-                    socket.socket.recv(self._link, 1, socket.MSG_PEEK)
-                self._request_began = time.monotonic()
-            self.wait = self._request_began, CLIENT_SECONDS
-            data = self._link.recv(size)
+            data = self._receive(size)
         except OSError:
             if not self._is_cut:
                 raise
         finally:
             self.wait = None
-        if self._is_cut or time.monotonic() - (self._request_began or 0) > CLIENT_SECONDS:
+        self._request_began = self._request_began or time.monotonic()
+        if self._is_cut or time.monotonic() - self._request_began > CLIENT_SECONDS:
             self._is_cut = True
             # gunicorn logs no traceback for this number.
             raise TimeoutError(errno.ECONNRESET, f"a request must arrive in {CLIENT_SECONDS} s")
         return data
 
+    def _receive(self, size: int) -> bytes:
+        if self._request_began is None:
+            self.wait = time.monotonic(), _IDLE_SECONDS
+            if not isinstance(self._link, ssl.SSLSocket) or self._link.pending():
+                return self._link.recv(size)
+            # Below TLS, so that the first byte of a record starts the clock too.
+            socket.socket.recv(self._link, 1, socket.MSG_PEEK)
+            self._request_began = time.monotonic()
+        self.wait = self._request_began, CLIENT_SECONDS
+        return self._link.recv(size)
+
     def sendall(self, data: bytes) -> None:
-        self._is_sending = True
+        """A short answer leaves in one packet with its header."""
+        self._unsent += data
+        if len(self._unsent) >= _PIECE_BYTES:
+            self._flush()
+
+    send = sendall
+
+    def _flush(self) -> None:
+        data, self._unsent, self._is_sending = self._unsent, b"", True
         try:
             for start in range(0, len(data), _PIECE_BYTES):
                 self.wait = time.monotonic(), CLIENT_SECONDS
                 self._link.sendall(data[start : start + _PIECE_BYTES])
         finally:
             self.wait, self._is_sending = None, False
-
-    send = sendall
 
     def cut(self) -> None:
         """From another thread: end the wait. A client that was slow to send can still be told."""
@@ -86,6 +100,7 @@ class Connection:
     def close(self) -> None:
         """Read what the client still sends, since a reset could overtake the last answer."""
         with contextlib.suppress(OSError):
+            self._flush()
             self._link.shutdown(socket.SHUT_WR)
             self.wait = time.monotonic(), _PARTING_SECONDS
             while not self._is_cut and self._link.recv(_PIECE_BYTES):

@@ -10,6 +10,7 @@ import os
 import threading
 from typing import Any
 
+from gunicorn.http.errors import ParseException
 from gunicorn.workers.base_async import AsyncWorker
 
 from .connections import Connection, Connections
@@ -21,6 +22,22 @@ BOOT_ERROR = 3
 #: After SIGTERM a worker is gone in this time, whatever hangs. Requests get the first part of it.
 EXIT_SECONDS = 28
 _REQUEST_SECONDS = 15
+
+
+class _Body:
+    """Reports a malformed chunk as any other body that cannot be read."""
+
+    def __init__(self, body: Any) -> None:
+        self._body = body
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._body, name)
+
+    def read(self, size: int | None = None) -> Any:
+        try:
+            return self._body.read(size)
+        except ParseException as error:
+            raise OSError(str(error)) from None
 
 
 class Worker(AsyncWorker):  # type: ignore[misc]
@@ -41,10 +58,12 @@ class Worker(AsyncWorker):  # type: ignore[misc]
         return contextlib.nullcontext()
 
     def handle_request(self, name: Any, request: Any, client: Connection, peer: Any) -> None:
+        body, request.body = request.body, _Body(request.body)
         super().handle_request(name, request, client, peer)
         # A body that nobody has read is part of this request, and under its time limit.
-        while request.body.read(65536):
-            pass
+        with contextlib.suppress(ParseException):
+            while not body.failed and body.read(65536):
+                pass
         client.end_request(next_has_begun=bool(request.unreader.buf.getvalue()))
 
 

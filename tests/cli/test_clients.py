@@ -126,6 +126,9 @@ def test_requests_may_follow_each_other_and_bad_ones_are_refused(tmp_path, dial)
         assert b"100 Continue" in link.recv(4096)
         link.sendall(b'{"network": {}}'.ljust(99))
         assert b"201 Created" in link.recv(4096)
+        answers = dial(server, HALF_CHUNK.replace(b"9", b"no size")).makefile("rb").read()
+        assert re.findall(rb"HTTP/1.1 (\d+)", answers) == [b"400"]
+    assert "Traceback" not in server.log.read_text()
 
 
 def test_the_access_line_says_who_asked(tmp_path):

@@ -114,6 +114,22 @@ def test_sigterm_finishes_requests_and_deliveries_in_flight(site):
     assert server.ml2("journal", "list").stdout == "No call is owed.\n"
 
 
+@only_sqlite
+def test_sigterm_ends_a_server_whose_hooks_hang(site):
+    server = site.server(f"{INI}deferred_drivers = b\n").start()
+    orders = ("a.before.request", "b.before.background")
+    for order in orders:
+        site.order(order)
+        site.clients.submit(server.network, name=order.rpartition(".")[2])
+        site.reached(order)
+    server.process.terminate()
+    assert server.process.wait(40) == 0
+    site.lift(*orders)
+    server.start()
+    eventually(lambda: site.in_step(server))
+    assert len(server.search("network")) == 2
+
+
 def test_servers_start_together_on_an_empty_database(database_url, site):
     servers = [site.server() for _ in range(3)]
     networks = site.clients.map(lambda server: server.start().network(), servers)
@@ -121,7 +137,7 @@ def test_servers_start_together_on_an_empty_database(database_url, site):
     assert not any("Traceback" in server.log.read_text() for server in servers)
 
 
-@pytest.mark.parametrize("database", ["mariadb", "postgresql"], indirect=True)
+@pytest.mark.parametrize("database", ["mariadb", "mysql", "postgresql"], indirect=True)
 def test_a_database_that_goes_away_gives_503_until_it_is_back(site, database):
     server = site.server(INI, workers=2).start()
     network, *_ = site.clients.map(lambda _: server.network(), range(16))
