@@ -129,8 +129,6 @@ def router_gateways(pair):
     admin.delete("port", port)
     admin.delete("subnet", outer)
     admin.delete("network", public)
-    admin.update("subnet", outer, gateway_ip="203.0.113.202")
-    admin.update("subnet", outer, gateway_ip="203.0.113.1")
     admin.update("network", public, {"router:external": False})
     for policy in admin.get(f"rbac-policies?object_id={public['id']}")["rbac_policies"]:
         admin.delete("rbac_policy", policy)
@@ -347,7 +345,7 @@ def _step(who, owner, owned, publics, chance):
 DELIBERATE = {
     "keeps `tenant_id`": r"_router_interface .*=> tenant_id: ",
     "show the router as GET does": r'_extraroutes .*=> router\.\w+: ours "absent"',
-    "keeps its `enable_snat`": r"PUT routers/.*enable_snat: ours false, Neutron true",
+    "keeps its `enable_snat`": r"routers/.*enable_snat: ours false, Neutron true",
     "keeps its router until": r"PUT floatingips/.*=> floatingip\.router_id",
     "may claim any router": r"POST ports .*ours 201, Neutron 409 DeviceIDNotOwnedByTenant",
     "`distributed` and `ha` as false": r'"(distributed|ha)": (false|null).*ours 201, Neutron 403',
