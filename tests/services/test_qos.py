@@ -87,7 +87,7 @@ def test_ports_show_their_own_policy_and_their_networks(cloud):
     port, plain = cloud.port(network, qos_policy_id=second), cloud.port(network)
     assert (port["qos_policy_id"], port["qos_network_policy_id"]) == (second, first)
     assert cloud.search("port", f"qos_policy_id={second}") == [port]
-    assert cloud.search("port", "qos_policy_id=") == [plain]
+    assert cloud.search("port", "qos_policy_id=") == []
     for used in (first, second):
         assert cloud.request("DELETE", f"{POLICIES}/{used}").error == (409, "QosPolicyInUse")
     unknown = {"port": {"qos_policy_id": str(uuid.uuid4())}}

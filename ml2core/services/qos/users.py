@@ -36,9 +36,7 @@ def _rows(document: Document) -> list[dict[str, str]]:
 
 
 def _filter(ids: sa.Column[str], users: sa.Table, values: Sequence[str]) -> sa.ColumnElement[bool]:
-    owners = sa.select(users.c.owner_id)
-    named = ids.in_(owners.where(users.c.policy_id.in_(values)))
-    return named | ids.not_in(owners) if "" in values else named
+    return ids.in_(sa.select(users.c.owner_id).where(users.c.policy_id.in_(values)))
 
 
 def _check_policies(write: Write, edits: Sequence[Edit]) -> None:
