@@ -1,5 +1,7 @@
 """/healthcheck and Prometheus's /metrics."""
 
+import contextlib
+import functools
 import http
 import os
 from collections.abc import Callable
@@ -50,32 +52,39 @@ class Monitoring:
             # Every worker's counts, and not only this process's.
             self._counted = CollectorRegistry()
             MultiProcessCollector(self._counted)  # type: ignore[no-untyped-call]
-        self._askers = ThreadPoolExecutor(4, "monitoring")
+        # Apart, since a scrape also asks the type drivers, which may hang.
+        self._checkers = ThreadPoolExecutor(4, "healthcheck")
+        self._scrapers = ThreadPoolExecutor(4, "metrics")
         plugin.journal.observers.append(self._observe_hook)
 
     def observe_request(self, method: str, route: str, status: int, seconds: float) -> None:
         method = method if method in _METHODS else "other"
-        self._requests.labels(method, route, status).observe(seconds)
+        # The folder of the counts may have been removed, which must not fail a request.
+        with contextlib.suppress(OSError):
+            self._requests.labels(method, route, status).observe(seconds)
 
     def _observe_hook(self, driver: str, hook: str, seconds: float, failed: bool) -> None:
-        self._hooks.labels(driver, hook).observe(seconds)
-        self._failures.labels(driver, hook).inc(failed)
+        with contextlib.suppress(OSError):
+            self._hooks.labels(driver, hook).observe(seconds)
+            self._failures.labels(driver, hook).inc(failed)
 
     def on_get_healthcheck(self, request: falcon.Request, response: falcon.Response) -> None:
-        self._ask(self._plugin.database.check_health)
+        _ask(self._checkers, self._plugin.database.check_health)
         response.content_type, response.text = falcon.MEDIA_TEXT, "OK"
 
     on_head_healthcheck = on_get_healthcheck
 
     def on_get_metrics(self, request: falcon.Request, response: falcon.Response) -> None:
         response.content_type = "text/plain; version=0.0.4; charset=utf-8"
-        response.data = Scrape(self._plugin, self._counted, self._ask).text()
+        ask = functools.partial(_ask, self._scrapers)
+        response.data = Scrape(self._plugin, self._counted, ask).text()
 
-    def _ask(self, question: Callable[[], _T]) -> _T:
-        """In another thread, since a frozen database neither answers nor hangs up."""
-        answer = self._askers.submit(question)
-        try:
-            return answer.result(_PATIENCE_SECONDS)
-        except TimeoutError:
-            answer.cancel()
-            raise DatabaseUnavailable(f"no answer in {_PATIENCE_SECONDS} seconds") from None
+
+def _ask(threads: ThreadPoolExecutor, question: Callable[[], _T]) -> _T:
+    """In another thread, since a frozen database neither answers nor hangs up."""
+    answer = threads.submit(question)
+    try:
+        return answer.result(_PATIENCE_SECONDS)
+    except TimeoutError:
+        answer.cancel()
+        raise DatabaseUnavailable(f"no answer in {_PATIENCE_SECONDS} seconds") from None

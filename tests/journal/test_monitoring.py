@@ -1,5 +1,8 @@
+import threading
+
 import pytest
 
+from ml2core.rest import monitoring
 from ml2drivers.type.vlan import VlanTypeDriver
 from tests.recorder import Recorder
 
@@ -47,3 +50,18 @@ def test_a_broken_type_driver_costs_only_its_own_figures(start):
     cloud = start(vlan=type("Broken", (VlanTypeDriver,), {"get_pool_usage": lambda _: 1 / 0})())
     assert metric(cloud, "ml2_segment_pool_size", network_type="vlan") is None
     assert metric(cloud, "ml2_segment_pool_size", network_type="vxlan") > 0
+
+
+@only_sqlite
+def test_a_hung_type_driver_does_not_fail_the_healthcheck(start, monkeypatch):
+    go_on = threading.Event()
+    hung = type("Hung", (VlanTypeDriver,), {"get_pool_usage": lambda _: go_on.wait(60) and []})
+    cloud = start(vlan=hung())
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(monitoring, "_PATIENCE_SECONDS", 0.1)
+            for _ in range(8):
+                assert cloud.request("GET", "/metrics").status == 200
+        assert cloud.request("GET", "/healthcheck").status == 200
+    finally:
+        go_on.set()
