@@ -165,7 +165,8 @@ def _column_filter(
     if isinstance(column.type, sa.Boolean):
         wanted = [parse_value(attribute.name, parsers.boolean, value) for value in values]
     elif isinstance(column.type, sa.Integer):
-        wanted = [parse_value(attribute.name, parsers.integer(), value) for value in values]
+        normal = (_normal_form(attribute, value) for value in values)
+        wanted = [parse_value(attribute.name, parsers.integer(), value) for value in normal]
     else:
         wanted = [str(_normal_form(attribute, value)) for value in values]
     return column.in_(wanted)
@@ -173,6 +174,8 @@ def _column_filter(
 
 def _normal_form(attribute: Attribute, value: Any) -> Any:
     """As it would be stored, so that FA:16:… finds fa:16:…."""
+    if isinstance(attribute.default, bool):
+        return parse_value(attribute.name, parsers.boolean, value)
     try:
         return (attribute.parse and attribute.parse(value)) or value
     except ApiError:

@@ -41,6 +41,8 @@ def provider_filter(key: str) -> FilterClause:
     def clause(values: Sequence[Any]) -> sa.ColumnElement[bool]:
         if key == "segmentation_id":
             values = [parse_value(f"provider:{key}", parsers.integer(), value) for value in values]
+        # The table has the empty text for null, which no filter matches.
+        values = [value for value in values if value != ""]
         having = sa.select(segments.c.network_id).where(~segments.c.is_dynamic)
         return networks.c.id.in_(having.where(segments.c[key].in_(values)))
 

@@ -6,7 +6,10 @@ _OURS_REFUSES = r" => status: ours 400 \w+, Neutron 20\d"
 #: Words from the reason in docs/api.md, and patterns for the lines of `Pair.differences`.
 _REASONS = {
     "Where Neutron answers 500": [r"status: ours [24]\d\d.*, Neutron 500"],
-    "Any attribute can filter": [r"ours (200|400 \w+), Neutron 400 .*invalid attribute for filt"],
+    "Any attribute can filter": [
+        r"ours (200|400 \w+), Neutron 400 .*invalid attribute for filt",
+        r"normalized_cidr= None => security_group_rules: ours \[\]",
+    ],
     "An id that the caller may not see gives 404": [r"ours 404 \w+NotFound, Neutron 403"],
     "A malformed body gives 400 before": [r"PUT .*ours 400 \w+, Neutron 40[34]"],
     "Naming an attribute's default": [
@@ -24,6 +27,7 @@ _REASONS = {
     "is refused, not guessed at": [
         r'(mtu|prefixlen|quota)": (\d+\.5|true).*ours 400 InvalidInput',
         _OURS_REFUSES + ".*unknown key",
+        r"DELETE rbac-policies.*ours 412",
         r"page_reverse=x.*" + _OURS_REFUSES,
         r"ip_version= .*" + _OURS_REFUSES,
         r'PUT networks.*"segments".*' + _OURS_REFUSES,
@@ -37,6 +41,8 @@ _REASONS = {
         r"ours 400 HTTPBadRequest, Neutron 404 (AvailabilityZone|AddressScope)NotFound",
         r'prefix_delegation|"stateful": false',
     ],
+    "no packet-rate rules": [r"GET qos/rule_types.* rule_types: "],
+    "A request with two faults": [r"subnetpool_id.*ours 400 \w+Error, Neutron 400 InvalidInput"],
     "Routes that do not exist": [
         r"(PUT|DELETE) networks None .*ours 405|POST extensions .*ours 405",
         r"GET (policies|extensions/nothing) .*ours 404",

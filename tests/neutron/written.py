@@ -192,7 +192,7 @@ def shared_networks(pair):
     red.port(own, name="on the admin's subnet")
     admin.update("network", network, shared=False)
     admin.delete("network", network)
-    red.delete("port", port)
+    admin.delete("port", port)
     red.delete("port", red.port(_network(red)[0], device_owner="compute:nova"))
     admin.update("network", network, {"shared": False, "router:external": True})
     red.show("subnet", subnet)

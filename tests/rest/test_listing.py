@@ -65,12 +65,16 @@ def test_an_empty_filter_does_not_match_null(cloud):
         assert cloud.search("subnet", query) == []
     for query in ("remote_group_id=", "remote_ip_prefix="):
         assert cloud.call("GET", f"security-group-rules?{query}") == []
+    assert cloud.search("network", "provider:physical_network=") == []
     assert len(cloud.search("subnet", "name=")) == 1
 
 
 def test_a_filter_or_limit_of_the_wrong_kind_is_refused(cloud):
     for query in ("networks?is_default=", "subnets?cidr=", "subnetpools?min_prefixlen=x"):
         assert cloud.request("GET", query).error == (400, "InvalidInput")
+    rules = "security-group-rules"
+    assert cloud.request("GET", f"{rules}?belongs_to_default_sg=").error == (400, "InvalidInput")
+    assert cloud.request("GET", f"{rules}?port_range_min=").error[1].endswith("InvalidPortValue")
     assert cloud.request("GET", "networks?limit=").error == (400, "BadRequest")
     assert cloud.search("network", "sort_key=&sort_dir=") == []
 
