@@ -20,23 +20,29 @@ LOG = logging.getLogger(__name__)
 
 _REFERENCE = re.compile(r"(?<![^\s(])rule:([^\s)]+)")
 
-# Neutron's rules for routes and attributes that ml2core lacks, so that they have nothing to guard.
-_NO_SUCH_API = re.compile(
+# Neutron's rules for what ml2core lacks, or has only with a service plugin. Then they have nothing
+# to guard, and are no mistake.
+_OPTIONAL_OPERATION = re.compile(
     r"""
     (create|get|update|delete|add|remove|shared)_(
-        address(es|_groups?|_scopes?) | alias_\w+_rule | auto_allocated_topology | availability_zone
-        | default_security_group_rule | external_gateways | flavor(_service_profile)?
-        | floatingip_(pool|port_forwarding) | l3-router | local_ip(_port_association)? | log
-        | loggable_resource | metering_label(_rule)? | ndp_proxy | network_ip_availability
-        | network_segment_range | policy_\w*packet_rate\w*_rule | port_binding | prefixes
-        | router_conntrack_helper | security_groups_default_statefulness | segment
-        | service_profile | subports | trunk
-    )(s_tags|:.+)?
-    | activate | onboard_network_subnets
-    | \w+:(
-        data_plane_status | distributed | enable_default_route_\w+ | evpn_vni | ha | hints
-        | leak_routes | pvlan\w* | router_id | segment_id | service_types | target_project | trusted
-    )
+        address(es|_group|_scope) | alias_\w+_rule | auto_allocated_topology | availability_zone
+        | default_security_group_rule | external_gateway | extraroute | firewall_(group|rule)
+        | (firewall_)?polic(y|ie) | flavor(_service_profile)? | floatingip(_pool|_port_forwarding)?
+        | l3-(agent|router) | local_ip(_port_association)? | log | loggable_resource
+        | metering_label(_rule)? | ndp_proxy | network_ip_availability | network_segment_range
+        | policy_(bandwidth_limit|dscp_marking|minimum_bandwidth|\w*packet_rate\w*)_rule
+        | port_binding | prefixes | router(_conntrack_helper|_interface)? | rule_type
+        | security_groups_default_statefulness | segment | service_(profile|provider) | subport
+        | trunk
+    )(s|s_tags)?
+    | activate | onboard_network_subnets | (insert|remove)_rule
+    """,
+    re.VERBOSE,
+)
+_OPTIONAL_ATTRIBUTE = re.compile(
+    r"""
+    data_plane_status | enable_default_route_\w+ | evpn_vni | hints | leak_routes | pvlan\w*
+    | resource_request | segment_id | service_types | target_project | trusted
     """,
     re.VERBOSE,
 )
@@ -56,7 +62,8 @@ _NOT_CHECKED = {
 
 def read_overrides(conf: cfg.ConfigOpts, defaults: Defaults) -> dict[str, str]:
     """The rules that count, under today's names. Warns of the others, if they may matter."""
-    checks, origins = {}, {}
+    checks: dict[str, str] = {}
+    origins: dict[str, pathlib.Path] = {}
     for path in _files(conf):
         found = _read(path)
         checks |= found
@@ -89,13 +96,16 @@ def _doubt(name: str, check: str, checkable: Collection[str]) -> str | None:
     if name in _NOT_CHECKED:
         usual, effect = _NOT_CHECKED[name]
         return None if _parsed(check) == _parsed(usual) else f"is ignored: {effect}."
-    if _NO_SUCH_API.fullmatch(name):
-        return None
+    operation, _, attribute = name.partition(":")
     close = difflib.get_close_matches(name, checkable, n=1, cutoff=0.9)
     guess = f" Did you mean {close[0]}?" if close else ""
-    operation, _, attribute = name.partition(":")
     if operation not in checkable:
+        # A stray plural, as in create_routers, is a mistake while its resource is there.
+        if _OPTIONAL_OPERATION.fullmatch(operation) and operation[:-1] not in checkable:
+            return None
         return f"is ignored, so it restricts nobody: nothing that is loaded checks it.{guess}"
+    if _OPTIONAL_ATTRIBUTE.fullmatch(attribute):
+        return None
     # It may be for a part of an attribute, or for an attribute that a driver does not declare.
     if close and f"{operation}:{attribute.rpartition(':')[0]}" not in checkable:
         return f"names no known attribute.{guess}"

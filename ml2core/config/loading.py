@@ -99,7 +99,9 @@ def sections(conf: cfg.ConfigOpts) -> dict[str, dict[str, str]]:
 
 def parse(sources: Sequence[str], conf: cfg.ConfigOpts) -> None:
     """Read the files that `--config-file=` and `--config-dir=` arguments name. Check no value."""
-    named, folders, files, complaints = [], [], [], []
+    named: list[str] = []
+    folders: list[str] = []
+    files, complaints = [], []
     for flag, path in _split(sources):
         try:
             files += _read_source(flag, path)

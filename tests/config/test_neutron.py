@@ -65,8 +65,9 @@ def test_its_whole_policy_loads_and_behaves(neutron, start, write, tmp_path, mon
     (tmp_path / "rules.yaml").write_text(json.dumps(neutron["rules"]))
     identity = TokensThatSayWho(monkeypatch)
     ini = f"{identity.ini}{EVERYTHING}[oslo_policy]\npolicy_file = {tmp_path}/rules.yaml\n"
-    report = config.check(write(ini), cfg.ConfigOpts(), server.check)
-    assert report.warnings == report.errors == []
+    for text in (ini, ini.replace(EVERYTHING, "")):
+        report = config.check(write(text), cfg.ConfigOpts(), server.check)
+        assert report.warnings == report.errors == []
 
     # Two servers on one database: every read gives the same under their defaults and ours.
     theirs, ours = (Tenants(start(each), identity) for each in (ini, identity.ini + EVERYTHING))
