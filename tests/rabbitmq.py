@@ -1,7 +1,9 @@
 """A private RabbitMQ, on loopback ports and in a folder of its own."""
 
+import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -34,6 +36,8 @@ class Broker:
         (folder / "plugins").write_text("[].")
         (folder / "rabbitmq.conf").write_text(
             f"listeners.tcp.1 = 127.0.0.1:{self.port}\ndisk_free_limit.absolute = 1MB\n"
+            # The least that docs/messaging.md asks for.
+            "max_message_size = 1048576\n"
         )
         self._environment = {
             "PATH": os.environ["PATH"],
@@ -70,6 +74,15 @@ class Broker:
         """Crash the broker. As in any restart, queues and their messages are lost."""
         _end(self._node)
         self._node = None
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """Its connections stay open, and nothing is answered."""
+        self._node.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._node.send_signal(signal.SIGCONT)
 
     def close(self):
         self.stop()

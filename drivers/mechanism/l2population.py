@@ -5,7 +5,7 @@ import itertools
 import logging
 import threading
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any
@@ -34,6 +34,8 @@ FdbSource = Callable[..., FdbEntries]
 
 _NO_TUNNELS = ("local", "flat", "vlan")
 _ANNOUNCEMENTS_KEPT = 2000
+# Some 200 kB.
+_ENTRIES_PER_CAST = 4000
 # More than any two servers' clocks differ by.
 _CLOCK_MARGIN = timedelta(minutes=1)
 
@@ -200,10 +202,20 @@ class L2populationMechanismDriver(MechanismDriver):
     def _cast(
         self, context: RequestContext, method: str, entries: FdbEntries, host: str | None = None
     ) -> None:
-        arguments = {"fdb_entries": entries}
-        self.core.bus.cast(
-            context, topics.L2POP_UPDATE, method, arguments, host=host, fanout=not host
-        )
+        # A host has one queue, from which two agents would each get half the messages.
+        fanout = not host or self._has_several_listeners(context, host)
+        for part in [entries] if "chg_ip" in entries else _in_parts(entries):
+            arguments: dict[str, Any] = {"fdb_entries": part}
+            if host and fanout:
+                arguments["host"] = host
+            self.core.bus.cast(
+                context, topics.L2POP_UPDATE, method, arguments, host=host, fanout=fanout
+            )
+
+    def _has_several_listeners(self, context: RequestContext, host: str) -> bool:
+        service = RequestContext(request_id=context.request_id)
+        reports = (a["configurations"] for a in self.core.get_agents(service, {"host": [host]}))
+        return sum(bool(r.get("tunneling_ip") or r.get("l2_population")) for r in reports) > 1
 
     def _neighbours(self, context: PortContext, placement: _Placement) -> list[ActivePort]:
         """The ports that are ACTIVE on that host and kind of segment now, not at the change."""
@@ -283,6 +295,17 @@ def _segment_for(
 def _table(network_id: str, segment: Segment, ports: dict[str, list[PortInfo]]) -> FdbEntries:
     header = {"segment_id": segment["segmentation_id"], "network_type": segment["network_type"]}
     return {network_id: {**header, "ports": ports}}
+
+
+def _in_parts(tables: FdbEntries) -> Iterator[FdbEntries]:
+    """Tables that add up to these, and that each fit a message."""
+    for network_id, table in tables.items():
+        entries = [(at, entry) for at, behind in table["ports"].items() for entry in behind]
+        for start in range(0, len(entries), _ENTRIES_PER_CAST):
+            ports = defaultdict(list)
+            for at, entry in entries[start : start + _ENTRIES_PER_CAST]:
+                ports[at].append(entry)
+            yield {network_id: {**table, "ports": dict(ports)}}
 
 
 def _may_exist(name: str) -> bool:

@@ -47,7 +47,10 @@ class Bus(Protocol):
         host: str | None = None,
         fanout: bool = False,
     ) -> None:
-        """Tell one listener of the topic, the one on `host`, or with `fanout` all of them."""
+        """Tell one listener of the topic, the one on `host`, or with `fanout` all of them.
+
+        Listeners on one host take turns, unless the cast has both `host` and `fanout`.
+        """
 
     def serve(self, topic: str, methods: Sequence[RpcMethod], *, version: str = "1.0") -> None:
         """Answer calls, several at once. The methods join those already served on the topic."""

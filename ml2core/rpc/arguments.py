@@ -7,6 +7,9 @@ import msgspec
 
 from ml2core.api import Filters, InvalidInput, RequestContext
 
+#: In the context of a fanout cast that concerns one host.
+FOR_HOST = "ml2core_for_host"
+
 _CONTEXT_FIELDS = {"project_id": str, "user_id": str, "is_admin": bool}
 # The databases limit how many values one statement may have.
 _FILTER_VALUES = Annotated[list[str | int | bool | None], msgspec.Meta(max_length=20_000)]

@@ -12,14 +12,18 @@ from oslo_config import cfg
 
 from ml2core.api import ConfigError, RequestContext, RpcMethod, ServiceUnavailable
 
+from .arguments import FOR_HOST
+from .transport import Address, Transport
+
 if TYPE_CHECKING:
+    from .answers import Collector
     from .receiver import Receiver
-    from .transport import Transport
 
 LOG = logging.getLogger(__name__)
 
 _SERVING_THREADS = 4
-_CLOSE_SECONDS = 3.0
+_JOIN_SECONDS = 1.0
+_CLOSE_SECONDS = 2.0
 # For the clients that queued up during a start; loading the libraries would take the interpreter.
 _HEAD_START_SECONDS = 0.1
 
@@ -39,6 +43,7 @@ class MessageBus:
         self._lock = threading.RLock()
         self._closed = False
         self._transport: Transport | None = None
+        self._collecting: tuple[Collector, Receiver] | None = None
         self._waiting: list[tuple[str, Sequence[RpcMethod], str]] = []
         self._servers: dict[str, Receiver] = {}
         self._listeners: list[Receiver] = []
@@ -55,9 +60,13 @@ class MessageBus:
         timeout: float | None = None,
     ) -> Any:
         timeout = timeout or self._conf.rpc_response_timeout
-        return self._sender().send(
-            context, method, arguments, timeout, topic=topic, version=version, server=host
-        )
+        transport, address = self._sender(), Address(topic, host, version)
+        values = (context or RequestContext()).to_dict()
+        if (collector := self._ready_collector()) is None:
+            return transport.send(address, values, method, arguments, timeout)
+        with collector.offer() as offer:
+            reply = transport.send(address, values | offer, method, arguments, timeout)
+            return collector.whole(offer, reply, timeout)
 
     def cast(
         self,
@@ -70,8 +79,10 @@ class MessageBus:
         host: str | None = None,
         fanout: bool = False,
     ) -> None:
-        target = {"topic": topic, "version": version, "server": host, "fanout": fanout}
-        self._sender().send(context, method, arguments, None, **target)
+        values = (context or RequestContext()).to_dict()
+        if fanout and host:
+            values[FOR_HOST], host = host, None
+        self._sender().send(Address(topic, host, version, fanout), values, method, arguments, None)
 
     def serve(self, topic: str, methods: Sequence[RpcMethod], *, version: str = "1.0") -> None:
         with self._lock:
@@ -135,12 +146,33 @@ class MessageBus:
             closing.join(deadline - time.monotonic())
 
     def _open(self) -> Transport:
-        from .transport import Transport
-
         if self._closed:
             raise ServiceUnavailable("The message bus has been closed.")
-        self._transport = self._transport or Transport(self._conf)
+        if self._transport is None:
+            if self._has_broker:
+                from .broker import Broker
+
+                self._transport = Broker(self._conf)
+            else:
+                from .in_process import InProcess
+
+                self._transport = InProcess()
         return self._transport
+
+    def _ready_collector(self) -> Collector | None:
+        """It listens for the parts of large answers, from the first call on."""
+        from .answers import Collector, topic_of
+
+        if not self._has_broker:
+            return None
+        with self._lock:
+            if is_first := self._collecting is None:
+                collector = Collector(self._conf.host)
+                topic = topic_of(self._conf.host)
+                self._collecting = collector, self.listen(topic, [collector.take_part], host="all")
+            assert self._collecting is not None
+            collector, listener = self._collecting
+        return collector if listener.wait_ready(_JOIN_SECONDS if is_first else 0) else None
 
     def _sender(self) -> Transport:
         with self._lock:

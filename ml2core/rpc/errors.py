@@ -1,6 +1,18 @@
-"""The callback system's errors. They keep their class across the bus."""
+"""The bus's errors. They keep their class on the way from a server to its caller."""
 
-from ml2core.api import Conflict, InvalidInput, NotFound
+from ml2core import api
+from ml2core.api import ApiError, Conflict, InvalidInput, NotFound, ServiceUnavailable
+
+# For the errors whose classes only the server has.
+_KINDS_BY_ENDING = (
+    ("NotFound", NotFound),
+    ("BadRequest", api.BadRequest),
+    ("Unavailable", ServiceUnavailable),
+)
+
+
+class MessageTooLarge(ServiceUnavailable):
+    """The broker is well, and refuses this one message."""
 
 
 class InvalidResourceType(InvalidInput):
@@ -25,3 +37,12 @@ class CallbacksMaxLimitReached(Conflict):
 
 class CallbackWrongResourceType(InvalidInput):
     """A provider returned an object of another type."""
+
+
+def rebuilt(name: str, message: str) -> ApiError:
+    """The error that a server has raised, from the name of its class."""
+    kind = globals().get(name) or getattr(api, name, None)
+    if isinstance(kind, type) and issubclass(kind, ApiError):
+        return kind(message)
+    nearest = next((each for end, each in _KINDS_BY_ENDING if name.endswith(end)), ApiError)
+    return nearest(message, error_type=name)

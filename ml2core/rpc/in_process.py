@@ -1,91 +1,104 @@
-"""An oslo.messaging driver for use within one process.
+"""A transport for use within one process.
 
-The library's own fake driver polls, keeps for ever what nobody receives, and is shared by the
+oslo.messaging's fake driver polls, keeps for ever what nobody receives, and is shared by the
 whole process, so that two servers would hear each other.
 """
 
+import logging
 import queue
 import threading
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import oslo_messaging
-from oslo_messaging._drivers import base, common
 from oslo_serialization import jsonutils
 
+from .errors import rebuilt
+from .threads import DaemonPool
+from .transport import Address, unanswered
 
-class _Message(base.RpcIncomingMessage):  # type: ignore[misc]
-    def __init__(self, text: str, replies: queue.SimpleQueue[tuple[str, str | None]]) -> None:
-        super().__init__(*jsonutils.loads(text))
-        self._replies = replies
+LOG = logging.getLogger(__name__)
 
-    def reply(self, reply: Any = None, failure: Any = None) -> None:
-        error = common.serialize_remote_exception(failure) if failure else None
-        self._replies.put((jsonutils.dumps(reply), error))
-
-    def requeue(self) -> None:
-        """Only notifications are ever requeued."""
-
-    def heartbeat(self) -> None:
-        """There is no connection to keep open."""
+#: Each is an answer's JSON, or an error.
+_Replies = queue.SimpleQueue[str | BaseException]
 
 
-class _Listener(base.Listener):  # type: ignore[misc]
-    def __init__(self, target: Any, active: list["_Listener"], lock: threading.Lock) -> None:
-        super().__init__(batch_size=1, batch_timeout=None)
-        self.target, self._active, self._lock = target, active, lock
+class _Member:
+    def __init__(
+        self, address: Address, endpoints: list[Any], threads: int, remove: Callable[[Any], None]
+    ) -> None:
+        self.address, self._remove = address, remove
+        self._dispatcher = oslo_messaging.RPCDispatcher(endpoints, None)
+        self._pool = DaemonPool(threads)
 
-    def start(self, on_incoming_callback: Any) -> None:
-        super().start(on_incoming_callback)
-        with self._lock:
-            self._active.append(self)
+    def has_rejoined(self) -> bool:
+        return False
 
-    def stop(self) -> None:
-        with self._lock:
-            self._active.remove(self)
+    def leave(self) -> None:
+        self._remove(self)
+        self._pool.shutdown(wait=True)
 
-    def cleanup(self) -> None:
-        """It holds nothing."""
+    def receive(self, text: str, replies: _Replies) -> None:
+        self._pool.submit(self._handle, text, replies)
+
+    def _handle(self, text: str, replies: _Replies) -> None:
+        context, message = jsonutils.loads(text)
+        incoming = SimpleNamespace(ctxt=context, message=message, client_timeout=None)
+        try:
+            replies.put(jsonutils.dumps(self._dispatcher.dispatch(incoming)))
+        except oslo_messaging.ExpectedException as expected:
+            replies.put(expected.exc_info[1])
+        except Exception as error:
+            LOG.exception("%s failed on %s", message["method"], self.address.topic)
+            replies.put(error)
 
 
-class InProcessDriver(base.BaseDriver):  # type: ignore[misc]
+class InProcess:
     """Messages pass through JSON, as they would through a broker."""
 
-    def __init__(self, conf: Any, url: Any) -> None:
-        super().__init__(conf, url)
-        self._active: list[_Listener] = []
+    def __init__(self) -> None:
+        self._members: list[_Member] = []
         self._lock = threading.Lock()
 
-    def listen(self, target: Any, batch_size: int, batch_timeout: float | None) -> _Listener:
-        return _Listener(target, self._active, self._lock)
-
     def send(
-        self, target: Any, ctxt: Any, message: Any, timeout: float | None = None, **options: Any
+        self,
+        address: Address,
+        context: dict[str, Any],
+        method: str,
+        arguments: Mapping[str, Any],
+        timeout: float | None,
     ) -> Any:
-        text = jsonutils.dumps([ctxt, message])
-        replies: queue.SimpleQueue[tuple[str, str | None]] = queue.SimpleQueue()
+        message = {"method": method, "args": dict(arguments), "version": address.version}
+        text, replies = jsonutils.dumps([context, message]), _Replies()
         with self._lock:
-            listeners = [
-                listener
-                for listener in self._active
-                if listener.target.topic == target.topic
-                and target.server in (None, listener.target.server)
+            members = [
+                member
+                for member in self._members
+                if member.address.topic == address.topic
+                and address.server in (None, member.address.server)
             ]
-            for listener in listeners if target.fanout else listeners[:1]:
-                listener.on_incoming_callback([_Message(text, replies)])
-        if not options["wait_for_reply"]:
+            for member in members if address.fanout else members[:1]:
+                member.receive(text, replies)
+        if timeout is None:
             return None
         try:
-            reply, error = replies.get(timeout=timeout if listeners else 0)
+            reply = replies.get(timeout=timeout if members else 0)
         except queue.Empty:
-            raise oslo_messaging.MessagingTimeout(target.topic) from None
-        if error:
-            raise common.deserialize_remote_exception(error, [])
+            raise unanswered(method, address) from None
+        if isinstance(reply, BaseException):
+            raise rebuilt(type(reply).__name__, str(reply))
         return jsonutils.loads(reply)
 
-    def send_notification(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError("the in-process bus carries only calls and casts")
+    def join(self, address: Address, endpoints: list[Any], threads: int) -> _Member:
+        member = _Member(address, endpoints, threads, self._remove)
+        with self._lock:
+            self._members.append(member)
+        return member
 
-    listen_for_notifications = send_notification
-
-    def cleanup(self) -> None:
+    def close(self) -> None:
         """It holds nothing."""
+
+    def _remove(self, member: _Member) -> None:
+        with self._lock:
+            self._members.remove(member)

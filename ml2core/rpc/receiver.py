@@ -5,7 +5,7 @@ import inspect
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,12 +14,14 @@ import oslo_messaging
 from ml2core import logs
 from ml2core.api import ApiError, InvalidInput, RpcMethod
 
-from .arguments import context_from
-from .transport import Transport
+from . import answers
+from .arguments import FOR_HOST, context_from
+from .transport import Address, Transport
 
 LOG = logging.getLogger(__name__)
 
 _LONGEST_PAUSE = 5.0
+_LOOK_SECONDS = 0.5
 
 
 class Receiver:
@@ -35,7 +37,7 @@ class Receiver:
     ) -> None:
         self.topic = topic
         self._transport = transport
-        self._target = transport.target(topic=topic, server=host)
+        self._address = Address(topic, host)
         self._threads = threads
         self._on_connect = on_connect
         self._endpoints: list[SimpleNamespace] = []
@@ -78,6 +80,8 @@ class Receiver:
         signature = inspect.signature(method)
 
         def handle(values: dict[str, Any], /, **arguments: Any) -> Any:
+            if values.get(FOR_HOST) not in (None, self._address.server):
+                return None
             context = context_from(values)
             with self._one_at_a_time, logs.serving(context.request_id):
                 if self.stopped and self._threads == 1:
@@ -87,7 +91,8 @@ class Receiver:
                         signature.bind(context, **arguments)
                     except TypeError as error:
                         raise InvalidInput(f"Invalid call of {method.__name__}: {error}.") from None
-                    return method(context, **arguments)
+                    answer = method(context, **arguments)
+                    return answers.send_if_large(self._transport, values, answer)
                 except ApiError as error:
                     LOG.warning("Refused %s on %s: %r", method.__name__, self.topic, error.message)
                     raise oslo_messaging.ExpectedException() from None
@@ -95,17 +100,20 @@ class Receiver:
         return handle
 
     def _run(self) -> None:
-        server = self._keep_trying("join", self._join_bus)
-        if server is None:
+        join = partial(self._transport.join, self._address, self._endpoints, self._threads)
+        member = self._keep_trying("join", join)
+        if member is None:
             return
         self._ready.set()
+        # With nothing to catch up on, a reconnection is not worth looking for.
+        seconds = None if self._on_connect is None else _LOOK_SECONDS
         while not self.stopped:
             self._keep_trying("catch up on", self._run_on_connect)
-            self._woken.wait()
+            while not self._woken.wait(seconds) and not member.has_rejoined():
+                pass
             self._woken.clear()
         try:
-            server.stop()
-            server.wait()
+            member.leave()
         except Exception as error:
             LOG.debug("Left %s without telling the broker: %s", self.topic, error)
 
@@ -120,35 +128,7 @@ class Receiver:
             pause = min(2 * pause, _LONGEST_PAUSE)
         return None
 
-    def _join_bus(self) -> Any:
-        server = oslo_messaging.get_rpc_server(self._transport.oslo, self._target, self._endpoints)
-        # The library's own pool polls, which costs each stop a second.
-        server._executor_cls = ThreadPoolExecutor
-        server.start(override_pool_size=self._threads)
-        _adjust_connection(server, self.catch_up)
-        return server
-
     def _run_on_connect(self) -> None:
         if self._on_connect is not None:
             with self._one_at_a_time:
                 self._on_connect()
-
-
-def _adjust_connection(server: Any, reconnected: Callable[[], None]) -> None:
-    """Two things for which oslo.messaging has no public way."""
-    try:
-        connection = server.listener._poll_style_listener.conn.connection
-    except AttributeError:
-        return  # Not a broker's listener: there is no connection.
-    set_channel, consume = connection._set_current_channel, connection.consume
-
-    def set_channel_and_notify(channel: Any) -> None:
-        """It reconnects in silence. This is the step that declares the queues anew."""
-        is_new = channel is not None and channel != connection.channel
-        set_channel(channel)
-        if is_new:
-            reconnected()
-
-    connection._set_current_channel = set_channel_and_notify
-    # After each message it would wake at 1, 2, 4... ms, for work that only notifications have.
-    connection.consume = lambda timeout: consume(timeout=1.0)

@@ -5,6 +5,7 @@ import pytest
 from ml2core.api import BadRequest, InvalidInput, MechanismDriver, RequestContext
 from ml2core.plugin import gathering
 from ml2core.rpc import PluginClient, topics
+from ml2core.rpc.callbacks import ConsumerRegistry
 from tests.processes import eventually
 from tests.statements import counting
 
@@ -247,3 +248,47 @@ def test_agents_hear_of_a_deleted_port_and_a_changed_network(cloud, agent_on, ne
     cloud.update("network", network, mtu=1400)
     cloud.drain()
     eventually(lambda: heard == {port["id"], 1400})
+
+
+def test_a_pci_slot_tells_apart_ports_with_one_mac_address(cloud, agent_on):
+    agent_on("h1")
+    mac, slots = "fa:16:3e:00:00:01", ["0000:03:00.1", "0000:03:00.2"]
+    ports = [
+        cloud.port(None, {"binding:profile": {"pci_slot": slot}}, host="h1", mac_address=mac)
+        for slot in slots
+    ]
+    first, second, wrong = ([mac, slot] for slot in (*slots, "0000:03:00.3"))
+    reply = call(cloud, "get_devices_details_list", devices=[first, second, wrong], host="h1")
+    assert [each.get("port_id") for each in reply] == [ports[0]["id"], ports[1]["id"], None]
+    assert {each["device"] for each in reply} == {mac}
+
+    call(cloud, "update_device_list", devices_up=[second], devices_down=[first], host="h1")
+    assert statuses(cloud, *ports) == ["DOWN", "ACTIVE"]
+    cloud.delete("port", ports[0])
+    reply = call(cloud, "update_device_down", device=wrong, host="h1")
+    assert (reply, statuses(cloud, ports[1])) == ({"device": mac, "exists": False}, ["ACTIVE"])
+
+
+def test_two_agents_on_a_host_each_get_every_notice(cloud, agent_on, network):
+    agent_on("h1")
+    agent_on("h1", agent_type="NIC Switch agent")
+    heard = [[], [], []]
+    for host, names in zip(("h1", "h1", "h2"), heard, strict=True):
+
+        def port_update(context, port, names=names, **_):
+            names.append(port["name"])
+
+        cloud.core.bus.listen(topics.PORT_UPDATE, [port_update], host=host)
+    cloud.update("port", cloud.port(network, host="h1", name="a"), name="b")
+    cloud.drain()
+    cloud.core.bus.cast(
+        None, topics.PORT_UPDATE, "port_update", {"port": {"name": "end"}}, fanout=True
+    )
+    eventually(lambda: all("end" in names for names in heard))
+    assert heard == [["a", "b", "end"], ["a", "b", "end"], ["end"]]
+
+
+def test_a_pull_may_name_any_number_of_ids(cloud, network):
+    ids = [network["id"], *map(str, range(20_000)), network["id"]]
+    pulled = ConsumerRegistry(cloud.core.bus).bulk_pull("Network", {"id": ids})
+    assert [each.id for each in pulled] == [network["id"]]

@@ -375,3 +375,20 @@ def _apply(cloud, agents, event, port, subnet, host):
     else:
         agent.update_device_list(*([ids, []] if event == "up" else [[], ids]))
     return port
+
+
+def test_two_tunnelling_agents_on_a_host_each_get_the_table_in_parts(
+    cloud, agent_on, network, monkeypatch
+):
+    monkeypatch.setattr("ml2drivers.mechanism.l2population._ENTRIES_PER_CAST", 2)
+    remote = [cloud.port(network, host="h2") for _ in range(3)]
+    agent_on("h2").update_device_list([port["id"] for port in remote])
+    cloud.drain()
+    agent_on("h1", agent_type="Other agent")
+    peers = [Peer(cloud, "h1"), Peer(cloud, "h1")]
+    agent_on("h1").update_device_list([cloud.port(network, host="h1")["id"]])
+    cloud.drain()
+    for peer in peers:
+        parts = [peer._received.get(timeout=10)[1][network["id"]]["ports"][H2] for _ in range(2)]
+        assert list(map(len, parts)) == [2, 2]
+        assert {*parts[0], *parts[1]} == {FLOODING_ENTRY, *map(entry, remote)}

@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
+import threading
 import uuid
 from pathlib import Path
 
@@ -12,14 +14,17 @@ import pytest
 from oslo_config import cfg
 
 from ml2core import config
-from ml2core.api import ServiceUnavailable
-from ml2core.rpc import MessageBus, PluginClient
+from ml2core.api import RequestContext, ServiceUnavailable
+from ml2core.journal.backlog import Backlog, Selection
+from ml2core.rpc import MessageBus, PluginClient, topics
 from ml2core.rpc.callbacks import ConsumerRegistry, ResourceCache
 from tests.processes import ServerProcess, eventually, install
 
 from .support import Calls, agent_state, endpoint, old_policy_class, table_from_api
 
 pytestmark = pytest.mark.rabbitmq
+
+on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 ROOT = Path(__file__).parents[2]
 
@@ -247,3 +252,179 @@ def test_a_plain_client_is_answered_in_neutrons_terms(rabbitmq, serve, bus, clea
         call("q-plugin", "1.1", "pull", resource_type="Trunk", version="1.0", resource_id="t")
     assert refusal.value.exc_type == "InvalidResourceType"
     assert "Traceback" not in server.log.read_text()
+
+
+@on_sqlite
+def test_two_plain_agents_on_a_host_each_get_every_notice(rabbitmq, start, ini, cleanup):
+    cloud, heard = start(ini.read_text()), [[], []]
+    transport = oslo_messaging.get_rpc_transport(cfg.ConfigOpts(), rabbitmq.url)
+    cleanup.callback(transport.cleanup)
+
+    class Endpoint:
+        def __init__(self, names):
+            self._names = names
+
+        def port_update(self, context, port, **_):
+            self._names.append(port["name"])
+
+    target = oslo_messaging.Target("neutron", topics.PORT_UPDATE, server="shared")
+    for agent_type, names in zip(("Open vSwitch agent", "NIC Switch agent"), heard, strict=True):
+        state = agent_state("shared", agent_type=agent_type)
+        state["configurations"]["tunneling_ip"] = "198.51.100.1"
+        cloud._server.plugin.agents.report_state(RequestContext(), state)
+        agent = oslo_messaging.get_rpc_server(transport, target, [Endpoint(names)])
+        agent.start(override_pool_size=1)
+        cleanup.callback(agent.wait)
+        cleanup.callback(agent.stop)
+    port = cloud.port(host="shared", name="0")
+    for name in "123":
+        cloud.update("port", port, name=name)
+    cloud.drain()
+    eventually(lambda: heard == [list("0123")] * 2)
+
+
+def inflate(cloud, port, size):
+    """As a release without limits could have stored it."""
+
+    def work(write):
+        options = [{"opt_name": "a", "opt_value": "x" * size, "ip_version": 4}]
+        write.update("port", [write.lock_one("port", port["id"]) | {"extra_dhcp_opts": options}])
+
+    cloud._server.plugin.write(RequestContext(), work)
+
+
+@on_sqlite
+def test_a_push_that_is_too_large_fails_alone_until_its_port_shrinks_or_goes(start, ini, bus):
+    cloud = start(f"{ini.read_text()}[journal]\nretry_seconds = 0.1")
+    backlog, pushed = Backlog(cloud._server.database), Calls()
+    shrunk, deleted, other = (cloud.port(cloud.network()) for _ in range(3))
+    cloud.drain()
+    ConsumerRegistry(bus).register(pushed, "Port", on_connect=(joined := Calls()))
+    joined.wait_for(1)
+
+    def heard(port, event):
+        return any(port["id"] in ids and event == said for _, ids, said in pushed.pushes(0))
+
+    inflate(cloud, shrunk, 1_100_000)
+    inflate(cloud, deleted, 1_100_000)
+    cloud.update("port", other, name="heard")
+    cloud.drain()
+    eventually(lambda: heard(other, "updated"))
+    owed = backlog.calls(Selection(), limit=10)
+    assert {call.resource_id for call in owed} == {shrunk["id"], deleted["id"]}
+    assert all("max_message_size is 1048576" in call.last_error for call in owed)
+
+    inflate(cloud, shrunk, 10)
+    cloud.delete("port", deleted)
+
+    def nothing_is_owed():
+        cloud.drain()
+        return not backlog.calls(Selection(), limit=1)
+
+    eventually(nothing_is_owed)
+    eventually(lambda: heard(shrunk, "updated") and heard(deleted, "deleted"))
+
+
+@on_sqlite
+def test_pushes_and_pulls_may_add_up_to_more_than_the_broker_allows(start, ini, bus):
+    cloud = start(ini.read_text())
+    cloud._server.bus.start_serving()
+    consumer, pushed = ConsumerRegistry(bus), Calls()
+    consumer.register(pushed, "Port", on_connect=(joined := Calls()))
+    joined.wait_for(1)
+    profile, network = {"binding:profile": {"a": "x" * 4000}}, cloud.network()
+    cloud.call("POST", "ports", {"ports": [{"network_id": network["id"], **profile}] * 300})
+    cloud.drain()
+    eventually(lambda: sum(len(ids) for _, ids, _ in pushed.pushes(0)) == 300)
+    assert max(len(ids) for _, ids, _ in pushed.pushes(0)) < 64
+    assert len(once_served(lambda: consumer.bulk_pull("Port"))) == 300
+
+
+def test_an_answer_of_any_size_arrives_whole(bus):
+    text = os.urandom(2_000_000).hex()
+
+    def read(context):
+        return {"text": text}
+
+    bus.serve("large", [read])
+    assert once_served(lambda: bus.call(None, "large", "read", {}, timeout=20)) == {"text": text}
+
+
+# It answers a call while the broker is frozen, and then ends.
+ANSWERING = """
+import sys, threading
+from ml2core import config
+from ml2core.rpc import MessageBus
+
+bus, entered = MessageBus(config.load(sys.argv[1:])), threading.Event()
+
+def hold(context):
+    print("called", flush=True)
+    sys.stdin.readline()
+    entered.set()
+
+bus.serve("holding", [hold])
+entered.wait()
+bus.close()
+"""
+
+
+def test_a_frozen_broker_holds_up_no_sender_and_no_exit(rabbitmq, ini, bus, serve, cleanup):
+    server, failures = serve(), []
+    command = [sys.executable, "-c", ANSWERING, f"--config-file={ini}"]
+    answering = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    cleanup.enter_context(answering)
+    cleanup.callback(answering.kill)
+
+    def call():
+        while not any("frozen" in failure for failure in failures) and answering.poll() is None:
+            with pytest.raises(ServiceUnavailable) as raised:
+                bus.call(None, "holding", "hold", {}, timeout=600)
+            failures.append(str(raised.value))
+
+    plug(server, bus, network := server.network(), "h1")
+    calling = threading.Thread(target=call, daemon=True)
+    calling.start()
+    assert answering.stdout.readline() == b"called\n"
+    with rabbitmq.frozen():
+        server.port(network, host="h1")
+        answering.stdin.close()
+        calling.join(30)
+        assert "frozen" in failures[-1]
+        with pytest.raises(ServiceUnavailable, match="frozen"):
+            bus.cast(None, "news", "note", {})
+        server.process.terminate()
+        # Far more than they take, and far less than the library's own timeouts.
+        assert (answering.wait(20), server.process.wait(20)) == (0, 0)
+    once_served(lambda: bus.cast(None, "news", "note", {}) is None)
+
+
+def test_on_connect_runs_again_after_a_restart_of_the_broker(rabbitmq, bus):
+    heard = Calls()
+
+    def note(context):
+        heard()
+
+    bus.listen("restarted", [note], on_connect=(joined := Calls()))
+    assert len(joined.wait_for(1)) == 1
+    rabbitmq.stop()
+    rabbitmq.start()
+    eventually(lambda: len(joined) > 1, 90)
+    # It runs only once messages are received again, so this one cast is enough.
+    bus.cast(None, "restarted", "note", {}, fanout=True)
+    heard.wait_for(1)
+
+
+def test_the_queue_manager_works(ini, tmp_path, serve, cleanup):
+    name = f"test-{uuid.uuid4()}"
+    cleanup.callback(lambda: [each.unlink() for each in Path("/dev/shm").glob(f"{name}_*")])
+    with ini.open("a") as file:
+        file.write(f"[oslo_concurrency]\nlock_path = {tmp_path}/locks\n")
+        file.write(f"[oslo_messaging_rabbit]\nuse_queue_manager = true\nhostname = {name}\n")
+    server = serve("[DEFAULT]\napi_workers = 2")
+    bus = cleanup.enter_context(
+        contextlib.closing(MessageBus(config.load([f"--config-file={ini}"])))
+    )
+    port = plug(server, bus, server.network(), "h1")
+    assert server.show("port", port)["status"] == "ACTIVE"
+    assert list((tmp_path / "locks").iterdir())

@@ -193,3 +193,17 @@ def test_a_guarded_router_leaves_an_agent_that_stays_without_the_extension(start
     assert balanced() == ["bare"]
     eventually(lambda: balanced() == ["fit"])
     assert site.hosts(unguarded) == ["bare"]
+
+
+def test_a_routers_agent_hears_at_once_that_a_group_guards_it(cloud, fw):
+    Site(cloud).agent("bare")
+    router, ports = interfaces(cloud)
+    heard = []
+
+    def routers_updated(context, routers):
+        heard.extend(routers)
+
+    cloud.core.bus.listen(topics.L3_AGENT, [routers_updated], host="bare")
+    fw.make("group", ports=ports)
+    cloud.drain()
+    assert eventually(lambda: heard) == [router["id"]]

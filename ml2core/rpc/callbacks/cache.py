@@ -58,7 +58,7 @@ class ResourceCache:
         return self.get_many([resource_id]).get(resource_id)
 
     def get_many(self, resource_ids: Iterable[str]) -> dict[str, Any]:
-        """Those that exist, by id, with at most one call to the server."""
+        """Those that exist, by id, with at most one pull."""
         ids = set(resource_ids)
         if self._filters is None:
             with self._lock:

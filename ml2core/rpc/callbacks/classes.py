@@ -41,8 +41,14 @@ class ResourceClasses:
                 data[name] = self._child(data[name])
             elif isinstance(field, ListOfObjectsField) and data.get(name):
                 data[name] = list(map(self._child, data[name]))
-        version = primitive["versioned_object.version"]
-        return cls._obj_from_primitive(None, version, primitive | {"versioned_object.data": data})
+        resource = cls()
+        resource.VERSION = primitive["versioned_object.version"]
+        for name in cls.fields.keys() & data.keys():
+            setattr(resource, name, cls.fields[name].from_primitive(resource, name, data[name]))
+        changed = primitive.get("versioned_object.changes", ())
+        if unchanged := cls.fields.keys() - changed:
+            resource.obj_reset_changes(unchanged)
+        return resource
 
     def _child(self, primitive: dict[str, Any]) -> Any:
         """One of a class that only oslo knows is left to oslo."""

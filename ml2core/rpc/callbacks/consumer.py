@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ LOG = logging.getLogger(__name__)
 ConsumerCallback = Callable[[RequestContext, str, list[Any], str], object]
 
 _JOIN_SECONDS = 1.0
+# Few enough that a call ends well within its timeout on a busy server.
+_VALUES_PER_CALL = 1000
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,13 @@ class ConsumerRegistry(ResourceClasses):
         return self.from_primitive(primitive)
 
     def bulk_pull(self, resource_type: str, filters: Filters | None = None) -> list[Any]:
-        """All that match, in one call. The filters are the API's: `{"id": [...]}`, say."""
-        primitives = self._call("bulk_pull", resource_type, filter_kwargs=filters)
-        return list(map(self.from_primitive, primitives))
+        """All that match. The filters are the API's: `{"id": [...]}`, say."""
+        found: dict[object, dict[str, Any]] = {}
+        for some in _in_batches(filters):
+            for primitive in self._call("bulk_pull", resource_type, filter_kwargs=some):
+                # One resource can match values of several batches.
+                found[primitive["versioned_object.data"].get("id", object())] = primitive
+        return list(map(self.from_primitive, found.values()))
 
     def _call(self, method: str, resource_type: str, **arguments: Any) -> Any:
         version = self.resource_class(resource_type).VERSION
@@ -133,3 +139,14 @@ class ConsumerRegistry(ResourceClasses):
                     subscription.callback(context, resource_type, resources, event_type)
             except Exception:
                 LOG.exception("%r failed on a push of %s", subscription.callback, resource_type)
+
+
+def _in_batches(filters: Filters | None) -> Iterator[Filters | None]:
+    """Filters with short lists, which together match the same."""
+    if isinstance(filters, dict):
+        for name, values in filters.items():
+            if isinstance(values, list | tuple) and len(values) > _VALUES_PER_CALL:
+                for at in range(0, len(values), _VALUES_PER_CALL):
+                    yield from _in_batches(filters | {name: values[at : at + _VALUES_PER_CALL]})
+                return
+    yield filters

@@ -18,6 +18,7 @@ from ..errors import (
     CallbackWrongResourceType,
     IncompatibleResourceVersion,
 )
+from ..sizes import by_size
 from . import events
 from .classes import ResourceClasses
 
@@ -68,7 +69,7 @@ class ProducerRegistry(ResourceClasses):
     def push(
         self, resources: Sequence[Any], event_type: str, context: RequestContext | None = None
     ) -> None:
-        """Send one message for each type in the list, in each version that an agent needs."""
+        """Send each type in messages of its own, in each version that an agent needs."""
         self.send(self.group(resources, event_type), event_type, context)
 
     def group(self, resources: Sequence[Any], event_type: str) -> dict[str, list[Any]]:
@@ -94,7 +95,7 @@ class ProducerRegistry(ResourceClasses):
             versions = {self.resource_class(resource_type).VERSION}
             versions.update(each[resource_type] for each in in_use if resource_type in each)
             for version in sorted(versions):
-                if primitives := self._producible(resources, version):
+                for primitives in by_size(self._producible(resources, version)):
                     arguments = {"resource_list": primitives, "event_type": event_type}
                     topic = topics.resource_topic(resource_type, version)
                     # As RPC version 1.0, which every endpoint takes, whatever it declares.

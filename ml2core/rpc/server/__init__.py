@@ -16,7 +16,7 @@ def connect(plugin: Ml2Plugin, bus: MessageBus) -> Publisher:
     """Answer agents' calls, and tell them of changes. It opens no connection."""
     publisher = Publisher(plugin, bus)
     plugin.journal.add_recipient(publisher)
-    plugin.journal.add_recipient(Notices(bus))
+    plugin.journal.add_recipient(Notices(plugin, bus))
     agents = AgentCalls(plugin)
     # The versions are those of Neutron's endpoints, which its agents ask for.
     bus.serve(topics.REPORTS, agents.methods, version="1.4")

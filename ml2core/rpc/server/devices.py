@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -26,6 +26,12 @@ _PORT_KEYS = (
     *("network_id", "mac_address", "admin_state_up", "fixed_ips", "device_owner"),
     *("allowed_address_pairs", "revision_number", "status", "device_id", "project_id"),
 )
+
+
+class _Device(NamedTuple):
+    name: str
+    #: An SR-IOV agent sends it beside a MAC address, which ports of several networks may share.
+    pci_slot: str | None = None
 
 
 class DeviceCalls:
@@ -52,17 +58,13 @@ class DeviceCalls:
     def get_devices_details_list(
         self, context: RequestContext, devices: Any, host: Any = None, **_: Any
     ) -> list[ResourceDict]:
-        plugin, context, names, host = (
-            self._plugin,
-            as_service(context),
-            _names(devices),
-            _host(host),
-        )
-        ports = self._find(names, host)
+        plugin, context = self._plugin, as_service(context)
+        asked, host = _parse(devices), _host(host)
+        ports = self._find(asked, host)
         if unbound := [p["id"] for p in ports.values() if _is_on(p, host) and not p["_levels"]]:
             for some in chunks(unbound):
                 plugin.binder.retry(context, _ports.id.in_(some))
-            ports = self._find(names, host)
+            ports = self._find(asked, host)
         ours = {p["id"]: p for p in ports.values() if _is_on(p, host) and p["_levels"]}
         if starting := [key for key, port in ours.items() if _being_wired(port) != port]:
             try_each(
@@ -72,12 +74,14 @@ class DeviceCalls:
             ours = {p["id"]: p for p in fresh if _is_on(p, host) and p["_levels"]}
         details = plugin.read(lambda tx: self._details(tx, context, list(ours.values())))
         replies = []
-        for name in names:
-            port = ports.get(name)
+        for device in asked:
+            port = ports.get(device)
             if port and port["_levels"] and not _is_on(port, host):
-                replies.append({"device": name, "no_active_binding": True})
+                replies.append({"device": device.name, "no_active_binding": True})
             else:
-                replies.append({"device": name, **(details.get(port["id"], {}) if port else {})})
+                replies.append(
+                    {"device": device.name, **(details.get(port["id"], {}) if port else {})}
+                )
         return replies
 
     def get_devices_details_list_and_failed_devices(
@@ -101,13 +105,13 @@ class DeviceCalls:
     def update_device_up(
         self, context: RequestContext, device: Any, host: Any = None, **options: Any
     ) -> None:
-        if failed := self._set_up(context, _names([device]), _host(host), _wants_tunnels(options)):
+        if failed := self._set_up(context, _parse([device]), _host(host), _wants_tunnels(options)):
             raise failed.popitem()[1]
 
     def update_device_down(
         self, context: RequestContext, device: Any, host: Any = None, **_: Any
     ) -> dict[str, Any]:
-        replies, failed = self._set_down(context, _names([device]), _host(host))
+        replies, failed = self._set_down(context, _parse([device]), _host(host))
         if failed:
             raise failed.popitem()[1]
         return replies[0]
@@ -121,7 +125,7 @@ class DeviceCalls:
         **options: Any,
     ) -> dict[str, list[Any]]:
         devices_up, devices_down = ([] if d is None else d for d in (devices_up, devices_down))
-        up, down, host = _names(devices_up), _names(devices_down), _host(host)
+        up, down, host = _parse(devices_up), _parse(devices_down), _host(host)
         not_up = self._set_up(context, up, host, _wants_tunnels(options))
         replies, not_down = self._set_down(context, down, host)
         return {
@@ -134,11 +138,11 @@ class DeviceCalls:
         }
 
     def _set_up(
-        self, context: RequestContext, names: list[str], host: str | None, wants_tunnels: bool
-    ) -> dict[str, ApiError]:
+        self, context: RequestContext, asked: list[_Device], host: str | None, wants_tunnels: bool
+    ) -> dict[_Device, ApiError]:
         plugin, context = self._plugin, as_service(context)
         ports = {
-            n: p for n, p in self._find(names, host).items() if _is_on(p, host) and p["_levels"]
+            n: p for n, p in self._find(asked, host).items() if _is_on(p, host) and p["_levels"]
         }
         failed = try_each(
             {port["id"] for port in ports.values()},
@@ -151,22 +155,22 @@ class DeviceCalls:
                 forgotten[port["binding:host_id"]].add(port["network_id"])
         for port_host, network_ids in forgotten.items():
             refresh.refresh_networks(plugin, context, port_host, network_ids)
-        return {name: failed[port["id"]] for name, port in ports.items() if port["id"] in failed}
+        return {d: failed[port["id"]] for d, port in ports.items() if port["id"] in failed}
 
     def _set_down(
-        self, context: RequestContext, names: list[str], host: str | None
-    ) -> tuple[list[dict[str, Any]], dict[str, ApiError]]:
-        ports, context = self._find(names, host), as_service(context)
+        self, context: RequestContext, asked: list[_Device], host: str | None
+    ) -> tuple[list[dict[str, Any]], dict[_Device, ApiError]]:
+        ports, context = self._find(asked, host), as_service(context)
         refusals = try_each(
             {port["id"] for port in ports.values() if _is_on(port, host)},
             lambda ids: self._plugin.provisioning.edit(context, ids, _unwired, host),
         )
         failed = {n: refusals[port["id"]] for n, port in ports.items() if port["id"] in refusals}
-        return [{"device": n, "exists": n in ports} for n in names if n not in failed], failed
+        return [{"device": n.name, "exists": n in ports} for n in asked if n not in failed], failed
 
-    def _find(self, names: Sequence[str], host: str | None) -> dict[str, Document]:
-        """The port that each name means. A name that fits several means the one on the host."""
-        keys = {name: key for name in names if (key := _search_key(name))}
+    def _find(self, asked: Sequence[_Device], host: str | None) -> dict[_Device, Document]:
+        """The port that each device is. A name that fits several means the one on the host."""
+        keys = {device: key for device in asked if (key := _search_key(device.name))}
         candidates: dict[str, dict[str, Document]] = defaultdict(dict)
         # SQLite limits how deep a statement's conditions may nest.
         for some in chunks(set(keys.values()), 250):
@@ -177,9 +181,9 @@ class DeviceCalls:
                 for short in (port["mac_address"], port["id"][:_SHORTEST_ID]):
                     candidates[short][port["id"]] = port
         found = {}
-        for name, key in keys.items():
+        for device, key in keys.items():
             if _MAC.fullmatch(key):
-                fitting = list(candidates[key].values())
+                fitting = _in_slot(list(candidates[key].values()), device.pci_slot)
             else:
                 fitting = [
                     p for i, p in candidates[key[:_SHORTEST_ID]].items() if i.startswith(key)
@@ -187,7 +191,7 @@ class DeviceCalls:
             if len(fitting) > 1:
                 fitting = [port for port in fitting if _is_on(port, host)]
             if len(fitting) == 1:
-                found[name] = fitting[0]
+                found[device] = fitting[0]
         return found
 
     def _details(
@@ -237,9 +241,9 @@ def _unwired(port: Document) -> Document:
     return port | {"status": constants.PORT_STATUS_DOWN, "_blocks": blocks}
 
 
-def _names(devices: object) -> list[str]:
+def _parse(devices: object) -> list[_Device]:
     listed = checked("devices", devices, list[str | tuple[str, str | None]])
-    return [device if isinstance(device, str) else device[0] for device in listed]
+    return [_Device(each) if isinstance(each, str) else _Device(*each) for each in listed]
 
 
 def _host(host: object) -> str | None:
@@ -253,6 +257,14 @@ def _wants_tunnels(options: dict[str, Any]) -> bool:
 
 def _is_on(port: Document, host: str | None) -> bool:
     return bool(port["binding:host_id"]) and host in (None, port["binding:host_id"])
+
+
+def _in_slot(ports: list[Document], pci_slot: str | None) -> list[Document]:
+    """Of the ports with one MAC address. Where none names a slot, the address alone decides."""
+    slots = [port["binding:profile"].get("pci_slot") for port in ports]
+    if not pci_slot or not any(slots):
+        return ports
+    return [port for port, slot in zip(ports, slots, strict=True) if slot == pci_slot]
 
 
 def _search_key(name: str) -> str | None:

@@ -1,22 +1,28 @@
 """Tell L2 agents to ask again about a port or a network. Only a port's own host is told."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from ml2core.api import Bus
+from ml2core.api import Bus, RequestContext, constants
 from ml2core.journal.change import Change, Recipient
+from ml2core.plugin.ml2 import Ml2Plugin
 
 from .. import topics
+from ..sizes import lightened
 
 # An agent reports a port's status itself, and need not hear of it.
 _NOT_NEWS = frozenset({"status", "revision_number", "updated_at"})
 _SEGMENT_KEYS = ("network_type", "segmentation_id", "physical_network")
+_NOT_L2 = (constants.AGENT_TYPE_DHCP, constants.AGENT_TYPE_L3, "Metadata agent")
 
 
 class Notices(Recipient):
     name = "agent-notices"
     batch_size = 100
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, plugin: Ml2Plugin, bus: Bus) -> None:
+        self._plugin = plugin
         self._bus = bus
 
     def wants(self, change: Change) -> bool:
@@ -33,27 +39,39 @@ class Notices(Recipient):
         )
 
     def deliver(self, changes: Sequence[Change]) -> None:
+        crowded = self._with_several_agents(host for each in changes for host in _levels(each))
         for change in changes:
             if change.kind == "network":
-                arguments = {"network": change.current}
+                arguments = {"network": lightened(change.current)}
                 topic = topics.NETWORK_UPDATE
                 self._bus.cast(
                     change.context, topic, "network_update", arguments, version="1.4", fanout=True
                 )
             else:
-                self._tell_hosts(change)
+                self._tell_hosts(change, crowded)
 
-    def _tell_hosts(self, change: Change) -> None:
-        states = ((change.original, change.original_levels), (change.current, change.levels))
-        levels_by_host = {
-            port["binding:host_id"]: levels for port, levels in states if port and levels
-        }
-        for host, levels in levels_by_host.items():
+    def _tell_hosts(self, change: Change, crowded: set[str]) -> None:
+        for host, levels in _levels(change).items():
             if change.operation == "delete":
                 topic, method = topics.PORT_DELETE, "port_delete"
                 arguments = {"port_id": change.current["id"]}
             else:
                 topic, method = topics.PORT_UPDATE, "port_update"
-                segment = levels[-1]["bound_segment"]
-                arguments = {"port": change.current, **{key: segment[key] for key in _SEGMENT_KEYS}}
-            self._bus.cast(change.context, topic, method, arguments, host=host)
+                segment = {key: levels[-1]["bound_segment"][key] for key in _SEGMENT_KEYS}
+                arguments = {"port": lightened(change.current), **segment}
+            # A host has one queue, from which two agents would each get half the notices.
+            fanout = host in crowded
+            self._bus.cast(change.context, topic, method, arguments, host=host, fanout=fanout)
+
+    def _with_several_agents(self, hosts: Iterable[str]) -> set[str]:
+        if not (wanted := sorted(set(hosts))):
+            return set()
+        agents = self._plugin.search(RequestContext(), "agent", {"host": wanted})
+        counts = Counter(agent["host"] for agent in agents if agent["agent_type"] not in _NOT_L2)
+        return {host for host, count in counts.items() if count > 1}
+
+
+def _levels(change: Change) -> dict[str, list[dict[str, Any]]]:
+    """A port's binding levels on the host that it was bound to, and on the one that it is."""
+    states = ((change.original, change.original_levels), (change.current, change.levels))
+    return {port["binding:host_id"]: levels for port, levels in states if port and levels}

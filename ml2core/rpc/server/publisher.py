@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from msgspec.structs import replace
+
 from ml2core.api import Bus, Filters, RequestContext, ResourceDict
 from ml2core.db.transaction import Transaction
 from ml2core.journal.change import BadChange, Change, Operation, Recipient
@@ -20,6 +22,8 @@ from ml2core.plugin.write import Write
 
 from .. import topics
 from ..arguments import as_service
+from ..errors import MessageTooLarge
+from ..sizes import lightened
 
 if TYPE_CHECKING:
     from ..callbacks import ProducerRegistry
@@ -135,10 +139,26 @@ class Publisher(Recipient):
         return self._is_heard(change) or any(each.wants(change) for each in self.followers)
 
     def deliver(self, changes: Sequence[Change]) -> None:
-        self._send(list(filter(self._is_heard, changes)))
+        try:
+            self._send(list(filter(self._is_heard, changes)))
+        except MessageTooLarge as error:
+            if len(changes) > 1 or not self._do_without(changes[0]):
+                raise BadChange(error.message) from None
         for follower in self.followers:
             if wanted := list(filter(follower.wants, changes)):
                 follower.deliver(wanted)
+
+    def _do_without(self, change: Change) -> bool:
+        """Get past a push that is too large, if its resource has since changed or gone."""
+        if change.kind not in self._kinds:
+            return False
+        resource_id, revision = change.current["id"], change.current.get("revision_number", 0)
+        if change.operation == "delete":
+            # That it has gone can be said without what made it large.
+            self._send([replace(change, current=lightened(change.current))])
+            return True
+        now = self._plugin.documents(change.kind, [resource_id]).get(resource_id)
+        return now is None or now.get("revision_number", 0) > revision
 
     def _is_heard(self, change: Change) -> bool:
         if published := self._kinds.get(change.kind):

@@ -1,0 +1,25 @@
+"""All that we use of oslo.messaging's private names. It has no public way to do either.
+
+tests/rpc/test_rabbitmq.py fails if the library changes them.
+"""
+
+from typing import Any
+
+from .threads import DaemonPool
+
+
+def use_daemon_threads(server: Any) -> None:
+    """Before an RPC server starts: a handler that a frozen broker holds must not stop an exit."""
+    server._executor_cls = DaemonPool
+
+
+def channel_of(server: Any) -> tuple[object, bool]:
+    """An RPC server's channel, which each reconnection replaces, and whether it receives on it.
+
+    The library reconnects in silence, and listeners must learn that they may have lost messages.
+    """
+    try:
+        connection = server.listener._poll_style_listener.conn.connection
+        return connection.channel, connection.channel is not None and not connection._new_tags
+    except AttributeError:
+        return None, False  # It is not RabbitMQ's driver.
