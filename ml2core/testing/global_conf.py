@@ -28,8 +28,9 @@ def borrowed() -> Iterator[cfg.ConfigOpts]:
         state["_args"] = None
         for section, opt in loaded(conf).added:
             conf.unregister_opt(opt, None if section == "DEFAULT" else section)
-        with contextlib.suppress(cfg.NoSuchOptError):
-            conf.clear_override("config_dir")
+        for name in ("config_dir", "config_file"):
+            with contextlib.suppress(cfg.NoSuchOptError):
+                conf.clear_override(name)
         if before["_namespace"] is None:
             conf.clear()
         state.update(before)

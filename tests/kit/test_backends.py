@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from ml2core.api import MechanismDriver
+from ml2core.api import MechanismDriver, PeriodicWorker
 from tests.kit.conftest import broken_drivers
 
 PLUGGED = []
@@ -63,7 +63,7 @@ class CompletesFirst(Plugs):
 
 
 class ForgetsToUnplug(Plugs):
-    breaks = "backend_cleaned_up", "update_port_postcommit left the backend at [("
+    breaks = "backend_cleaned_up", "update_port_postcommit left", "backend should not have ("
     contract = {"read_backend": Plugs.contract["read_backend"]}
 
     def update_port_postcommit(self, context):
@@ -72,7 +72,7 @@ class ForgetsToUnplug(Plugs):
 
 
 class PlugsWhileBinding(Plugs):
-    breaks = "backend_cleaned_up", "bind_port left the backend at", "a binding that is dropped"
+    breaks = "backend_cleaned_up", "bind_port left the backend wrong", "a binding that is dropped"
 
     def bind_port(self, context):
         super().bind_port(context)
@@ -87,8 +87,8 @@ class PlugsWhileBinding(Plugs):
             super().delete_port_postcommit(context)
 
 
-class ForgetsInACrash(Plugs):
-    breaks = "backend_matches_database", "The postcommit hooks left the backend at", "seed 0"
+class RemembersItsPorts(Plugs):
+    breaks = "backend_matches_database", "left the backend wrong", "two servers in turn"
 
     def initialize(self):
         self.known = set()
@@ -100,6 +100,16 @@ class ForgetsInACrash(Plugs):
     def delete_port_postcommit(self, context):
         if context.current["id"] in self.known:
             super().delete_port_postcommit(context)
+
+
+class ForgetsInACrash(RemembersItsPorts):
+    breaks = "backend_matches_database", "left the backend wrong", "seed 0"
+
+    def get_workers(self):
+        """With a worker it is not tried on two servers."""
+        return [PeriodicWorker(lambda: None, 60)]
+
+    contract = Plugs.contract | {"patience": 0.1}
 
 
 class HasAFaultyReader(Plugs):

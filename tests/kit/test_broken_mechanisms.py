@@ -373,9 +373,9 @@ def test_a_broken_driver_fails_its_rule(driver_class, expect_failure):
 
 
 def test_every_rule_has_a_broken_driver():
-    from tests.kit import test_backends, test_broken_extensions, test_broken_types
+    from tests.kit import test_backends, test_broken_extensions, test_broken_types, test_vendors
 
-    modules = map(vars, (test_backends, test_broken_extensions, test_broken_types))
+    modules = map(vars, (test_backends, test_broken_extensions, test_broken_types, test_vendors))
     drivers = [c for names in (globals(), *modules) for c in broken_drivers(names).args[1]]
     every = (*rules.MECHANISM_RULES, *rules.TYPE_RULES, *rules.EXTENSION_RULES)
     assert {driver.breaks[0] for driver in drivers} == {rule.name for rule in every}

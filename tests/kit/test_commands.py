@@ -54,11 +54,14 @@ def test_a_package_of_each_kind_and_the_example_pass_their_tests(tmp_path):
     output = run(sys.executable, "-m", "pytest", *options, *projects, env=environment)
     for test in (
         "TestMySwitch::test_bind_picks_offered_segment",
+        "TestMySwitch::test_blocks_completed",
+        "TestMySwitch::test_postcommit_bears_outage",
         "TestJson::test_exhaustion_is_reported",
         "TestClass::test_attributes_round_trip",
         "TestGate::test_hooks_bear_repeat",
         "TestContract::test_dynamic_segments_released",
         "TestContract::test_backend_matches_database",
+        "TestContract::test_postcommit_bears_outage",
     ):
         assert f"{test} PASSED" in output
     assert "bind_chain_ends: the driver did not call continue_binding" in output

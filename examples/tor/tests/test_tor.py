@@ -1,3 +1,4 @@
+import contextlib
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -45,13 +46,23 @@ class TestContract(MechanismDriverContract):
     def expected_backend(self, cloud):
         expected = {rack: {} for rack in self.switches}
         for network in cloud.search("network"):
+            segments = cloud.core.get_network_segments(RequestContext(), network["id"])
+            vnis = [each["segmentation_id"] for each in segments if each["network_type"] == "vxlan"]
             for vlan in cloud.core.get_network_segments(RequestContext(), network["id"], True):
                 if ports := cloud.core.get_ports_on_segment(RequestContext(), vlan):
                     expected[vlan["physical_network"]][vlan["segmentation_id"]] = {
-                        "vni": network["provider:segmentation_id"],
+                        "vni": vnis[0],
                         "hosts": sorted({port["binding:host_id"] for port in ports}),
                     }
         return expected
+
+    @contextlib.contextmanager
+    def outage(self):
+        for switch in self.switches.values():
+            switch.is_down = True
+        yield
+        for switch in self.switches.values():
+            switch.is_down = False
 
 
 class TestRackWithOneVlan:

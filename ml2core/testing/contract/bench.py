@@ -105,6 +105,15 @@ class Bench(Cloud):
         self._server.stop()
         self._server = self.second_server()
 
+    @contextlib.contextmanager
+    def served_by(self, server: Server) -> Iterator[None]:
+        """Send the requests of the block to another server."""
+        usual, self._server = self._server, server
+        try:
+            yield
+        finally:
+            self._server = usual
+
     def second_server(self) -> Server:
         with self._starting("cannot start on a used database:"):
             server = super()._build(self._server.conf, {**self._first, **self._last})
@@ -172,12 +181,17 @@ class Bench(Cloud):
             raise CannotStart from None
         self.report.check(rules.STARTS, True)
 
+    def _further_hooks(self) -> list[str]:
+        """The hooks that the base class does not spell out."""
+        return []
+
     def _check_methods(self) -> None:
         """The server would pass over these mistakes in silence."""
         driver, base = self.subject, self._contract._manager.base
         hooks = [n for n, _ in inspect.getmembers(base, inspect.isfunction) if n[0] != "_"]
+        hooks += self._further_hooks()
         for name in hooks:
-            method = getattr(driver, name)
+            method = getattr(driver, name, None)
             if inspect.iscoroutinefunction(method):
                 self.report.fault(rules.STARTS, name, "is async, so it never runs. Use plain def.")
         for name, _ in inspect.getmembers(type(driver), inspect.isfunction):

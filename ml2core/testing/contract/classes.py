@@ -73,6 +73,8 @@ def _test_of(rule: Rule) -> Callable[[Contract, Any], None]:
             pytest.fail(verdict.detail, pytrace=False)
         if verdict.result == "skipped":
             pytest.skip(f"{rule.name}: {verdict.detail}")
+        if verdict.detail:
+            print(f"{rule.name}: {verdict.detail}")
 
     test.__name__, test.__doc__ = f"test_{rule.name}", rule.says
     return test

@@ -38,6 +38,7 @@ class Report:
         self._faults: dict[Rule, dict[str, str]] = defaultdict(dict)
         self._reasons: dict[Rule, str] = {}
         self._undecided: dict[Rule, str] = {}
+        self._remarks: dict[Rule, str] = {}
 
     def check(self, rule: Rule, holds: object, where: str = "", otherwise: str = "") -> bool:
         """Note a test of the rule. Of each method's faults, the first is kept."""
@@ -54,6 +55,10 @@ class Report:
     def explain(self, rule: Rule, reason: str) -> None:
         """Give a better reason than the rule's own, should it stay untested."""
         self._reasons.setdefault(rule, reason)
+
+    def remark(self, rule: Rule, gap: str) -> None:
+        """Say what the kit had to leave out, should the rule pass."""
+        self._remarks.setdefault(rule, gap)
 
     def leave_undecided(self, rule: Rule, reason: str) -> None:
         self._undecided.setdefault(rule, reason)
@@ -74,7 +79,7 @@ class Report:
         if reason := self.abandoned or self._undecided.get(rule):
             return Verdict(rule.name, "skipped", reason)
         if rule in self._tested:
-            return Verdict(rule.name, "passed")
+            return Verdict(rule.name, "passed", self._remarks.get(rule, ""))
         return Verdict(rule.name, "skipped", self._reasons.get(rule, rule.idle))
 
 

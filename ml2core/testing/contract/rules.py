@@ -32,8 +32,8 @@ NO_IO = Rule(
 
 BEARS_ALL = Rule(
     "hooks_bear_every_resource",
-    "Hooks raise nothing for any network, subnet or port, the driver's own or not. A precommit "
-    "hook may refuse one with an ApiError.",
+    "Hooks raise nothing for any resource, the driver's own or not. A precommit hook may refuse "
+    "one with an ApiError.",
     "Return early for what is not yours, and use `original` only in update hooks. If the backend "
     "was out of reach, point `config` at a simulator.",
 )
@@ -109,7 +109,7 @@ DYNAMIC = Rule(
     "dynamic_segments_released",
     "A dynamic segment is released when its last port is unbound, moved or deleted, and no "
     "earlier.",
-    "In the update and the delete hook, release the old bottom segment if "
+    "In the update and the delete precommit hook, release the old bottom segment if "
     "self.core.get_ports_on_segment finds no other port on it.",
     "the driver bound no port on a dynamic segment of its own",
 )
@@ -144,9 +144,24 @@ CLEANS_UP = Rule(
 )
 MATCHES = Rule(
     "backend_matches_database",
-    "After random operations, repeats, outages and crashes, the backend matches the database.",
-    "Let each postcommit hook set the state that its context describes, and keep in memory "
-    "nothing that a restart would lose.",
+    "After each kind of change, and after random operations, repeats, outages and crashes, the "
+    "backend matches the database.",
+    "Let each postcommit hook set the whole state that its context describes. Keep in memory "
+    "nothing that a restart would lose, or that another process would not know.",
+    _NO_BACKEND,
+)
+OUTAGES = Rule(
+    "postcommit_bears_outage",
+    "A change that is made while the backend is down reaches it once it is back.",
+    "Let the backend's error leave the hook, and not as PermanentFailure: the server then calls "
+    "it again. Note nothing as done before it is, and open a broken connection anew.",
+    "the contract class defines no outage()",
+)
+RACES = Rule(
+    "postcommit_bears_concurrency",
+    "Hooks that run at the same time do not undo each other's work.",
+    "Return the same order_key for changes that share something on the backend, such as a "
+    "trunk's list of VLANs. A lock of your own holds only within one process.",
     _NO_BACKEND,
 )
 
@@ -244,7 +259,7 @@ HANDS_OFF = Rule(
 MECHANISM_RULES = (
     *(STARTS, RETURNS, NO_IO, BEARS_ALL, ROLLBACK, REPEAT, UNSEEN, LATE, UNCHANGED, DECLINES),
     *(OFFERED, VIF, CHAIN, DESCRIBED, AGENT, DYNAMIC, BLOCKS, ANSWERS, PLACEMENT),
-    *(CLEANS_UP, MATCHES),
+    *(CLEANS_UP, MATCHES, OUTAGES, RACES),
 )
 TYPE_RULES = (STARTS, RETURNS, NO_IO, WHOLE, VALIDATES, UNIQUE, RELEASE, FORGETS, EXHAUSTION, MTU)
 EXTENSION_RULES = (STARTS, RETURNS, NO_IO, BEARS_ALL, ROUND_TRIP, REFUSES, ONLY_READS, OLDER)

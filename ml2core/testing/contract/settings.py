@@ -1,6 +1,7 @@
 """What an author tells the kit about a driver. The contract classes inherit these."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from ml2core.api import Segment
@@ -43,6 +44,10 @@ class MechanismSettings(Settings):
     def expected_backend(self, cloud: Cloud) -> object:
         """Override this too, to return what `read_backend` should, going by the API."""
         return None
+
+    def outage(self) -> AbstractContextManager[object]:
+        """Override this too, with a context manager inside which the backend is out of reach."""
+        raise NotImplementedError
 
 
 class TypeSettings(Settings):

@@ -5,18 +5,19 @@ from pathlib import Path
 from ml2core.managers.loading import implements
 
 from .. import rules
-from ..bench import Bench
 from ..report import Report
 from ..settings import MechanismSettings
-from . import backend, scenes
+from . import backend, scenes, tour
+from .bench import FURTHER_KINDS, MechanismBench
+from .guide import Guide
 from .neighbours import Fallback, Rival
 from .stage import Stage
 
 
 def examine(contract: MechanismSettings, report: Report, directory: Path) -> None:
-    rival = Rival()
-    first, last = {"kit_rival": rival}, {"kit_fallback": Fallback()}
-    with Bench(contract, report, directory, first, last) as bench:
+    rival, fallback = Rival(), Fallback()
+    first, last = {"kit_rival": rival}, {"kit_fallback": fallback}
+    with MechanismBench(contract, report, directory, first, last) as bench:
         if not implements(bench.subject, "bind_port"):
             for rule in (rules.OFFERED, rules.VIF, rules.CHAIN, rules.AGENT, rules.DYNAMIC):
                 report.explain(rule, rules.DECLINES.idle)
@@ -44,10 +45,15 @@ def examine(contract: MechanismSettings, report: Report, directory: Path) -> Non
             scenes.unseen(stage, case, "port")
             scenes.unseen(stage, case, "network", "subnet", "port")
             scenes.delay(stage, case)
+        if stage.kinds & FURTHER_KINDS.keys():
+            scenes.further_kinds(stage, chosen[0])
+        if own:
+            # So that `expected_backend` can tell the driver's ports by their vif type.
+            rival.vif_type = fallback.vif_type = "foreign"
         if stage.has_backend:
-            for case in own or chosen:
-                backend.leftovers(stage, case)
-            backend.random_operations(stage, own or chosen)
+            backend.examine(stage, own or chosen, [c for c in cases if c in stage.accepted])
+        elif stage.kinds:
+            tour.layer_2(Guide(stage, chosen[0]))
         scenes.placement(stage, chosen[0])
         scenes.restart(stage, chosen[0])
         for rule in rules.MECHANISM_RULES if bench.refusal and not stage.accepted else ():

@@ -1,15 +1,57 @@
 """Scenes for a driver whose backend the kit can read."""
 
-import random
+import itertools
 from collections.abc import Sequence
+from functools import partial
+
+from ml2core.api import ResourceDict
 
 from .. import rules
-from .neighbours import NO_FALLBACK
-from .spy import Crash, Trouble
-from .stage import HOST, Case, Stage
+from . import dice, outages, races, tour
+from .bench import FURTHER_KINDS
+from .guide import Guide, OutageGuide
+from .neighbours import FOREIGN, NO_FALLBACK
+from .stage import HOST, Case, Request, Stage
 
-_ROUNDS: tuple[Trouble, ...] = (None, "outage", "crash after", "outage", "crash before")
-_STEPS = 12
+
+def examine(stage: Stage, main: Sequence[Case], cases: Sequence[Case]) -> None:
+    """`main` are the cases that are surely the driver's business. The first is played in full."""
+    for case in main:
+        leftovers(stage, case)
+    layer_2, services = Guide(stage, main[0]), Guide(stage, main[0])
+    tour.layer_2(layer_2)
+    if stage.kinds & FURTHER_KINDS.keys() or stage.bench.has_read_further:
+        tour.services(services)
+    others = [Case(case.title, case.network, main[0].port) for case in cases]
+    others = [case for case in others if case not in main and _concerns(stage, case)]
+    for case in (*main[1:], *others):
+        tour.briefly(Guide(stage, case))
+    if stage.has_diverged:
+        return
+    same_id_twice(stage, [*main, *others])
+    look_alike(stage, main[0])
+    two_servers(stage, main[0])
+    if stage.has_outage:
+        tour.layer_2(OutageGuide(layer_2))
+        if services.effective:
+            tour.services(OutageGuide(services))
+        outages.midway(stage, main[0])
+    races.play(stage, main[0])
+    several = [case for case in others if "segments" in case.network and stage.knows_segments]
+    dice.play(stage, [*main, *several])
+
+
+def _concerns(stage: Stage, case: Case) -> bool:
+    """Whether the driver binds such a port or tells its backend of it, or may be meant to.
+
+    `expected_backend` need not know the other kinds of network.
+    """
+    if case in stage.own or "segments" in case.network:
+        return True
+    before = stage.read_backend()
+    with stage.network(case) as network:
+        port = network and stage.port(network, case)
+        return stage.is_own(port) or stage.read_backend() != before
 
 
 def leftovers(stage: Stage, case: Case) -> None:
@@ -21,7 +63,7 @@ def leftovers(stage: Stage, case: Case) -> None:
         unbound = None if stage.bench.has_background else stage.read_backend()
         for host in (*stage.hosts, ""):
             stage.update("port", port, {HOST: host})
-            _compare(stage)
+            stage.compare(strict=True)
         if unbound is not None:
             stage.expect_backend(rules.CLEANS_UP, "update_port_postcommit", lambda: unbound)
         stage.delete("port", port)
@@ -33,68 +75,66 @@ def leftovers(stage: Stage, case: Case) -> None:
             stage.expect_backend(rules.CLEANS_UP, "bind_port", lambda: without)
 
 
-def random_operations(stage: Stage, cases: Sequence[Case]) -> None:
-    dice, seed = random.Random(stage.contract.seed), stage.contract.seed
-    networks: dict[str, Case] = {}
-    empty = stage.read_backend()
-    for number, trouble in enumerate(_ROUNDS, 1):
-        stage.report.scene = f"round {number} of seed {seed}, with {trouble or 'repeats only'}"
-        stage.is_behind = True
-        try:
-            for step in range(_STEPS):
-                stage.spy.trouble = trouble if step >= _STEPS // 2 else None
-                _operate(stage, dice, cases, networks)
-                stage.bench.drain()
-        except Crash:
-            stage.spy.trouble = None
-            stage.restart()
-        stage.spy.trouble, stage.is_behind = None, False
-        _recover(stage)
-        _compare(stage)
-    stage.report.scene = f"the deletes after the random operations of seed {seed}"
-    stage.delete_all()
-    if not stage.stored("network"):
-        stage.expect_backend(rules.MATCHES, "The postcommit hooks", lambda: empty)
+def same_id_twice(stage: Stage, cases: Sequence[Case]) -> None:
+    """A VLAN's number is unique only within its physical network."""
+    vlans = [case for case in cases if case.network.get("provider:network_type") == "vlan"]
+    physical = {case.network.get("provider:physical_network"): case for case in vlans}
+    if len(physical) < 2:
+        return
+    guide, what = Guide(stage, vlans[0]), "a network with the VLAN id of another"
+    networks = [
+        guide.create("network", {**case.network, "provider:segmentation_id": 777}, what)
+        for case in physical.values()
+    ]
+    for network in networks:
+        guide.delete("network", network, what)
 
 
-def _operate(
-    stage: Stage, dice: random.Random, cases: Sequence[Case], made: dict[str, Case]
-) -> None:
-    # Ids are random, so the order of creation stands in for them, and a seed repeats its run.
-    present = {network["id"]: network for network in stage.stored("network")}
-    networks = [present[each] for each in made if each in present]
-    ports = sorted(stage.stored("port"), key=lambda port: port["name"])
-    roll = dice.random()
-    if not networks or roll < 0.1:
-        case = dice.choice(cases)
-        if network := stage.create("network", case.network):
-            made[network["id"]] = case
-            stage.subnet(network, "192.0.2.0/24")
-    elif not ports or roll < 0.45:
-        network = dice.choice(networks)
-        stage.port(network, made[network["id"]], name=f"port-{dice.getrandbits(32)}")
-    elif roll < 0.75:
-        stage.update("port", dice.choice(ports), {HOST: dice.choice([*stage.hosts, ""])})
-    elif roll < 0.9:
-        stage.delete("port", dice.choice(ports))
-    elif roll < 0.95:
-        stage.update("network", dice.choice(networks), {"name": f"network-{dice.getrandbits(32)}"})
-    else:
-        stage.delete("network", dice.choice(networks))
+def look_alike(stage: Stage, case: Case) -> None:
+    """Other drivers give their ports the common vif types too."""
+    with stage.network(case, "with a port that another driver gives the same vif type") as network:
+        own = network and stage.port(network, case)
+        if not network or not own or own["binding:vif_type"] not in ("other", "ovs", "bridge"):
+            return
+        port = stage.port(network, case, description=FOREIGN)
+        stage.compare()
+        before, usual = stage.read_backend(), stage.rival.vif_type
+        stage.rival.vif_type = own["binding:vif_type"]
+        for host in ("", case.port.get(HOST, stage.hosts[0])):
+            stage.update("port", port, {HOST: host})
+        stage.rival.vif_type = usual
+        # If nothing has changed, it is only `expected_backend` that may go by the vif type.
+        if stage.read_backend() != before:
+            stage.compare()
 
 
-def _recover(stage: Stage) -> None:
-    """Do at once what the server would when leases and waits have run out."""
-    stage.bench.insides.skip_waits()
-    stage.spy.next_step()
-    stage.bench.drain()
-    stage.bench.insides.bind_again()
-    stage.bench.drain()
+def two_servers(stage: Stage, case: Case) -> None:
+    """Each process has its own instance of the driver, which hears of only some changes."""
+    if stage.bench.has_background:
+        return
+    bench, guide = stage.bench, Guide(stage, case)
+    second = bench.second_server()
+    with bench.served_by(second):
+        stage.spy.attach()
+    servers = itertools.cycle([bench.server, second])
 
+    def visit(title: str, request: Request) -> ResourceDict | None:
+        with bench.served_by(next(servers)):
+            return guide.visit(f"{title} by two servers in turn", request)
 
-def _compare(stage: Stage) -> None:
-    def expected() -> object:
-        return stage.contract.expected_backend(stage.bench)
-
-    if expected() is not None:
-        stage.expect_backend(rules.MATCHES, "The postcommit hooks", expected)
+    with stage.network(case, "on two servers") as network:
+        if not network:
+            return
+        new_port = partial(stage.port, network, case)
+        first, other = (visit("the creates of ports", new_port) for _ in range(2))
+        visit("the deletes of ports", partial(stage.delete, "port", first))
+        turns = [{HOST: host} for host in stage.hosts[::-1]] * 2
+        turns += [{"admin_state_up": is_up} for is_up in (False, True)] * 2
+        for change in turns:
+            visit("updates of a port", partial(stage.update, "port", other, change))
+        visit("the deletes of ports", partial(stage.delete, "port", other))
+        new_network = partial(stage.create, "network", case.network)
+        for other in [visit("the creates of networks", new_network) for _ in range(3)]:
+            visit("the deletes of networks", partial(stage.delete, "network", other))
+        for mtu in (1300, network["mtu"], 1300):
+            visit("updates of a network", partial(stage.update, "network", network, {"mtu": mtu}))

@@ -8,24 +8,9 @@ from ml2core.api import ApiError, ResourceDict, Segment, constants
 
 from .. import rules
 from ..report import Report, Rule, raised
+from ..watched import Watched
 
 _METHODS = ("set_binding", "continue_binding", "decline", "allocate_dynamic_segment", "host_agents")
-
-
-class _Configurations(dict[str, Any]):
-    """An agent's report, which notes what is looked up in it."""
-
-    def __init__(self, reported: dict[str, Any], asked: dict[str, bool]) -> None:
-        super().__init__(reported)
-        self._asked = asked
-
-    def __getitem__(self, key: str) -> Any:
-        self._asked[key] = key in self
-        return super().__getitem__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self._asked[key] = key in self
-        return super().get(key, default)
 
 
 class Offer:
@@ -83,7 +68,7 @@ class Offer:
     def host_agents(self, agent_type: str) -> list[ResourceDict]:
         self.agent_types.add(agent_type)
         return [
-            agent | {"configurations": _Configurations(agent["configurations"], self.asked)}
+            agent | {"configurations": Watched(agent["configurations"], self.asked)}
             for agent in self._real.host_agents(self._context, agent_type)
         ]
 

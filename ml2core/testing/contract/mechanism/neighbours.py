@@ -14,10 +14,13 @@ class Fallback(MechanismDriver):
     """Binds what is left, at any level, so that every driver gets to see bound ports."""
 
     connectivity = "l2"
+    #: For a port that it binds alone.
+    vif_type = "other"
 
     def bind_port(self, context: PortContext) -> None:
         if context.binding_levels or context.current["description"] != NO_FALLBACK:
-            context.set_binding(context.segments_to_bind[0]["id"], "other", {})
+            vif_type = "other" if context.binding_levels else self.vif_type
+            context.set_binding(context.segments_to_bind[0]["id"], vif_type, {})
 
 
 class Rival(Fallback):

@@ -9,6 +9,8 @@ from typing import Any
 from ml2core.api import PortContext, constants
 
 from .. import rules
+from . import tour
+from .guide import Guide
 from .neighbours import BELOW, FOREIGN, NO_FALLBACK
 from .stage import HOST, Case, Stage
 
@@ -182,6 +184,24 @@ def delay(stage: Stage, case: Case) -> None:
         life(stage, case, "of which the driver hears only when it is gone")
         stage.bench.drain()
     stage.is_behind, stage.spy.rule = False, rules.BEARS_ALL
+    stage.clear()
+
+
+def further_kinds(stage: Stage, case: Case) -> None:
+    """What the scenes above do to networks and ports, done to groups, policies and routers."""
+    spy, guide = stage.spy, Guide(stage, case, compares=False)
+    tour.services(guide)
+    spy.rolls_back, guide.aside = True, ", with each transaction rolled back once"
+    tour.services(guide)
+    spy.rolls_back, guide.aside = False, ", of which the driver hears only deletes"
+    spy.withheld = tuple(stage.kinds)
+    tour.services(guide)
+    spy.withheld, guide.aside = (), ", of which the driver hears only when it is gone"
+    stage.is_behind, spy.rule = True, rules.LATE
+    with stage.bench.insides.deferring(stage.bench.name):
+        tour.services(guide)
+        stage.bench.drain()
+    stage.is_behind, spy.rule = False, rules.BEARS_ALL
     stage.clear()
 
 

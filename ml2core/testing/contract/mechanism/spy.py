@@ -1,18 +1,20 @@
 """Stands between the server and a mechanism driver: judges each call, and plays faults."""
 
+import contextlib
 import copy
 import operator
 import re
 import threading
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 from oslo_db.exception import RetryRequest
 
-from ml2core.api import ApiError, Segment
+from ml2core.api import ApiError, PermanentFailure, Segment
 
-from .. import rules
+from .. import difference, rules
 from ..bench import Bench
 from ..guards import Forbidden, Stuck, no_io
 from ..report import Rule, raised
@@ -47,6 +49,16 @@ class Spy:
         self.rolls_back = False
         self.drops_bindings = False
         self.trouble: Trouble = None
+        #: Postcommit hooks are called once, and the server gets their errors.
+        self.is_passive = False
+        #: Whether the author's `outage` is in force.
+        self.is_down = False
+        #: The last hook whose error the server got, and that error.
+        self.last_error = "", ""
+        #: Entered around each postcommit hook while the spy is passive.
+        self.around: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+        #: The postcommit hooks that have been called since the step began.
+        self.heard: list[str] = []
         #: What the driver's `bind_port` has done so far.
         self.offers: list[Offer] = []
         self.agent_types: set[str] = set()
@@ -65,6 +77,7 @@ class Spy:
 
     def next_step(self) -> None:
         self._calls.clear()
+        self.heard.clear()
         self._rolled_back.clear()
 
     def _watch(self, name: str, hook: Hook, context: Any) -> Any:
@@ -106,13 +119,13 @@ class Spy:
 
     def _backend(self) -> object:
         """None unless it can be read, and nothing but the hook changes it."""
-        if self._read_backend is None or self._bench.has_background:
+        if self._read_backend is None or self.is_passive or self._bench.has_background:
             return None
         return self._read_backend()
 
     def _check_backend(self, rule: Rule, before: object, name: str, otherwise: str) -> None:
         if before is not None and (after := self._backend()) not in (None, before):
-            self._report.fault(rule, name, f"{otherwise}, from {before!r} to {after!r}")
+            self._report.fault(rule, name, f"{otherwise}:{difference.describe(after, before)}")
 
     def _in_transaction(self, name: str, hook: Hook, context: Any) -> Any:
         rolls_back = self.rolls_back and self._is_outermost and name.endswith("precommit")
@@ -144,6 +157,10 @@ class Spy:
 
     def _postcommit(self, name: str, hook: Hook, context: Any) -> None:
         operation, _, kind = name.removesuffix("_postcommit").partition("_")
+        self.heard.append(name)
+        if self.is_passive:
+            self._pass_on(name, hook, context)
+            return
         is_withheld = kind in self.withheld
         if is_withheld and operation != "delete":
             return
@@ -156,6 +173,20 @@ class Spy:
                 self._repeat(name, hook, again)
         if trouble:
             raise Crash
+
+    def _pass_on(self, name: str, hook: Hook, context: Any) -> None:
+        self.blocks.at_completion.clear()
+        try:
+            with self.around():
+                hook(context)
+        except (Exception, SystemExit) as error:
+            self.last_error = name, raised(error)
+            if self.is_down and isinstance(error, PermanentFailure):
+                self._report.fault(rules.OUTAGES, name, f"parked its call: it {raised(error)}")
+            if self.is_down and self.blocks.at_completion:
+                what = "called provisioning_complete although the backend was down"
+                self._report.fault(rules.BLOCKS, name, what)
+            raise
 
     def _repeat(self, name: str, hook: Hook, context: Any) -> None:
         before = self._backend()
@@ -187,7 +218,8 @@ class Spy:
             try:
                 self._call(name, hook, each)
             except (Exception, SystemExit) as error:
-                offer.judge(error)
+                # A driver may need its backend to choose.
+                offer.judge(None if self.is_down else error)
             else:
                 offer.judge(None)
             self.agent_types |= offer.agent_types

@@ -1,0 +1,56 @@
+"""The backend goes down in the middle of a hook, which has then done only a part of its work."""
+
+import contextlib
+from functools import partial
+
+from ml2core.api import ResourceDict
+
+from .. import rules
+from . import changes
+from .places import MAX_PLACES, Places
+from .stage import HOST, Case, Request, Stage
+
+
+def midway(stage: Stage, case: Case) -> None:
+    # The tour has been through place 0, where nothing has been done yet.
+    for number in range(1, MAX_PLACES):
+        if stage.has_diverged or not _Life(stage, number).play(case):
+            break
+    stage.clear()
+
+
+class _Life:
+    """Of a network and a port. Each request is cut short at the place with this `number`."""
+
+    def __init__(self, stage: Stage, number: int) -> None:
+        self._stage, self._number = stage, number
+        self._has_cut = False
+
+    def play(self, case: Case) -> bool:
+        """Returns whether any request had such a place."""
+        stage, cut = self._stage, self._cut
+        if network := cut(
+            "the create of a network", partial(stage.create, "network", case.network)
+        ):
+            cut("the create of a subnet", partial(stage.subnet, network, changes.INSIDE))
+            port = cut("the create of a port", partial(stage.port, network, case))
+            cut("the move of a port", partial(stage.update, "port", port, {HOST: stage.hosts[1]}))
+            cut("the delete of a port", partial(stage.delete, "port", port))
+            cut("the delete of a network", partial(stage.delete, "network", network))
+        return self._has_cut
+
+    def _cut(self, title: str, request: Request) -> ResourceDict | None:
+        stage = self._stage
+        stage.report.scene = f"{title}, with the backend going down in the middle of the hook"
+        with stage.passive(rules.OUTAGES), stage.bench.insides.deferring(stage.bench.name):
+            result = request()
+            with contextlib.ExitStack() as down:
+                places = Places(
+                    stage.bench, self._number, lambda: down.enter_context(stage.outage())
+                )
+                stage.spy.around = places.watching
+                stage.bench.drain()
+                stage.spy.around = contextlib.nullcontext
+        stage.compare(rules.OUTAGES)
+        self._has_cut |= places.was_reached
+        return result
