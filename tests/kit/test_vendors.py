@@ -24,6 +24,12 @@ from tests.kit.fabric import (
 MATCHES = "backend_matches_database"
 OUTAGE, RACE = "postcommit_bears_outage", "postcommit_bears_concurrency"
 DOWN = "while the backend was down"
+FOUND_BY = {
+    "a rule": "security-group-rules?protocol=icmp",
+    "an interface": "ports?device_owner=network:router_interface",
+    "a gateway": "ports?device_owner=network:router_gateway",
+    "a floating IP in use": "floatingips?fixed_ip_address=192.0.2.2",
+}
 SCENES = (
     *(f"scenes.{name}" for name in ("oddities", "shared_host", "rollbacks", "unseen", "delay")),
     *(f"tour.{name}" for name in ("_attributes", "_other_ports", "_twin_network", "_bulks")),
@@ -61,7 +67,7 @@ class SwallowsConnectionError(Fabric):
 
 class SwallowsOnlyInDeletes(Fabric):
     breaks = OUTAGE, "delete_subnet_postcommit", "should not be there", DOWN
-    scene = ""
+    scene = "tour._bulks"
 
     def delete_subnet_postcommit(self, context):
         with contextlib.suppress(Exception):
@@ -386,6 +392,77 @@ class HandlesOneChangeAtATime(Fabric):
             super().update_network_postcommit(context)
 
 
+class DropsAnUplinkThatIsShared(Fabric):
+    breaks = MATCHES, "backend['uplinks']"
+    scene = "tour._other_ports"
+
+    def users_of(self, port):
+        return [each for each in super().users_of(port) if each["admin_state_up"]]
+
+
+class CountsOnlyItsProjectsPorts(Fabric):
+    breaks = MATCHES, "backend['uplinks']"
+    scene = "tour._other_ports"
+
+    def users_of(self, port):
+        return [each for each in super().users_of(port) if each["project_id"] == port["project_id"]]
+
+
+class CountsOtherDriversPorts(Fabric):
+    breaks = MATCHES, "backend['uplinks'] should not be there"
+    scene = "tour._other_ports"
+
+    def users_of(self, port):
+        alike = {key: [port[key]] for key in ("binding:host_id", "network_id")}
+        return self.core.get_ports(RequestContext(), alike)
+
+
+class KeepsTheOldVlan(Fabric):
+    breaks = MATCHES, "provider:segmentation_id"
+    scene = "tour.briefly"
+
+    def change_trunk(self, old, new):
+        super().change_trunk(set() if new else old, new)
+
+
+class KnowsNoIpv6(Fabric):
+    breaks = MATCHES, "2001:db8:1::/64"
+    scene = ""
+
+    def put_subnet(self, subnet):
+        if subnet["ip_version"] == 4:
+            super().put_subnet(subnet)
+
+
+class LeavesDisabledPortsWired(Fabric):
+    breaks = MATCHES, "should not be there"
+    scene = "tour._other_ports"
+
+    def unplug(self, port):
+        if port["admin_state_up"]:
+            super().unplug(port)
+
+
+class RetriesAndGivesUp(Fabric):
+    breaks = OUTAGE, "delete_port_postcommit"
+    scene = "tour._twin_network"
+
+    def delete_port_postcommit(self, context):
+        for _ in range(3):
+            with contextlib.suppress(ConnectionError):
+                return super().delete_port_postcommit(context)
+        return None
+
+
+class SwallowsOnlyItsLastStep(Fabric):
+    breaks = OUTAGE, "in the middle of the hook"
+    scene = "outages.midway"
+
+    def add_uplink(self, port):
+        with contextlib.suppress(ConnectionError):
+            super().add_uplink(port)
+
+
 @broken_drivers(globals())
 def test_a_wrong_driver_fails_its_rule(driver_class, expect_failure, play_only):
     play_only(driver_class.scene)
@@ -396,6 +473,22 @@ def test_the_right_driver_passes(verdicts):
     found = verdicts(Fabric)
     for rule in (MATCHES, OUTAGE, RACE):
         assert (found[rule].result, found[rule].detail) == ("passed", "")
+
+
+def test_the_services_are_played_if_the_contract_class_reads_one(verdicts, play_only):
+    seen = set()
+
+    def expected_backend(_, cloud):
+        if not cloud.search("floatingip"):
+            return
+        seen.update(name for name, path in FOUND_BY.items() if cloud.call("GET", path))
+        seen.update(
+            rule["type"] for policy in cloud.call("GET", "qos/policies") for rule in policy["rules"]
+        )
+
+    play_only("backend.leftovers")
+    verdicts(Fabric, expected_backend=expected_backend)
+    assert seen == {*FOUND_BY, "bandwidth_limit"}
 
 
 class HoldsALock(SharesTheTrunkWithNoLock):
