@@ -4,6 +4,7 @@ import contextlib
 import errno
 import logging
 import math
+import queue
 import select
 import socket
 import ssl
@@ -23,13 +24,15 @@ _IDLE_SECONDS = 600
 # What a client gets from a worker that is stopping, and before a connection is closed.
 _PARTING_SECONDS = 2
 _TICK_SECONDS = 0.2
+# Starting a thread costs a tenth of a show, so a few wait for the next connection.
+_SPARE_THREADS = 16
 
 
 class Connection:
     """Stands in for a client's socket, and notes since when it has been waiting for the client."""
 
     def __init__(self, link: socket.socket) -> None:
-        self._link = link
+        self.link = link
         self._request_began: float | None = time.monotonic()
         self._unsent = b""
         self._is_cut = self._is_sending = False
@@ -37,7 +40,7 @@ class Connection:
         self.wait: tuple[float, float] | None = (self._request_began, CLIENT_SECONDS)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._link, name)
+        return getattr(self.link, name)
 
     def end_request(self, *, next_has_begun: bool) -> None:
         self._flush()
@@ -62,13 +65,13 @@ class Connection:
     def _receive(self, size: int) -> bytes:
         if self._request_began is None:
             self.wait = time.monotonic(), _IDLE_SECONDS
-            if not isinstance(self._link, ssl.SSLSocket) or self._link.pending():
-                return self._link.recv(size)
+            if not isinstance(self.link, ssl.SSLSocket) or self.link.pending():
+                return self.link.recv(size)
             # Below TLS, so that the first byte of a record starts the clock too.
-            socket.socket.recv(self._link, 1, socket.MSG_PEEK)
+            socket.socket.recv(self.link, 1, socket.MSG_PEEK)
             self._request_began = time.monotonic()
         self.wait = self._request_began, CLIENT_SECONDS
-        return self._link.recv(size)
+        return self.link.recv(size)
 
     def sendall(self, data: bytes) -> None:
         """A short answer leaves in one packet with its header."""
@@ -83,7 +86,7 @@ class Connection:
         try:
             for start in range(0, len(data), _PIECE_BYTES):
                 self.wait = time.monotonic(), CLIENT_SECONDS
-                self._link.sendall(data[start : start + _PIECE_BYTES])
+                self.link.sendall(data[start : start + _PIECE_BYTES])
         finally:
             self.wait, self._is_sending = None, False
 
@@ -93,17 +96,17 @@ class Connection:
         with contextlib.suppress(OSError):
             if self._is_sending:
                 # Or the kernel would keep the unread answer, and the connection with it.
-                self._link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                self.link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             how = socket.SHUT_RDWR if self._is_sending else socket.SHUT_RD
-            socket.socket.shutdown(self._link, how)
+            socket.socket.shutdown(self.link, how)
 
     def close(self) -> None:
         """Read what the client still sends, since a reset could overtake the last answer."""
         with contextlib.suppress(OSError):
             self._flush()
-            self._link.shutdown(socket.SHUT_WR)
+            self.link.shutdown(socket.SHUT_WR)
             self.wait = time.monotonic(), _PARTING_SECONDS
-            while not self._is_cut and self._link.recv(_PIECE_BYTES):
+            while not self._is_cut and self.link.recv(_PIECE_BYTES):
                 pass
 
 
@@ -115,6 +118,8 @@ class Connections:
         self._open: set[Connection] = set()
         # It also keeps a cut from meeting a closed socket, whose number may be another's by now.
         self._lock = threading.Lock()
+        self._spare_threads = 0
+        self._handed_over: queue.SimpleQueue[tuple[Connection, Any]] = queue.SimpleQueue()
 
     def accept(self, listeners: Sequence[socket.socket], going_on: Callable[[], bool]) -> None:
         for listener in listeners:
@@ -150,25 +155,33 @@ class Connections:
         connection = Connection(link)
         with self._lock:
             self._open.add(connection)
+            if self._spare_threads:
+                self._spare_threads -= 1
+                self._handed_over.put((connection, address))
+                return
         try:
-            threading.Thread(
-                target=self._run, args=(connection, link, address), daemon=True
-            ).start()
+            threading.Thread(target=self._run, args=(connection, address), daemon=True).start()
         except RuntimeError as error:
             LOG.warning("a client was turned away: %s", error)
-            self._forget(connection, link)
+            self._forget(connection)
             self._make_room()
 
-    def _run(self, connection: Connection, link: socket.socket, address: Any) -> None:
-        try:
-            self._talk(connection, address)
-        finally:
-            self._forget(connection, link)
+    def _run(self, connection: Connection, address: Any) -> None:
+        while True:
+            try:
+                self._talk(connection, address)
+            finally:
+                self._forget(connection)
+            with self._lock:
+                if self._spare_threads == _SPARE_THREADS:
+                    return
+                self._spare_threads += 1
+            connection, address = self._handed_over.get()
 
-    def _forget(self, connection: Connection, link: socket.socket) -> None:
+    def _forget(self, connection: Connection) -> None:
         with self._lock:
             self._open.remove(connection)
-        link.close()
+        connection.link.close()
 
     def _make_room(self) -> bool:
         """Cut the connection that has been waiting longest. If all are at work, pause."""
