@@ -10,8 +10,14 @@ _REASONS = {
         r"ours (200|400 \w+), Neutron 400 .*invalid attribute for filt",
         r"normalized_cidr= None => security_group_rules: ours \[\]",
     ],
-    "An id that the caller may not see gives 404": [r"ours 404 \w+NotFound, Neutron 403"],
-    "A malformed body gives 400 before": [r"PUT .*ours 400 \w+, Neutron 40[34]"],
+    "An id that the caller may not see gives 404": [
+        r"ours 404 \w+NotFound, Neutron 403",
+        r"POST rbac-policies.*ours 404 \w+NotFound, Neutron 400 InvalidInput",
+    ],
+    "A malformed body gives 400 before": [
+        r"PUT .*ours 400 \w+, Neutron 40[34]",
+        r"ours 400 HTTPBadRequest, Neutron 403 .*Invalid input",
+    ],
     "Naming an attribute's default": [
         r'POST ports .*"(binding:\w+|allowed_address_pairs)": (""|\{\}|\[\]|null).*' + _OURS_OBEYS
     ],
@@ -28,6 +34,8 @@ _REASONS = {
         r'(mtu|prefixlen|quota)": (\d+\.5|true).*ours 400 InvalidInput',
         _OURS_REFUSES + ".*unknown key",
         r"DELETE rbac-policies.*ours 412",
+        r'remote_\w+": (0|\[\]|\{\})\}.*ours 400 \w+, Neutron 201',
+        r"ours 400 HTTPBadRequest, Neutron 404 SecurityGroupNotFound .*is not a string",
         r"page_reverse=x.*" + _OURS_REFUSES,
         r"ip_version= .*" + _OURS_REFUSES,
         r'PUT networks.*"segments".*' + _OURS_REFUSES,
@@ -42,7 +50,11 @@ _REASONS = {
         r'prefix_delegation|"stateful": false',
     ],
     "no packet-rate rules": [r"GET qos/rule_types.* rule_types: "],
-    "A request with two faults": [r"subnetpool_id.*ours 400 \w+Error, Neutron 400 InvalidInput"],
+    "A request with two faults": [
+        r"subnetpool_id.*ours 400 \w+Error, Neutron 400 InvalidInput",
+        "ours 404 SecurityGroupNotFound, Neutron 409 SecurityGroupDefaultAlreadyExists",
+    ],
+    "need not be a UUID": [r"'other' is not a valid target project ID"],
     "Routes that do not exist": [
         r"(PUT|DELETE) networks None .*ours 405|POST extensions .*ours 405",
         r"GET (policies|extensions/nothing) .*ours 404",
@@ -52,6 +64,7 @@ _REASONS = {
     "`is_default` is shown": [r'networks?\.is_default: ours false, Neutron "absent"'],
     "An update of a subnet pool": [r"PUT subnetpools.* subnetpool\.\w+(len|quota|scope_id): "],
     "whoever made them": [r"on the admin's subnet.* port\.fixed_ips: .*Neutron \[\]"],
+    "A QoS rule always": [r'_rules?\.qos_policy_id: .*Neutron "absent"'],
     "A port keeps the tags": [r'POST ports .* port\.tags: ours \["a"\], Neutron \[\]'],
     "A rule reads the same inside its group as alone": [
         r'security_group_rules\.(standard_attr_id|tags): ours "absent',

@@ -456,7 +456,55 @@ def tags(pair):
         caller.request("DELETE", one)
 
 
+def sharing(pair):
+    admin, red, blue = pair.admin, pair.red, pair.blue
+    network = red.create("network")
+    required = {"object_type": "network", "object_id": network["id"]}
+    required |= {"action": "access_as_shared", "target_tenant": blue.project_id}
+    variants = _each(
+        object_type=["x", "port", "security_group"],
+        object_id=["x", NOBODY],
+        action=["x", "access_as_external"],
+        target_tenant=["*", red.project_id],
+    )
+    _try(red, "rbac_policy", required, variants)
+    blue.create("rbac_policy", required)
+    policy = red.create("rbac_policy", required)
+    red.create("rbac_policy", required)
+    blue.create("rbac_policy", required, target_tenant=admin.project_id)
+    blue.get("rbac-policies")
+    blue.show("network", network)
+    port = blue.port(network)
+    for caller in (blue, red):
+        caller.update("rbac_policy", policy, target_tenant="other")
+        caller.delete("rbac_policy", policy)
+    blue.delete("port", port)
+    red.delete("rbac_policy", policy)
+
+
+def qos(pair):
+    admin, red = pair.admin, pair.red
+    _try(admin, "policy", {}, _each(name=["", None], shared=[True], is_default=[True]))
+    red.create("policy", name="q")
+    policy = admin.create("policy", name="q", project_id=red.project_id)
+    for kind, key, values in (
+        ("bandwidth_limit_rule", "max_kbps", [-1, "x", None, 2**31, 100, 100]),
+        ("dscp_marking_rule", "dscp_mark", [1, None, "8", 8]),
+        ("minimum_bandwidth_rule", "min_kbps", [-1, 200, 50]),
+    ):
+        rules = f"qos/policies/{policy['id']}/{kind}s"
+        for value in values:
+            admin.request("POST", rules, {kind: {key: value}})
+        red.request("POST", rules, {kind: {key: 8}})
+        red.get(rules)
+        red.get(f"{rules}/{NOBODY}")
+    red.show("policy", policy)
+    pair.blue.create("network", qos_policy_id=policy["id"])
+    red.port(red.create("network", qos_policy_id=policy["id"]))
+    admin.delete("policy", policy)
+
+
 CASES = [
     *(urls, extensions, revisions, filters, networks, shared_networks, subnets, subnet_pools),
-    *(ports, addresses, security_groups, tags),
+    *(ports, addresses, security_groups, tags, sharing, qos),
 ]
