@@ -100,8 +100,11 @@ def _latest_earlier_on_mysql(same: str, stage: int | None = None) -> sa.ColumnEl
     applies = journal.c[same].is_not(None) if stage is None else journal.c.stage > stage
     if stage is not None:
         others = others.where(other.c.stage == stage)
-    first = others.order_by(other.c.id).scalar_subquery()
-    latest = others.where(other.c.id < journal.c.id).order_by(other.c.id.desc()).scalar_subquery()
+    # MySQL sorts all the equal keys, unless the order names the index's first columns too.
+    order = [other.c[same], other.c.driver, *([] if stage is None else [other.c.stage]), other.c.id]
+    first = others.order_by(*order).scalar_subquery()
+    earlier = others.where(other.c.id < journal.c.id)
+    latest = earlier.order_by(*map(sa.desc, order)).scalar_subquery()
     return sa.case((applies & (first < journal.c.id), latest))
 
 
@@ -151,6 +154,7 @@ _WAKE = (
 )
 _DUE = (
     sa.select(_c.id, _c.resource_id, _c.order_key, _c.attempts)
+    .with_hint(journal, "FORCE INDEX (ix_journal_driver_due_at)", "mysql")
     .where(_c.driver == sa.bindparam("name"), _IS_DUE)
     .order_by(_c.due_at)
     .limit(sa.bindparam("most", type_=sa.Integer))

@@ -297,8 +297,9 @@ def test_a_late_hook_works_under_its_request_id(start, caplog):
     ]
 
 
-@pytest.mark.parametrize("database", [pytest.param("mariadb", marks=slow)], indirect=True)
-def test_mariadb_does_not_walk_the_backlog_for_each_call(start):
+@pytest.mark.parametrize("database", ["mariadb", "mysql"], indirect=True)
+@slow
+def test_mariadb_and_mysql_do_not_walk_the_backlog_for_each_call(start):
     a = Recorder(update_port_postcommit=DOWN)
     cloud = start(a=a)
     port, plugin = cloud.update("port", cloud.port(), name="1"), cloud._server.plugin
