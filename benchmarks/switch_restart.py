@@ -36,6 +36,9 @@ def two_vms(lab):
 
 
 def seconds_silent(lab, ping, names):
+    if names == ["ovsdb-server"]:
+        # ovs-vswitchd doubles its pause before it reconnects, if the last connection was brief.
+        time.sleep(7)
     with subprocess.Popen(ping, stdout=subprocess.PIPE, text=True) as pinging:
         while "bytes from" not in (first := pinging.stdout.readline()):
             assert first, "ping has ended"
