@@ -14,14 +14,9 @@ from ml2core.journal.sweep import Sweep
 from ml2core.managers.drivers import Drivers
 from ml2core.plugin.driver_core import DriverCore
 from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.plugin.quotas import Quotas
 from ml2core.rest.app import Application
 from ml2core.rpc import MessageBus
-from ml2core.rpc.server import connect
-from ml2core.services.dhcp.service import Dhcp
-from ml2core.services.security_groups import service as security_groups
-from ml2core.services.sharing import service as sharing
-from ml2core.services.subnet_pools import service as subnet_pools
+from ml2core.rpc.server import Publisher, connect
 
 
 def load_drivers(conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> Drivers:
@@ -45,16 +40,14 @@ class Server:
         self.database = Database(conf)
         self.schema = Schema(self.database, drivers.histories())
         self.plugin = Ml2Plugin(conf, self.database, drivers)
+        self.engine = self.plugin.engine
         self.bus = MessageBus(conf, serving=False)
-        producer = connect(self.plugin, self.bus)
-        security_groups.attach(self.plugin, self.bus, producer)
-        subnet_pools.attach(self.plugin)
-        sharing.attach(self.plugin)
-        self.plugin.quotas = Quotas(self.plugin)
-        self.dhcp = Dhcp(self.plugin, self.bus)
-        self.core = DriverCore(self.plugin, self.plugin.provisioning, self.bus, producer)
+        publisher = Publisher(self.plugin, self.bus)
+        self.core = DriverCore(self.plugin, self.bus, publisher)
+        self.plugin.assemble(self.core)
+        connect(self.plugin, self.bus, publisher)
         self.app = Application(self.plugin)
-        self.sweep = Sweep(self.plugin.journal)
+        self.sweep = Sweep(self.engine.journal)
         self._workers: list[Worker] = []
 
     def initialize(self) -> None:
@@ -67,9 +60,8 @@ class Server:
         self.bus.start_serving()
         self._workers = [self.sweep]
         if first:
-            seconds = min(self.plugin.journal.lease_seconds, 2)
+            seconds = min(self.engine.journal.lease_seconds, 2)
             self._workers.append(PeriodicWorker(self.plugin.binder.bind_abandoned, seconds))
-            self._workers.append(self.dhcp.worker())
             self._workers.append(self.plugin.agents.worker())
             for manager in self.drivers.managers:
                 self._workers += manager.workers()

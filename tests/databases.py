@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
-from ml2core.db import tables
 from ml2core.db.schema import History
 from ml2core.testing import Cloud
+from tests import all_tables
 from tests.environments import from_conda_forge
 from tests.processes import free_port, run
 
@@ -128,7 +128,7 @@ class _Server:
         with self._own.connect() as connection:
             self._end_sessions(connection)
             names = set(sa.inspect(connection).get_table_names()) - {History().version_table}
-            if names <= tables.metadata.tables.keys():
+            if names <= all_tables.metadata.tables.keys():
                 connection.exec_driver_sql(self.ignore_foreign_keys)
                 for name in names:
                     connection.exec_driver_sql(f"DELETE FROM {name}")

@@ -1,10 +1,11 @@
 """The default policy, made from the resources' descriptions, under Neutron's rule names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ml2core.api import rules
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.resource import Resource
+from ml2core.api import Action, rules
+from ml2core.engine.kind import Kind
+from ml2core.plugin.ml2 import Ml2Plugin
 
 _BASE = {
     "context_is_admin": "role:admin",
@@ -45,26 +46,36 @@ class Defaults:
     renamed: dict[str, str]
 
 
-def default_policy(plugin: Plugin) -> Defaults:
-    found, renamed = _BASE | _NEUTRONS_HELPERS | plugin.rules, {}
+def default_policy(plugin: Ml2Plugin) -> Defaults:
+    found, renamed = _BASE | _NEUTRONS_HELPERS | _of_actions(plugin.actions), {}
     checkable = {action.rule for action in plugin.actions}
-    for resource in plugin.resources.values():
-        found |= _of_resource(resource)
-        checkable |= {action.rule for action in resource.actions}
+    for kind in plugin.engine.kinds.values():
+        found |= _of_kind(kind)
+        checkable |= {action.rule for action in kind.actions}
         for operation in ("get", "create", "update", "delete"):
-            rule = f"{operation}_{resource.rule_name}"
-            checkable |= {f"{rule}:{attribute}" for attribute in resource.by_name}
-            if "tags" in resource.by_name:
-                renamed[f"{operation}_{resource.collection}_tags"] = f"{rule}:tags"
+            rule = f"{operation}_{kind.resource.rule_name}"
+            checkable |= {f"{rule}:{attribute}" for attribute in kind.by_name}
+            if "tags" in kind.by_name:
+                renamed[f"{operation}_{kind.collection}_tags"] = f"{rule}:tags"
     return Defaults(found, checkable | found.keys(), renamed)
 
 
-def _of_resource(resource: Resource) -> dict[str, str]:
-    name, owned = resource.rule_name, "project_id" in resource.by_name
-    found = {f"get_{name}": rules.READER if owned else rules.ADMIN}
+def _of_actions(actions: Sequence[Action]) -> dict[str, str]:
+    return {action.rule: action.default for action in actions if action.default is not None}
+
+
+def _of_kind(kind: Kind) -> dict[str, str]:
+    name = kind.resource.rule_name
+    reader, member = rules.ADMIN, rules.ADMIN
+    if kind.resource.nested:
+        reader = f"{rules.ADMIN} or (role:reader and rule:ext_parent_owner)"
+        member = f"{rules.ADMIN} or (role:member and rule:ext_parent_owner)"
+    elif "project_id" in kind.by_name:
+        reader, member = rules.READER, rules.MEMBER
+    found = {f"get_{name}": reader}
     for operation in ("create", "update", "delete"):
-        found[f"{operation}_{name}"] = rules.MEMBER if owned else rules.ADMIN
-    for attribute in resource.by_name.values():
+        found[f"{operation}_{name}"] = member
+    for attribute in kind.by_name.values():
         for operation, applies, rule in (
             ("get", True, attribute.read_rule),
             ("create", attribute.parse and attribute.allow_post, attribute.write_rule),
@@ -72,13 +83,13 @@ def _of_resource(resource: Resource) -> dict[str, str]:
         ):
             if applies and rule is not None:
                 found[f"{operation}_{name}:{attribute.name}"] = rule
-    if "tags" in resource.by_name:
-        found[f"get_{name}:tags"] = f"rule:get_{name}"
-        found[f"update_{name}:tags"] = found[f"delete_{name}:tags"] = f"rule:update_{name}"
-    return found | dict(resource.rules)
+    found |= _of_actions(kind.actions)
+    for part in kind.parts:
+        found |= part.rules
+    return found
 
 
-def sample(plugin: Plugin) -> str:
+def sample(plugin: Ml2Plugin) -> str:
     """A policy.yaml with every default commented out."""
     lines = [
         "# The default policy. To change a rule, uncomment it, edit it and restart the server."

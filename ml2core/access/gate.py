@@ -6,8 +6,8 @@ from typing import Any
 
 from ml2core.api import RequestContext
 from ml2core.config.loading import find_file
-from ml2core.plugin import visibility
-from ml2core.plugin.plugin import Plugin
+from ml2core.engine import visibility
+from ml2core.plugin.ml2 import Ml2Plugin
 
 from .caller import Caller
 from .defaults import default_policy
@@ -20,7 +20,7 @@ LOG = logging.getLogger(__name__)
 class Gate:
     """Building one checks the configuration, and opens no connection."""
 
-    def __init__(self, plugin: Plugin) -> None:
+    def __init__(self, plugin: Ml2Plugin) -> None:
         self._plugin = plugin
         self._identify = make_identify(plugin.conf)
         self.policy = None
@@ -50,5 +50,5 @@ class Gate:
         if policy is None:
             return Guard(context)
         if not (credentials["has_global_access"] or credentials["is_service_role"]):
-            context = visibility.limited(context, contents())
-        return PolicyGuard(context, self._plugin, policy, credentials)
+            context = visibility.limited(context, contents)
+        return PolicyGuard(context, self._plugin.engine, policy, credentials)

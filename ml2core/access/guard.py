@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ml2core.api import NotAuthorized, NotFound, RequestContext, ResourceDict
-from ml2core.plugin import validation, visibility
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.resource import Action, Request, Resource
+from ml2core.api import (
+    Action,
+    HTTPBadRequest,
+    NotAuthorized,
+    NotFound,
+    Request,
+    RequestContext,
+    ResourceDict,
+)
+from ml2core.engine.engine import Engine
+from ml2core.engine.kind import Kind, named_by
 
 if TYPE_CHECKING:
     from .policy import Policy
@@ -25,28 +32,26 @@ class Guard:
     def __init__(self, context: RequestContext) -> None:
         self.context = context
 
-    def check_create(self, resource: Resource, bodies: Sequence[Any]) -> None:
+    def check_create(self, kind: Kind, requests: Sequence[Request]) -> None:
         pass
 
-    def check_update(self, resource: Resource, resource_id: str, body: Any) -> None:
+    def check_update(self, kind: Kind, resource_id: str, request: Request) -> None:
         pass
 
-    def check_delete(self, resource: Resource, resource_id: str) -> None:
+    def check_delete(self, kind: Kind, resource_id: str) -> None:
         pass
 
-    def check_query(self, resource: Resource, attributes: Collection[str]) -> None:
+    def check_query(self, kind: Kind, attributes: Collection[str]) -> None:
         """Filtering or sorting by an attribute would give its value away."""
 
-    def check_action(
-        self, resource: Resource | None, action: Action, fields: Mapping[str, str]
-    ) -> None:
+    def check_action(self, kind: Kind | None, action: Action, fields: Mapping[str, str]) -> None:
         pass
 
-    def readable(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
+    def readable(self, kind: Kind, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
         """The views that the caller may get."""
         return views
 
-    def redacted(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
+    def redacted(self, kind: Kind, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
         """The views without the attributes that the caller may not get."""
         return views
 
@@ -55,12 +60,14 @@ class PolicyGuard(Guard):
     def __init__(
         self,
         context: RequestContext,
-        plugin: Plugin,
+        engine: Engine,
         policy: Policy,
         credentials: dict[str, Any],
     ) -> None:
         super().__init__(context)
-        self._plugin, self._policy, self._credentials = plugin, policy, credentials
+        self._engine, self._policy, self._credentials = engine, policy, credentials
+        # What the request refers to. A hidden one is not found, whatever the rule would say.
+        self._named: set[str] = set()
         self._parents: dict[tuple[str, str], ResourceDict] = {}
         # The views that are being judged, whose parents are read together.
         self._page: Sequence[ResourceDict] = ()
@@ -68,92 +75,94 @@ class PolicyGuard(Guard):
         # list of a thousand ports costs a few evaluations.
         self._verdicts: dict[str, tuple[list[str], dict[str, bool]]] = {}
 
-    def check_create(self, resource: Resource, bodies: Sequence[Any]) -> None:
-        for body in bodies:
-            request = validation.parse(resource, body, creating=True)
+    def check_create(self, kind: Kind, requests: Sequence[Request]) -> None:
+        self._note_named(kind, requests)
+        for request in requests:
             owner = request.get("project_id") or self.context.project_id
             if owner != self.context.project_id and not self._credentials["can_set_project_id"]:
-                raise validation.HTTPBadRequest("Only an admin may name another project_id.")
+                raise HTTPBadRequest("Only an admin may name another project_id.")
             # Naming the default is no choice, unless it overrides the network's value.
             chosen = {
                 name: value
                 for name, value in request.items()
-                if value != resource.by_name[name].default or resource.by_name[name].inherit
+                if value != kind.by_name[name].default or kind.by_name[name].inherit
             }
-            target = resource.with_defaults(request) | {"project_id": owner, "tenant_id": owner}
-            self._require_all(f"create_{resource.rule_name}", resource, target, chosen)
+            target = kind.with_defaults(request) | {"project_id": owner, "tenant_id": owner}
+            self._require_all(f"create_{kind.resource.rule_name}", kind, target, chosen)
 
-    def check_update(self, resource: Resource, resource_id: str, body: Any) -> None:
-        request = validation.parse(resource, body, creating=False)
-        view = self._get(resource, resource_id)
-        self._require(f"update_{resource.rule_name}", resource, view)
-        self._require_all(f"update_{resource.rule_name}", resource, view | request, request)
+    def check_update(self, kind: Kind, resource_id: str, request: Request) -> None:
+        self._note_named(kind, [request])
+        view = self._get(kind, resource_id)
+        self._require(f"update_{kind.resource.rule_name}", kind, view)
+        self._require_all(f"update_{kind.resource.rule_name}", kind, view | request, request)
 
-    def check_delete(self, resource: Resource, resource_id: str) -> None:
-        self._require(f"delete_{resource.rule_name}", resource, self._get(resource, resource_id))
+    def check_delete(self, kind: Kind, resource_id: str) -> None:
+        self._require(f"delete_{kind.resource.rule_name}", kind, self._get(kind, resource_id))
 
-    def check_query(self, resource: Resource, attributes: Collection[str]) -> None:
+    def check_query(self, kind: Kind, attributes: Collection[str]) -> None:
         own = dict.fromkeys(("project_id", "tenant_id"), self.context.project_id)
         for name in attributes:
-            if (rule := f"get_{resource.rule_name}:{name}") in self._policy and name != "tags":
-                self._require(rule, resource, own)
+            if (rule := f"get_{kind.resource.rule_name}:{name}") in self._policy and name != "tags":
+                self._require(rule, kind, own)
 
-    def check_action(
-        self, resource: Resource | None, action: Action, fields: Mapping[str, str]
-    ) -> None:
+    def check_action(self, kind: Kind | None, action: Action, fields: Mapping[str, str]) -> None:
         rule, project_id = action.rule, fields.get("project_id")
         # As in Neutron, the rule is for other projects' quotas. Nova reads this one at each boot.
         if rule == "get_quota" and project_id == self.context.project_id:
             return
-        if resource and action.method == "POST" and rule.endswith(":tags"):
-            adding = f"create_{resource.rule_name}:tags"
+        if kind and action.method == "POST" and rule.endswith(":tags"):
+            adding = f"create_{kind.resource.rule_name}:tags"
             rule = adding if adding in self._policy else rule
-        if resource and "id" in fields:
-            self._require(rule, resource, self._get(resource, fields["id"]))
+        if kind and "id" in fields:
+            self._require(rule, kind, self._get(kind, fields["id"]))
         else:
-            self._require(rule, resource, {**fields, "tenant_id": project_id})
+            self._require(rule, kind, {**fields, "tenant_id": project_id})
 
-    def readable(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
+    def readable(self, kind: Kind, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
         self._page = views
         return [
-            view for view in views if self._may_read(f"get_{resource.rule_name}", resource, view)
+            view for view in views if self._may_read(f"get_{kind.resource.rule_name}", kind, view)
         ]
 
-    def redacted(self, resource: Resource, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
-        guarded = self._policy.attribute_rules(f"get_{resource.rule_name}")
+    def redacted(self, kind: Kind, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
+        guarded = self._policy.attribute_rules(f"get_{kind.resource.rule_name}")
         self._page, results = views, []
         for view in views:
-            hidden = [n for n, rule in guarded.items() if not self._may_read(rule, resource, view)]
+            hidden = [n for n, rule in guarded.items() if not self._may_read(rule, kind, view)]
             results.append(
                 {n: value for n, value in view.items() if n not in hidden} if hidden else view
             )
         return results
 
-    def _get(self, resource: Resource, resource_id: str) -> ResourceDict:
-        view = self._plugin.show(self.context, resource.name, resource_id)
-        if not self.readable(resource, [view]):
-            raise resource.not_found(resource_id)
+    def _note_named(self, kind: Kind, requests: Sequence[Request]) -> None:
+        for reference in kind.locking_references:
+            self._named.update(
+                each for request in requests for each in named_by(reference, request)
+            )
+
+    def _get(self, kind: Kind, resource_id: str) -> ResourceDict:
+        view = self._engine.view(self.context, kind.name, resource_id, for_caller=True)
+        if not self.readable(kind, [view]):
+            raise kind.resource.not_found(resource_id)
         return view
 
-    def _require_all(
-        self, rule: str, resource: Resource, target: ResourceDict, request: Request
-    ) -> None:
+    def _require_all(self, rule: str, kind: Kind, target: ResourceDict, request: Request) -> None:
         """The operation's rule, and that of each attribute, and part of one, that has a rule."""
-        self._require(rule, resource, target)
+        self._require(rule, kind, target)
         for name, value in request.items():
             items = value if isinstance(value, list) else [value]
             parts = {part for item in items if isinstance(item, dict) for part in item}
             for finer in (f"{rule}:{name}", *(f"{rule}:{name}:{part}" for part in sorted(parts))):
                 if finer in self._policy:
-                    self._require(finer, resource, target)
+                    self._require(finer, kind, target)
 
-    def _require(self, rule: str, resource: Resource | None, view: Mapping[str, Any]) -> None:
-        if not self._allows(rule, _Target(self, resource, view)):
+    def _require(self, rule: str, kind: Kind | None, view: Mapping[str, Any]) -> None:
+        if not self._allows(rule, _Target(self, kind, view)):
             raise PolicyNotAuthorized(rule)
 
-    def _may_read(self, rule: str, resource: Resource, view: ResourceDict) -> bool:
+    def _may_read(self, rule: str, kind: Kind, view: ResourceDict) -> bool:
         try:
-            return self._allows(rule, _Target(self, resource, view))
+            return self._allows(rule, _Target(self, kind, view))
         except NotFound:
             return False
 
@@ -172,31 +181,30 @@ class PolicyGuard(Guard):
         if (kind, resource_id) not in self._parents and len(self._page) > 1:
             self._read_parents(kind, {view[link] for view in self._page if view.get(link)})
         if (kind, resource_id) not in self._parents:
-            self._parents[kind, resource_id] = self._plugin.show(self.context, kind, resource_id)
+            self._parents[kind, resource_id] = self._engine.view(
+                self.context, kind, resource_id, for_caller=resource_id in self._named
+            )
         return self._parents[kind, resource_id]
 
     def _read_parents(self, kind: str, ids: set[str]) -> None:
-        plugin, viewer = self._plugin, visibility.viewer_of(self.context)
-        # One that the request names is left to `show`, which checks that the caller may see it.
-        wanted = ids - viewer.named_ids if viewer else ids
-        found = plugin.documents(kind, (i for i in wanted if (kind, i) not in self._parents))
-        for view in plugin.read(lambda tx: plugin.views(tx, self.context, kind, [*found.values()])):
+        found = self._engine.get(
+            kind, (i for i in ids - self._named if (kind, i) not in self._parents)
+        )
+        for view in self._engine.views(self.context, kind, [*found.values()]):
             self._parents[kind, view["id"]] = view
 
     def kind_called(self, word: str) -> str | None:
-        for resource in self._plugin.resources.values():
-            if word in (resource.name, resource.collection):
-                return resource.name
+        for kind in self._engine.kinds.values():
+            if word in (kind.name, kind.collection):
+                return kind.name
         return None
 
 
 class _Target(Mapping[str, Any]):
     """What a rule sees: the resource's attributes and, as `network:project_id`, its parents'."""
 
-    def __init__(
-        self, guard: PolicyGuard, resource: Resource | None, view: Mapping[str, Any]
-    ) -> None:
-        self._guard, self._resource, self._view = guard, resource, view
+    def __init__(self, guard: PolicyGuard, kind: Kind | None, view: Mapping[str, Any]) -> None:
+        self._guard, self._kind, self._view = guard, kind, view
         #: The keys of the view that the answers so far depended on.
         self.read: dict[str, None] = {}
 
@@ -209,11 +217,11 @@ class _Target(Mapping[str, Any]):
             key = key.replace("_", ":", 1)
         word, colon, attribute = key.partition(":")
         kind, link = self._guard.kind_called(word) if colon else None, None
-        if self._resource is not None and word == "ext_parent" and self._resource.parent_kind:
-            kind, link = self._resource.parent_kind, self._resource.parent_key
+        if self._kind is not None and word == "ext_parent" and self._kind.parent:
+            kind, link = self._kind.parent.kind, self._kind.parent.path
         if kind is None:
             return self._own(key)
-        if self._resource is not None and kind == self._resource.name:
+        if self._kind is not None and kind == self._kind.name:
             return self._own(attribute)
         link = link or f"{kind}_id"
         if (parent_id := self._own(link)) is None:

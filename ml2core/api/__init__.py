@@ -1,10 +1,13 @@
 """All that a server's driver imports. The names in `__all__` keep working in later releases."""
 
-from . import commands, constants, datapath, parsers, placement, rules
+from . import commands, constants, datapath, parsers, placement, rules, stored
 from .agent_driver import AgentMechanismDriverBase, SimpleAgentMechanismDriverBase
 from .attributes import ATTR_NOT_SPECIFIED, Attribute
+from .batches import chunks
 from .bus import Bus, Listener, Producer, RpcMethod
+from .changes import BadChange, Change, Recipient
 from .contexts import (
+    ActivePort,
     HostContext,
     NetworkContext,
     PortContext,
@@ -14,7 +17,7 @@ from .contexts import (
     Segment,
     SubnetContext,
 )
-from .core import ActivePort, Core, Filters, IdPool
+from .core import Core, Filters, IdPool
 from .driver import Driver
 from .errors import (
     ApiError,
@@ -23,6 +26,7 @@ from .errors import (
     Conflict,
     ExtensionDriverError,
     FlatNetworkInUse,
+    HTTPBadRequest,
     InUse,
     InvalidInput,
     MechanismDriverError,
@@ -39,30 +43,49 @@ from .errors import (
 from .extension_driver import ExtensionDriver
 from .firewall_driver import FirewallNotificationDriver
 from .mechanism_driver import MechanismDriver
+from .resources import (
+    STANDARD_ATTRIBUTES,
+    Action,
+    FilterClause,
+    Index,
+    Reference,
+    Resource,
+    ResourceExtension,
+)
 from .service_plugin import ServicePlugin
 from .type_driver import PoolUsage, TypeDriver
 from .workers import PeriodicWorker, Worker
+from .writes import Document, Edit, Request, Store, Write
 
 __all__ = [
     "ATTR_NOT_SPECIFIED",
+    "STANDARD_ATTRIBUTES",
+    "Action",
     "ActivePort",
     "AgentMechanismDriverBase",
     "ApiError",
     "Attribute",
+    "BadChange",
     "BadRequest",
     "Bus",
+    "Change",
     "ConfigError",
     "Conflict",
     "Core",
+    "Document",
     "Driver",
+    "Edit",
     "ExtensionDriver",
     "ExtensionDriverError",
+    "FilterClause",
     "Filters",
     "FirewallNotificationDriver",
     "FlatNetworkInUse",
+    "HTTPBadRequest",
     "HostContext",
     "IdPool",
     "InUse",
+    "Index",
     "InvalidInput",
     "Listener",
     "MechanismDriver",
@@ -76,25 +99,34 @@ __all__ = [
     "PoolUsage",
     "PortContext",
     "Producer",
+    "Recipient",
+    "Reference",
+    "Request",
     "RequestContext",
+    "Resource",
     "ResourceContext",
     "ResourceDict",
+    "ResourceExtension",
     "RpcMethod",
     "Segment",
     "SegmentInUse",
     "ServicePlugin",
     "ServiceUnavailable",
     "SimpleAgentMechanismDriverBase",
+    "Store",
     "SubnetContext",
     "TunnelIdInUse",
     "TypeDriver",
     "TypeDriverError",
     "VlanIdInUse",
     "Worker",
+    "Write",
+    "chunks",
     "commands",
     "constants",
     "datapath",
     "parsers",
     "placement",
     "rules",
+    "stored",
 ]

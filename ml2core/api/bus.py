@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+from .changes import Change
 from .contexts import RequestContext, ResourceDict
 
 #: Offered under its own name, and called with the sender's context and the arguments by name.
@@ -91,6 +92,18 @@ class Producer(Protocol):
 
         `convert` turns what the API shows into the object's document. `complete` adds, in place
         and for a whole reply at once, what only pulls carry.
+        """
+
+    def republish(self, kind: str, affected: Callable[[Change], Iterable[str]]) -> None:
+        """Also push a published kind when something else changes what its objects carry.
+
+        `affected` gives the ids to push for a change. It is asked inside the transaction.
+        """
+
+    def add_consumers(self, versions: Callable[[], Iterable[Mapping[str, str]]]) -> None:
+        """Push also for agents that report elsewhere than to this server's registry.
+
+        `versions` gives, for each such agent, the version that it has of each type of object.
         """
 
     def provide(

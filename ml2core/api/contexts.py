@@ -6,17 +6,28 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
-
-    from .core import ActivePort
 
 #: A network, subnet, port or agent, with the keys that the API shows.
 ResourceDict = dict[str, Any]
 #: `network_type`, `physical_network` and `segmentation_id`; once stored, `id` and `network_id`.
 Segment = dict[str, Any]
+
+
+class ActivePort(NamedTuple):
+    """The little that forwarding needs of a port, so that thousands are quick to read."""
+
+    id: str
+    network_id: str
+    host: str
+    bottom_segment: Segment
+    mac_address: str
+    ip_addresses: tuple[str, ...]
+    revision_number: int
+    updated_at: str
 
 
 def _no_transaction() -> Session:
@@ -42,6 +53,11 @@ class RequestContext:
     def session(self) -> Session:
         """The write's transaction, for a driver's own tables. Only before the commit."""
         return self._session()
+
+    @property
+    def sees_all(self) -> bool:
+        """Whether the caller may see every project's resources."""
+        return self._viewer is None
 
     def to_dict(self) -> dict[str, Any]:
         return {

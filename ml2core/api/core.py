@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from .bus import Bus, Producer
-from .contexts import RequestContext, ResourceDict, Segment
+from .contexts import ActivePort, RequestContext, ResourceDict, Segment
+from .writes import Store
 
 if TYPE_CHECKING:
     from oslo_config import cfg
@@ -17,17 +18,7 @@ if TYPE_CHECKING:
 Filters = Mapping[str, Sequence[Any]]
 
 
-class ActivePort(NamedTuple):
-    """The little that forwarding needs of a port, so that thousands are quick to read."""
-
-    id: str
-    network_id: str
-    host: str
-    bottom_segment: Segment
-    mac_address: str
-    ip_addresses: tuple[str, ...]
-    revision_number: int
-    updated_at: str
+_D = TypeVar("_D")
 
 
 class IdPool(Protocol):
@@ -64,6 +55,25 @@ class Core(Protocol):
     def producer(self) -> Producer:
         """For pushing versioned objects to agents, and answering their pulls."""
 
+    @property
+    def store(self) -> Store:
+        """For a service plugin: the stored resources, and writes of its own."""
+
+    @property
+    def mechanism_drivers(self) -> Mapping[str, Any]:
+        """The loaded drivers by name, in the configured order."""
+
+    def get_service_plugin(self, name: str) -> Any | None:
+        """The loaded plugin of this name, for one that offers others methods of its own."""
+
+    def load_drivers(
+        self, group: str, base: type[_D], section: str, option: str
+    ) -> Mapping[str, _D]:
+        """A service plugin's own drivers: those of an entry-point group that an option lists.
+
+        Call it before `initialize`. They are initialized after the plugins, and their workers run.
+        """
+
     def get_mechanism_driver(self, name: str) -> Any | None:
         """The loaded driver of this name, for one that offers others methods of its own."""
 
@@ -72,6 +82,31 @@ class Core(Protocol):
 
     def pool(self, name: str) -> IdPool:
         """The pool of this name, which starts empty. Outside a transaction it can only count."""
+
+    def get_resource(self, context: RequestContext, kind: str, resource_id: str) -> ResourceDict:
+        """One resource of any kind, such as "router" or "qos_policy". Raises `NotFound`."""
+
+    def get_resources(
+        self, context: RequestContext, kind: str, filters: Filters | None = None
+    ) -> list[ResourceDict]:
+        """Those of every project. A kind that is turned off has none."""
+
+    def update_status(
+        self, context: RequestContext, kind: str, resource_id: str, status: str
+    ) -> str | None:
+        """Set the status of a router, a floating IP or any other resource that has one.
+
+        Returns its id; None if it is gone.
+        """
+
+    def report_agent(self, context: RequestContext, state: Mapping[str, Any]) -> str:
+        """A heartbeat for an agent that is not on the bus. Returns "new", "alive" or "revived".
+
+        `state` has its `agent_type`, `host`, `binary` and `configurations`.
+        """
+
+    def request_resync(self, driver: Any) -> None:
+        """Replay all that exists to this mechanism driver, usually `self`, in the background."""
 
     def get_network(self, context: RequestContext, network_id: str) -> ResourceDict:
         """Raises `NotFound`, as `get_subnet` and `get_port` do."""
@@ -136,6 +171,9 @@ class Core(Protocol):
 
         Raises inside a transaction: the backend cannot be ready before the commit.
         """
+
+    def complete_ports(self, context: RequestContext, port_ids: Iterable[str], entity: str) -> None:
+        """`provisioning_complete` for those of many ports that have the block, in one write."""
 
     def is_object_blocked(
         self, context: RequestContext, object_id: str, object_type: str

@@ -43,6 +43,10 @@ class BadRequest(ApiError):
     status = 400
 
 
+class HTTPBadRequest(BadRequest):
+    """A request that is malformed, whatever the state of the database."""
+
+
 class InvalidInput(BadRequest):
     """A well-formed request with a value that cannot be used."""
 

@@ -24,6 +24,9 @@ class MechanismDriver(Driver):
     #: create or hold back a freed id.
     deferred: bool = False
 
+    #: Its backend runs the routers, so none is given to an L3 agent.
+    runs_routers: bool = False
+
     #: A UUID of the driver's own, which never changes. With it, the bandwidth that agents of
     #: `agent_type` report reaches Placement, marked with `supported_vnic_types`.
     resource_provider_uuid5_namespace: uuid.UUID | None = None

@@ -8,20 +8,24 @@ import uuid
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-from .errors import InvalidInput
+from .errors import ApiError, HTTPBadRequest, InvalidInput
 
 __all__ = [
     "boolean",
     "cidr",
+    "fixed_ips",
     "identifier",
     "integer",
     "ip_address",
+    "ip_version",
     "json_object",
     "list_of",
     "mac_address",
     "one_of",
     "optional",
+    "parse_value",
     "record",
+    "route",
     "text",
 ]
 
@@ -60,6 +64,19 @@ def _show(value: Any) -> str:
     brief = reprlib.Repr()
     brief.maxstring = 80
     return brief.repr(value)
+
+
+def parse_value(name: str, parse: Callable[[Any], _T], value: Any) -> _T:
+    """Run a parser, and name the attribute in its complaint."""
+    try:
+        return parse(value)
+    except ApiError as error:
+        if isinstance(error, ValueError):
+            error.message = f"Invalid input for {name}. Reason: {error.message}."
+            error.args = (error.message,)
+        raise
+    except (ValueError, TypeError, AttributeError, LookupError, OverflowError) as error:
+        raise HTTPBadRequest(f"Invalid input for {name}. Reason: {error}.") from None
 
 
 def text(max_length: int = 255, *, min_length: int = 0) -> Callable[[Any], str]:
@@ -208,3 +225,30 @@ def json_object(max_length: int) -> Callable[[Any], dict[str, Any]]:
         return copy
 
     return parse
+
+
+def ip_version(value: Any) -> int:
+    return one_of(4, 6)(integer()(value))
+
+
+def _destination(value: Any) -> str:
+    cidr(value)
+    if (prefix := ipaddress.ip_network(value)).is_loopback:
+        raise ValueError(f"{prefix} is loopback, which cannot be routed")
+    return str(prefix)
+
+
+#: An object with a `destination` and a `nexthop`.
+route = record({"destination": _destination, "nexthop": ip_address})
+
+_FIXED_IP_KEYS = {"subnet_id": identifier, "ip_address": ip_address}
+_FIXED_IPS = list_of(record(_FIXED_IP_KEYS, optional_keys=_FIXED_IP_KEYS))
+
+
+def fixed_ips(value: Any) -> list[dict[str, str]]:
+    """Objects with a `subnet_id`, an `ip_address` or both."""
+    if value is None:
+        raise ValueError("None is not a list")
+    ips = _FIXED_IPS(value)
+    list_of(str, unique=True)([ip["ip_address"] for ip in ips if "ip_address" in ip])
+    return ips

@@ -1,12 +1,34 @@
 """Service plugins add what is not layer 2 to the server."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from .changes import Recipient
 from .driver import Driver
+from .resources import Action, ResourceExtension
+from .writes import Document
 
 
 class ServicePlugin(Driver):
-    """Turned on by `[DEFAULT] service_plugins`, and initialized after all the drivers."""
+    """Turned on by `[DEFAULT] service_plugins`, and initialized after all the drivers.
 
-    #: The plugin's names in /v2.0/extensions.
-    extension_aliases: Sequence[str] = ()
+    The `get_api_*` methods and `get_recipients` are asked once, before `initialize`. They have
+    `self.core`, but must not use the database.
+    """
+
+    #: The plugin's names in /v2.0/extensions. A mapping gives each its description.
+    extension_aliases: Sequence[str] | Mapping[str, str] = ()
+
+    def get_api_resources(self) -> Sequence[ResourceExtension]:
+        """Its own resources, and its extensions of others'."""
+        return ()
+
+    def get_api_actions(self) -> Sequence[Action]:
+        """Its routes that belong to no resource."""
+        return ()
+
+    def get_recipients(self) -> Sequence[Recipient]:
+        """Whom the journal must tell of changes after their commit."""
+        return ()
+
+    def on_heartbeat(self, agent: Document, started: bool) -> None:
+        """An agent has reported, and perhaps just `started`. It must not block."""

@@ -13,11 +13,11 @@ def add_commands(commands: Subparsers) -> None:
 
 def explain(args: argparse.Namespace) -> None:
     """Say why a port is, or is not, bound and active."""
-    from ml2core.plugin.explain import explain
+    from ml2core.plugin.binding.explain import explain
 
     server = build_server(args)
     server.schema.check()
-    explanation = explain(server.plugin, args.port)
+    explanation = explain(server.engine, args.port)
     if args.json:
         print_json(dataclasses.asdict(explanation))
     else:

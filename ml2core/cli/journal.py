@@ -49,14 +49,14 @@ def _name(text: str) -> str:
 
 def list_calls(args: argparse.Namespace) -> None:
     """Show what each driver is owed, since when, and the last error."""
+    from ml2core.engine.write import timestamp
     from ml2core.journal.backlog import Selection
-    from ml2core.plugin.write import timestamp
 
     server, backlog = _open(args)
     limit = args.limit or (None if args.json else _TABLE_ROWS)
     rows, summaries = [], []
     for owed in backlog.by_driver(Selection(driver=args.driver)):
-        configured = owed.driver in server.plugin.journal.recipients
+        configured = owed.driver in server.engine.journal.recipients
         name = owed.driver if configured else f"{owed.driver} (not configured)"
         calls = backlog.calls(Selection(driver=owed.driver), limit)
         for call in calls:
@@ -82,7 +82,7 @@ def retry(args: argparse.Namespace) -> None:
             )
     print(f"{_calls(backlog.retry(selection))} made due.")
     for owed in backlog.by_driver(selection):
-        if owed.driver not in server.plugin.journal.recipients:
+        if owed.driver not in server.engine.journal.recipients:
             print(f"{owed.driver} is not configured, so no server calls it.", file=sys.stderr)
 
 
@@ -103,7 +103,7 @@ def _open(args: argparse.Namespace) -> tuple[Server, Backlog]:
     server = build_server(args)
     server.schema.check()
     backlog = Backlog(server.database)
-    known = {*server.plugin.journal.recipients, *backlog.drivers()}
+    known = {*server.engine.journal.recipients, *backlog.drivers()}
     if args.driver and args.driver not in known:
         raise CommandError(
             f"no driver {args.driver!r} is configured or owed a call. "

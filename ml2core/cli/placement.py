@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .command import CommandError, Subparsers, add_command, add_group, build_server, print_table
 
 if TYPE_CHECKING:
-    from ml2core.plugin.resource import Document
+    from ml2core.api import Document
     from ml2core.services.placement.service import PlacementService
 
 _NOTHING = "No agent reports bandwidth."

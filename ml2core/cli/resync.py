@@ -55,7 +55,7 @@ def resync(args: argparse.Namespace) -> None:
         task = bar.add_task("Queueing", total=None)
         # The replay comes after the calls that are owed already, so those must not sleep on.
         Backlog(server.database).retry(Selection(driver=name), parked=False)
-        for queued in queue_everything(server.plugin, context, name):
+        for queued in queue_everything(server.engine, context, name):
             total += queued
             bar.update(task, completed=total)
         bar.reset(task, description="Delivering", total=total)
@@ -83,7 +83,7 @@ def _follow(
         idle = time.monotonic() - moved_at
         if sweep is None and idle > _TAKE_UP_SECONDS and backlog.is_neglected(name):
             print("No server takes the calls up, so this command delivers them.")
-            sweep = Sweep(server.plugin.journal, only=[name])
+            sweep = Sweep(server.engine.journal, only=[name])
             stack.callback(sweep.wait)
             stack.callback(sweep.stop)
             sweep.start()

@@ -1,4 +1,4 @@
-"""Read operators' ini files, and say what is wrong with them. Only `load` is public."""
+"""Read operators' ini files, and say what is wrong with them. `__all__` is public."""
 
 from .commands import check as check
 from .commands import sample as sample
@@ -6,7 +6,6 @@ from .loading import locate as locate
 from .loading import location as location
 from .loading import sections as sections
 from .review import log_warnings as log_warnings
-from .values import load
-from .values import register as register
+from .values import load, register
 
-__all__ = ["load"]
+__all__ = ["load", "register"]

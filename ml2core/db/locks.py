@@ -10,8 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 from oslo_db.exception import RetryRequest
 
+from ml2core.api import chunks
+
 from . import tables
-from .batches import chunks
 
 #: Resources have the ranks below these.
 _NAMES_RANK, _POOLS_RANK, _ORDER_RANK, _QUOTAS_RANK = range(1_000_000, 1_000_004)
@@ -81,7 +82,7 @@ class Named(Lockable):
 class Query:
     """A query of keys and values, ready to run in each mode of locking."""
 
-    def __init__(self, rows: sa.Select[Any]) -> None:
+    def __init__(self, rows: sa.Select[str, str]) -> None:
         self._by_mode = {
             "none": rows,
             "exclusive": rows.with_for_update(),
@@ -151,7 +152,7 @@ class Locks:
         self._note(table, new, mode)
         missing = [key for key in new if key not in found]
         if missing and table.is_anything_missed(self._connection, missing):
-            raise self.start_again()
+            raise StartAgain(self._held)
         return found
 
     def take_found(
@@ -173,12 +174,9 @@ class Locks:
         self._note(table, found, "shared")
         return found
 
-    def start_again(self) -> StartAgain:
-        return StartAgain(self._held)
-
-    @property
-    def can_start_again(self) -> bool:
-        return self._keeps_order
+    def start_again_if_possible(self) -> None:
+        if self._keeps_order:
+            raise StartAgain(self._held)
 
     def _note(self, table: Lockable, keys: Collection[str], mode: str) -> None:
         held = self._held.setdefault(table, {})

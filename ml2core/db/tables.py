@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from .columns import LongText, column, new_metadata, resource_table
+from ml2core.api.tables import LongText, column, new_metadata, resource_table
 
 metadata = new_metadata()
 
@@ -149,4 +149,18 @@ quotas = sa.Table(
     column("project_id", 255, primary_key=True),
     column("resource", 64, primary_key=True),
     column("maximum", sa.BigInteger),
+)
+
+rbac_policies = sa.Table(
+    "rbac_policies",
+    metadata,
+    column("id", 36, primary_key=True),
+    column("project_id", 255, index=True),
+    column("object_type", 64),
+    column("object_id", 36),
+    column("action", 32),
+    column("target_tenant", 255),
+    column("document", LongText),
+    sa.UniqueConstraint("object_id", "action", "target_tenant"),
+    sa.Index(None, "target_tenant", "object_type"),
 )

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import sqlalchemy as sa
 
+from ml2core.api import chunks
+
 from . import locks, tables
-from .batches import chunks as chunks
 from .ranges import RangeSet
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Transaction:
         self.attachment: Any = None
         self.before_commit: list[Callable[[], None]] = []
         #: These run once the connection is back in the pool.
-        self.after_commit: list[Callable[[], None]] = []
+        self.after_commit: list[Callable[[], object]] = []
         self._session: Session | None = None
         self._pools: dict[str, RangeSet] = {}
 

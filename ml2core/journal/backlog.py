@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.db.columns import DatabaseNow
+from ml2core.db.clock import DatabaseNow
 from ml2core.db.database import Database
 from ml2core.db.tables import journal
 

@@ -16,11 +16,9 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from ml2core.db.columns import DatabaseNow
+from ml2core.api import Change, chunks
+from ml2core.db.clock import DatabaseNow
 from ml2core.db.tables import journal
-from ml2core.db.transaction import chunks
-
-from .change import Change
 
 # On one network, a call waits for every earlier call of a lower stage. A parent's update has none.
 _STAGES = {
@@ -273,3 +271,8 @@ def find_due(connection: sa.Connection, driver: str, limit: int) -> list[int]:
 def take(connection: sa.Connection, ids: Sequence[int], token: str, seconds: float) -> int:
     """Lease those of the calls that nobody else has taken meanwhile."""
     return connection.execute(_TAKE, {"ids": ids, "token": token, "seconds": seconds}).rowcount
+
+
+def is_waiting(connection: sa.Connection, driver: str, resource_id: str) -> bool:
+    own = _c.driver == driver, _c.resource_id == resource_id, _c.lease.is_(None)
+    return connection.scalar(sa.select(_c.id).where(*own).limit(1)) is not None

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ml2core import logs
-from ml2core.api import ApiError, PermanentFailure
+from ml2core.api import ApiError, BadChange, PermanentFailure
 from ml2core.db.database import DatabaseUnavailable
 from ml2core.db.transaction import Transaction
 
 from . import calls
 from .calls import Call
-from .change import BadChange
 from .journal import Journal, Recorded
 from .places import HUNG_SECONDS
 

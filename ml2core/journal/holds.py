@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from ml2core.api import chunks
 from ml2core.db.tables import holds, journal
-from ml2core.db.transaction import chunks
 
 
 @dataclass(frozen=True)

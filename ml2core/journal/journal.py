@@ -10,14 +10,13 @@ from typing import Any, Protocol
 import msgspec
 from oslo_config import cfg
 
-from ml2core.api import ApiError, ConfigError
+from ml2core.api import ApiError, Change, ConfigError, Recipient, chunks
 from ml2core.db.database import Database, DatabaseUnavailable
 from ml2core.db.locks import ORDER_KEYS
 from ml2core.db.tables import journal
-from ml2core.db.transaction import Transaction, chunks
+from ml2core.db.transaction import Transaction
 
 from . import calls, holds
-from .change import Change, Recipient
 from .holds import Hold
 from .places import Places
 

@@ -21,7 +21,8 @@ class Drivers:
     """Loaded and configured, but not yet initialized: building this opens no connection."""
 
     def __init__(self, conf: cfg.ConfigOpts, provided: Mapping[str, Driver] | None = None) -> None:
-        sources = Sources(provided or {})
+        self._conf, self._sources = conf, Sources(provided or {})
+        sources = self._sources
         self.types = TypeManager(conf, sources)
         self.mechanisms = MechanismManager(conf, sources)
         self.extensions = ExtensionManager(conf, sources)
@@ -33,6 +34,37 @@ class Drivers:
             self.mechanisms,
             self.services,
         )
+
+    def load_further(
+        self, group: str, base: type[Driver], section: str, option: str
+    ) -> dict[str, Any]:
+        """Drivers of a kind that a service plugin defines."""
+        noun = option.replace("_", " ").removesuffix("s")
+        settings = {
+            "group": group,
+            "base": base,
+            "section": section,
+            "option": option,
+            "noun": noun,
+        }
+        manager: DriverManager[Any] = type("Manager", (DriverManager,), settings)(
+            self._conf, self._sources
+        )
+        self.managers += (manager,)
+        return manager.drivers
+
+    def aliases(self) -> dict[str, str]:
+        """The drivers' names in /v2.0/extensions, each with its description."""
+        found: dict[str, str] = {}
+        offering: list[tuple[str, Any]] = [
+            *self.extensions.drivers.items(),
+            *self.services.drivers.items(),
+        ]
+        for name, driver in offering:
+            aliases = driver.extension_aliases
+            summary = (type(driver).__doc__ or name).strip().splitlines()[0].rstrip(".")
+            found |= aliases if isinstance(aliases, Mapping) else dict.fromkeys(aliases, summary)
+        return found
 
     def histories(self) -> list[History]:
         return [history for manager in self.managers for history in manager.histories()]

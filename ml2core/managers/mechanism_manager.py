@@ -8,14 +8,15 @@ from oslo_config import cfg
 
 from ml2core import config
 from ml2core.api import (
+    Change,
     ConfigError,
     Core,
     InvalidInput,
     MechanismDriver,
     MechanismDriverError,
+    Recipient,
     RequestContext,
 )
-from ml2core.journal.change import Change, Recipient
 from ml2core.journal.journal import Journal
 
 from .loading import DriverManager, Sources, calling, first_name, implements

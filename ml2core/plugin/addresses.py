@@ -13,14 +13,21 @@ from operator import attrgetter
 
 import sqlalchemy as sa
 
-from ml2core.api import BadRequest, Conflict, InvalidInput, constants, parsers
+from ml2core.api import (
+    BadRequest,
+    Conflict,
+    Document,
+    HTTPBadRequest,
+    Index,
+    InvalidInput,
+    constants,
+    parsers,
+)
 from ml2core.db import tables
+from ml2core.engine.listing import split_pair
+from ml2core.engine.write import Write
 
-from .listing import split_pair
-from .resource import Document, Index
 from .subnet_rules import as_number, host_range, is_automatic, spell
-from .validation import HTTPBadRequest
-from .write import Write
 
 #: `subnet_id` and `ip_address`; a request may give only one of them.
 FixedIp = dict[str, str]
@@ -263,7 +270,7 @@ class Allocator:
     def _subnet(self, port: Document, subnet_id: str) -> _Subnet:
         if subnet := self._networks[port["network_id"]].subnets.get(subnet_id):
             return subnet
-        self._write.get_one("subnet", subnet_id)
+        self._write.require("subnet", subnet_id)
         raise InvalidInput(
             f"fixed_ips names subnet {subnet_id}, which is not on network {port['network_id']}."
         )

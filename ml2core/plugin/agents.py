@@ -6,32 +6,37 @@ import logging
 import re
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
+from oslo_config import cfg
 
 from ml2core.api import (
     Attribute,
     BadRequest,
+    Document,
+    FilterClause,
+    HTTPBadRequest,
     PeriodicWorker,
+    Request,
     RequestContext,
-    ResourceDict,
+    Resource,
     Worker,
     parsers,
 )
+from ml2core.api.parsers import parse_value
 from ml2core.db import tables
 from ml2core.db.locks import Query
+from ml2core.engine.engine import Engine
+from ml2core.engine.store import decode
+from ml2core.engine.write import Write, timestamp
+from ml2core.managers.service_manager import ServiceManager
 
-from .binding import Binder
+from .binding.binder import Binder
 from .gathering import GATHER_SECONDS, GatheredHeartbeats
-from .plugin import Plugin
-from .resource import Document, Request, Resource
-from .store import decode
-from .validation import HTTPBadRequest, parse_value
-from .write import Write, timestamp
 
 LOG = logging.getLogger(__name__)
 
@@ -124,7 +129,7 @@ def _parse_report(state: dict[str, Any], stored: Document) -> Document:
     }
 
 
-class Agents(Resource):
+class Agents(Resource[Write]):
     name = "agent"
     collection = "agents"
     table = tables.agents
@@ -139,23 +144,25 @@ class Agents(Resource):
     )
     aliases = {"agent": "The agents that have reported, and whether they are alive"}
 
-    def __init__(self, plugin: Plugin, binder: Binder) -> None:
-        super().__init__(plugin)
-        self._binder = binder
-        # Clients ask for "DHCP Agent", which Neutron on MySQL takes for "DHCP agent".
-        self.filters["agent_type"] = lambda values: sa.func.lower(self.table.c.agent_type).in_(
-            [sa.func.lower(each) for each in values]
-        )
-        self.gathered = GatheredHeartbeats(plugin)
-        self._glance = plugin.database.glance(_READ_AGENT)
-        self.down_seconds: int = plugin.conf.agent_down_time
-        #: Told of each heartbeat after its commit. They must not block.
-        self.listeners: list[Callable[[Heartbeat], None]] = []
+    def __init__(
+        self, conf: cfg.ConfigOpts, engine: Engine, binder: Binder, services: ServiceManager
+    ) -> None:
+        self._conf, self._engine, self._binder, self._services = conf, engine, binder, services
+        self.gathered = GatheredHeartbeats(engine)
+        self._glance = engine.database.glance(_READ_AGENT)
+        self.down_seconds: int = conf.agent_down_time
         # The id of each agent whose death has been logged, with its last heartbeat.
         self._logged_dead: set[tuple[str, float]] = set()
 
-    def show(self, document: Document) -> ResourceDict:
-        return super().show(document) | {"alive": self.is_alive(document)}
+    def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
+        # Clients ask for "DHCP Agent", which Neutron on MySQL takes for "DHCP agent".
+        lower = sa.func.lower
+        return {
+            "agent_type": lambda types: lower(self.table.c.agent_type).in_([*map(lower, types)])
+        }
+
+    def computed(self, document: Document) -> Mapping[str, Any]:
+        return {"alive": self.is_alive(document)}
 
     def is_alive(self, agent: Document) -> bool:
         return bool(time.time() - agent["_heard_at"] <= self.down_seconds)
@@ -163,7 +170,9 @@ class Agents(Resource):
     def resource_versions(self) -> list[dict[str, str]]:
         """Those that agents have reported within twice `agent_down_time`, even disabled ones."""
         since = timestamp(time.time() - 2 * self.down_seconds, _TIME_FORM)
-        found = self.plugin.read(lambda tx: decode(tx.connection.scalars(_HEARD, {"since": since})))
+        found = self._engine.read(
+            lambda tx: decode(tx.connection.scalars(_HEARD, {"since": since}))
+        )
         return [agent.get("resource_versions", {}) for agent in found]
 
     def worker(self) -> Worker:
@@ -172,7 +181,7 @@ class Agents(Resource):
     def log_deaths(self) -> None:
         """Log each agent that has died since the last call. No message tells of a death."""
         since = timestamp(time.time() - self.down_seconds, _TIME_FORM)
-        found = self.plugin.read(
+        found = self._engine.read(
             lambda tx: decode(tx.connection.scalars(_SILENT, {"since": since}))
         )
         dead = {(each["id"], each["_heard_at"]): each for each in found if not self.is_alive(each)}
@@ -194,12 +203,12 @@ class Agents(Resource):
         report = _parse_report(state, stored)
         heartbeat = self._gather(stored, report) if stored else None
         if heartbeat is None:
-            heartbeat = self.plugin.write(context, lambda w: self._store(w, report, started))
+            heartbeat = self._engine.write(context, lambda w: self._store(w, report, started))
         _log(heartbeat)
         if heartbeat.is_news:
             self._binder.retry(context, tables.ports.c.host == report["host"])
-        for listener in self.listeners:
-            listener(heartbeat)
+        for service in self._services.drivers.values():
+            service.on_heartbeat(heartbeat.agent, started)
         return heartbeat.status
 
     def _gather(self, old: Document, report: Document) -> Heartbeat | None:
@@ -221,27 +230,27 @@ class Agents(Resource):
             heard["started_at"] = shown
         if not (found := self._lock(write, report)):
             # There is no row to lock yet, and another server may be hearing the same agent.
-            write.tx.lock_names(["new agent"])
+            write.lock_name("new agent")
             found = self._lock(write, report)
         if not found:
             first = {"id": str(uuid.uuid4()), "created_at": shown, "started_at": shown}
-            agent = first | {"admin_state_up": self.plugin.conf.enable_new_agents} | report | heard
-            write.insert(self.name, [agent])
+            agent = first | {"admin_state_up": self._conf.enable_new_agents} | report | heard
+            write.add(self.name, [agent])
             return Heartbeat(agent, "new", started, is_news=True)
         old = found[0]
         agent, alive = old | report | heard, self.is_alive(old)
         is_news = started or not alive or old | report != old
         if is_news:
-            write.update(self.name, [agent])
+            write.replace(self.name, [agent])
         else:
             write.amend(self.name, agent)
         return Heartbeat(agent, "alive" if alive else "revived", started, is_news)
 
     def _lock(self, write: Write, report: Document) -> list[Document]:
         key = {"host": report["host"], "agent_type": report["agent_type"]}
-        return write.lock_found(self.name, self._by_name, key)
+        return write.documents[self._engine.kinds[self.name]].lock_found(self._by_name, key)
 
     @functools.cached_property
     def _by_name(self) -> Query:
-        rows = self.plugin.stores[self.name].rows
+        rows = self._engine.kinds[self.name].rows.lockable
         return rows.where(rows.key == _ID_OF_AGENT)

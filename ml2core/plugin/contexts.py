@@ -7,47 +7,73 @@ from typing import Any
 import sqlalchemy as sa
 
 from ml2core import api
-from ml2core.api import RequestContext, ResourceDict, Segment
+from ml2core.api import Change, RequestContext, ResourceDict, Segment
 from ml2core.db import tables
-from ml2core.journal.change import Change
+from ml2core.engine.engine import Engine
+from ml2core.engine.store import clone, decode
+from ml2core.engine.write import Write
+from ml2core.managers.drivers import Drivers
 
 from . import segments
-from .plugin import Plugin
-from .store import clone, decode
-from .write import Write
 
 _AGENTS = sa.select(tables.agents.c.document).where(
     tables.agents.c.host.in_(sa.bindparam("hosts", expanding=True))
 )
 
 
+class Contexts:
+    """Makes each driver's context, and holds what a context may ask of the server."""
+
+    def __init__(self, engine: Engine, drivers: Drivers) -> None:
+        self.engine, self.drivers = engine, drivers
+
+    def make(
+        self, change: Change, context: RequestContext, agents: "HostAgents | None" = None
+    ) -> api.ResourceContext:
+        if change.operation == "refresh":
+            return HostContext(self, change, context)
+        if change.kind == "port":
+            return PortContext(self, change, context, agents or HostAgents(self.engine))
+        classes = {"network": NetworkContext, "subnet": SubnetContext}
+        return classes.get(change.kind, ResourceContext)(self, change, context)
+
+    def call_precommit_hooks(self, write: Write, changes: Sequence[Change]) -> None:
+        hosts = {change.current.get("binding:host_id", "") for change in changes}
+        # A binding leaves the agents that `bind_port` saw, so that its hooks see the same.
+        agents = write.memo or HostAgents(self.engine, hosts)
+        for change in changes:
+            self.drivers.mechanisms.precommit(
+                write.context, change, lambda each, context: self.make(each, context, agents)
+            )
+
+
 class HostAgents:
     """The agents on the hosts of a batch of ports, read with one query when first asked for."""
 
-    def __init__(self, plugin: Plugin, hosts: Collection[str] = ()) -> None:
-        self._plugin = plugin
+    def __init__(self, engine: Engine, hosts: Collection[str] = ()) -> None:
+        self._engine = engine
         self._unread = set(hosts)
         self._by_host: dict[str, list[ResourceDict]] = {}
 
     def of_type(self, host: str, agent_type: str) -> list[ResourceDict]:
         if host not in self._by_host:
             hosts = [*{host, *self._unread}]
-            found = self._plugin.read(
+            found = self._engine.read(
                 lambda tx: decode(tx.connection.scalars(_AGENTS, {"hosts": hosts}))
             )
             # Only now, since a binding that is repeated after a deadlock asks this object again.
             self._unread = set()
             self._by_host.update((each, []) for each in hosts)
-            for agent in map(self._plugin.resources["agent"].show, found):
+            for agent in map(self._engine.kinds["agent"].show, found):
                 self._by_host[agent["host"]].append(agent)
         return [clone(agent) for agent in self._by_host[host] if agent["agent_type"] == agent_type]
 
 
-class _Copy:
+class ResourceContext(api.ResourceContext):
     """Copies are made on first use, so a hook pays only for what it reads."""
 
-    def __init__(self, plugin: Plugin, change: Change, context: RequestContext) -> None:
-        self._owner = plugin
+    def __init__(self, owner: Contexts, change: Change, context: RequestContext) -> None:
+        self._owner = owner
         self._change = change
         self._plugin_context = context
 
@@ -69,7 +95,7 @@ class _Copy:
         return self._owner.drivers.mechanisms.core
 
 
-class NetworkContext(_Copy, api.NetworkContext):
+class NetworkContext(ResourceContext, api.NetworkContext):
     @cached_property
     def network_segments(self) -> list[Segment]:
         return list(clone(self._change.segments))
@@ -90,7 +116,7 @@ class HostContext(NetworkContext, api.HostContext):
         return [port._replace(bottom_segment=dict(port.bottom_segment)) for port in ports]
 
 
-class _OnNetwork(_Copy):
+class _OnNetwork(ResourceContext):
     @cached_property
     def network(self) -> NetworkContext:
         own = self._change
@@ -110,9 +136,9 @@ class SubnetContext(_OnNetwork, api.SubnetContext):
 
 class PortContext(_OnNetwork, api.PortContext):
     def __init__(
-        self, plugin: Plugin, change: Change, context: RequestContext, agents: HostAgents
+        self, owner: Contexts, change: Change, context: RequestContext, agents: HostAgents
     ) -> None:
-        super().__init__(plugin, change, context)
+        super().__init__(owner, change, context)
         self._agents = agents
 
     @cached_property
@@ -144,33 +170,16 @@ class PortContext(_OnNetwork, api.PortContext):
     def allocate_dynamic_segment(self, segment: Segment) -> Segment:
         network_id = self._change.current["network_id"]
         return dict(
-            self._owner.write(
-                self._plugin_context, lambda w: segments.allocate_dynamic(w, network_id, segment)
+            self._owner.engine.write(
+                self._plugin_context,
+                lambda w: segments.allocate_dynamic(
+                    self._owner.drivers.types, w, network_id, segment
+                ),
             )
         )
 
     def release_dynamic_segment(self, segment_id: str) -> None:
         network_id = self._change.current["network_id"]
-        self._owner.write(
+        self._owner.engine.write(
             self._plugin_context, lambda w: segments.release_dynamic(w, network_id, segment_id)
-        )
-
-
-def make_context(
-    plugin: Plugin, change: Change, context: RequestContext, agents: HostAgents | None = None
-) -> api.ResourceContext:
-    if change.operation == "refresh":
-        return HostContext(plugin, change, context)
-    if change.kind == "port":
-        return PortContext(plugin, change, context, agents or HostAgents(plugin))
-    return (NetworkContext if change.kind == "network" else SubnetContext)(plugin, change, context)
-
-
-def call_precommit_hooks(write: Write, changes: Sequence[Change]) -> None:
-    plugin = write.plugin
-    hosts = {change.current.get("binding:host_id", "") for change in changes}
-    agents = write.host_agents or HostAgents(plugin, hosts)
-    for change in changes:
-        plugin.drivers.mechanisms.precommit(
-            write.context, change, lambda each, context: make_context(plugin, each, context, agents)
         )

@@ -6,88 +6,127 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from oslo_config import cfg
-
 from ml2core.api import (
     ActivePort,
     Bus,
+    Document,
     Filters,
     IdPool,
+    InvalidInput,
+    NotFound,
     Producer,
     RequestContext,
     ResourceDict,
     Segment,
+    Write,
+    parsers,
+    stored,
 )
 from ml2core.db.tables import ports
-from ml2core.db.transaction import Transaction
+from ml2core.engine.operations import Update
+from ml2core.engine.store import clone
+from ml2core.engine.visibility import viewer_of
 from ml2core.managers.loading import first_name
 
-from . import active_ports, segments
-from .plugin import Plugin
-from .provisioning import Provisioning
-from .store import clone
+from . import segments
+from .binding import active_ports
+from .binding.provisioning import try_each
+from .ml2 import Ml2Plugin
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
 
 class DriverCore:
-    def __init__(
-        self, plugin: Plugin, provisioning: Provisioning, bus: Bus, producer: Producer
-    ) -> None:
-        self.bus = bus
-        self.producer = producer
-        self._plugin = plugin
-        self._provisioning = provisioning
-
-    @property
-    def conf(self) -> cfg.ConfigOpts:
-        return self._plugin.conf
+    def __init__(self, plugin: Ml2Plugin, bus: Bus, producer: Producer) -> None:
+        self.bus, self.producer = bus, producer
+        self.conf, self.store = plugin.conf, plugin.engine
+        self.mechanism_drivers = plugin.drivers.mechanisms.drivers
+        self._plugin, self._engine, self._provisioning = plugin, plugin.engine, plugin.provisioning
 
     def get_mechanism_driver(self, name: str) -> Any | None:
-        return self._plugin.drivers.mechanisms.drivers.get(first_name(name))
+        return self.mechanism_drivers.get(first_name(name))
+
+    def load_drivers(self, group: str, base: Any, section: str, option: str) -> Mapping[str, Any]:
+        return self._plugin.drivers.load_further(group, base, section, option)
+
+    def get_service_plugin(self, name: str) -> Any | None:
+        return self._plugin.drivers.services.drivers.get(first_name(name))
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Session]:
-        with self._plugin.database.transaction() as tx:
+        with self._engine.database.transaction() as tx:
             yield tx.session
 
     def pool(self, name: str) -> IdPool:
-        return self._plugin.database.read(lambda tx: tx.pool(f"drivers/{name}"))
+        return self._engine.database.read(lambda tx: tx.pool(f"drivers/{name}"))
+
+    def get_resource(self, context: RequestContext, kind: str, resource_id: str) -> ResourceDict:
+        if kind not in self._engine.kinds:
+            raise NotFound(f"This server has no resources of the kind {kind!r}.")
+        viewer = viewer_of(context)
+        for_caller = viewer is not None and viewer.has_sent(resource_id)
+        return dict(clone(self._engine.view(context, kind, resource_id, for_caller=for_caller)))
+
+    def get_resources(
+        self, context: RequestContext, kind: str, filters: Filters | None = None
+    ) -> list[ResourceDict]:
+        if kind not in self._engine.kinds:
+            return []
+        return list(clone(self._engine.search(context, kind, filters)))
+
+    def update_status(
+        self, context: RequestContext, kind: str, resource_id: str, status: str
+    ) -> str | None:
+        if kind == "port":
+            return self.update_port_status(context, resource_id, status)
+        if kind not in self._engine.kinds or "status" not in self._engine.kinds[kind].by_name:
+            raise InvalidInput(f"This server has no kind of resource {kind!r} with a status.")
+        new = {"status": parsers.parse_value("status", parsers.text(16, min_length=1), status)}
+
+        def work(write: Write) -> str | None:
+            found = write.lock(kind, [resource_id])
+            write.replace(kind, [document | new for document in found.values()])
+            return resource_id if found else None
+
+        return self._engine.write(context, work)
+
+    def report_agent(self, context: RequestContext, state: Mapping[str, Any]) -> str:
+        return self._plugin.agents.report_state(context, {"topic": "N/A", **state})
 
     def get_network(self, context: RequestContext, network_id: str) -> ResourceDict:
-        return self._show(context, "network", network_id)
+        return self.get_resource(context, "network", network_id)
 
     def get_subnet(self, context: RequestContext, subnet_id: str) -> ResourceDict:
-        return self._show(context, "subnet", subnet_id)
+        return self.get_resource(context, "subnet", subnet_id)
 
     def get_port(self, context: RequestContext, port_id: str) -> ResourceDict:
-        return self._show(context, "port", port_id)
+        return self.get_resource(context, "port", port_id)
 
     def get_networks(
         self, context: RequestContext, filters: Filters | None = None
     ) -> list[ResourceDict]:
-        return self._search(context, "network", filters)
+        return self.get_resources(context, "network", filters)
 
     def get_subnets(
         self, context: RequestContext, filters: Filters | None = None
     ) -> list[ResourceDict]:
-        return self._search(context, "subnet", filters)
+        return self.get_resources(context, "subnet", filters)
 
     def get_ports(
         self, context: RequestContext, filters: Filters | None = None
     ) -> list[ResourceDict]:
-        return self._search(context, "port", filters)
+        return self.get_resources(context, "port", filters)
 
     def get_agents(
         self, context: RequestContext, filters: Filters | None = None
     ) -> list[ResourceDict]:
-        return self._search(context, "agent", filters)
+        return self.get_resources(context, "agent", filters)
 
     def get_network_segments(
         self, context: RequestContext, network_id: str, filter_dynamic: bool | None = False
     ) -> list[Segment]:
-        network = self._plugin.documents("network", [network_id]).get(network_id)
+        network = self._engine.get("network", [network_id]).get(network_id)
         if network is None:
             return []
         if filter_dynamic is None:
@@ -95,29 +134,27 @@ class DriverCore:
         return list(network["_dynamic" if filter_dynamic else "_segments"])
 
     def get_ports_on_segment(self, context: RequestContext, segment: Segment) -> list[ResourceDict]:
-        plugin, on_network = self._plugin, ports.c.network_id == segment["network_id"]
-
-        def work(tx: Transaction) -> list[ResourceDict]:
-            bound = [
-                port
-                for port in plugin.stores["port"].find(tx.connection, on_network, ports.c.host > "")
-                if any(level["bound_segment"]["id"] == segment["id"] for level in port["_levels"])
-            ]
-            return plugin.views(tx, context, "port", bound)
-
-        return list(clone(plugin.read(work)))
+        on_network = ports.c.network_id == segment["network_id"]
+        bound = [
+            port
+            for port in self._engine.find("port", on_network, ports.c.host > "")
+            if any(level["bound_segment"]["id"] == segment["id"] for level in port["_levels"])
+        ]
+        return list(clone(self._engine.views(context, "port", bound)))
 
     def get_active_ports(
         self, context: RequestContext, network_ids: Iterable[str], host: str | None = None
     ) -> list[ActivePort]:
-        return self._plugin.read(lambda tx: active_ports.find(tx.connection, network_ids, host))
+        return self._engine.read(lambda tx: active_ports.find(tx.connection, network_ids, host))
 
     def update_port(
         self, context: RequestContext, port_id: str, changes: Mapping[str, Any]
     ) -> ResourceDict:
         # Neutron's plugin takes the body with its wrapper, and drivers are used to that.
         body = dict(changes.get("port", changes))
-        return dict(clone(self._plugin.update(context, "port", port_id, body)))
+        return dict(
+            clone(self._engine.perform(context, Update(self._engine.kinds["port"], port_id, body)))
+        )
 
     def update_port_status(
         self, context: RequestContext, port_id: str, status: str, host: str | None = None
@@ -139,17 +176,16 @@ class DriverCore:
     ) -> None:
         self._provisioning.complete(context, _port_ids(object_id, object_type), entity)
 
+    def complete_ports(self, context: RequestContext, port_ids: Iterable[str], entity: str) -> None:
+        def complete(port: Document) -> Document:
+            # Completing a block that is not there would make a port ACTIVE that is reported down.
+            return stored.without_block(port, entity) if entity in port["_blocks"] else port
+
+        try_each(list(port_ids), lambda ids: self._provisioning.edit(context, ids, complete))
+
     def is_object_blocked(self, context: RequestContext, object_id: str, object_type: str) -> bool:
-        found = self._plugin.documents("port", _port_ids(object_id, object_type))
+        found = self._engine.get("port", _port_ids(object_id, object_type))
         return any(port["_blocks"] for port in found.values())
-
-    def _show(self, context: RequestContext, kind: str, resource_id: str) -> ResourceDict:
-        return dict(clone(self._plugin.show(context, kind, resource_id)))
-
-    def _search(
-        self, context: RequestContext, kind: str, filters: Filters | None
-    ) -> list[ResourceDict]:
-        return list(clone(self._plugin.search(context, kind, filters)))
 
 
 def _port_ids(object_id: str, object_type: str) -> list[str]:

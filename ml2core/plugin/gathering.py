@@ -5,11 +5,9 @@ import threading
 import time
 from collections import deque
 
-from ml2core.api import ApiError, RequestContext
-
-from .plugin import Plugin
-from .resource import Document
-from .write import Write
+from ml2core.api import ApiError, Document, RequestContext
+from ml2core.engine.engine import Engine
+from ml2core.engine.write import Write
 
 LOG = logging.getLogger(__name__)
 
@@ -21,8 +19,8 @@ _BUSY_COUNT, _BUSY_SECONDS = 20, 2.0
 class GatheredHeartbeats:
     """A crash loses at most one heartbeat of an agent, which `agent_down_time` allows for."""
 
-    def __init__(self, plugin: Plugin) -> None:
-        self._plugin = plugin
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._lock = threading.Lock()
         self._arrivals: deque[float] = deque(maxlen=_BUSY_COUNT)
         self._heard: dict[str, Document] = {}
@@ -52,6 +50,6 @@ class GatheredHeartbeats:
 
         try:
             if heard:
-                self._plugin.write(RequestContext(), work)
+                self._engine.write(RequestContext(), work)
         except ApiError as error:
             LOG.warning("%d heartbeats were not stored, since %s", len(heard), error)

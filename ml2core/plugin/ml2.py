@@ -1,27 +1,40 @@
-"""The plugin with its layer 2 resources, and the base of service plugins that add more."""
+"""The core plugin: networks, subnets, ports and agents, and the drivers that hear of changes."""
 
-import functools
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 from oslo_config import cfg
 
-from ml2core.api import ConfigError, ServicePlugin
+from ml2core.api import (
+    Action,
+    Change,
+    ConfigError,
+    Core,
+    Document,
+    Resource,
+    ResourceDict,
+    ResourceExtension,
+)
 from ml2core.db.database import Database
+from ml2core.db.transaction import Transaction
+from ml2core.engine import quota_routes
+from ml2core.engine.engine import Engine
+from ml2core.engine.write import Write
 from ml2core.managers.drivers import Drivers
 
-from . import contexts, refresh
+from . import sharing
 from .agents import Agents
-from .binding import Binder
+from .binding.binder import Binder
+from .binding.provisioning import Provisioning
+from .binding.refresh import Refreshes
+from .contexts import Contexts
 from .networks import Networks
-from .plugin import Plugin
 from .ports import Ports
-from .provisioning import Provisioning
-from .quotas import Quotas
 from .subnets import Subnets
 
-_DRIVEN_KINDS = ("network", "subnet", "port")
+_LAYER_2 = ("network", "subnet", "port")
 
-# What the resource mechanism gives to every resource.
+# What the engine gives to every resource.
 _GENERIC_ALIASES = {
     "empty-string-filtering": "Filters match the empty string",
     "filter-validation": "An unknown filter is an error",
@@ -36,51 +49,93 @@ _GENERIC_ALIASES = {
 }
 
 
-class Ml2Plugin(Plugin):
-    lock_order = ("agent", "floatingip", "router", "network", "subnetpool", "policy")
-
-    #: Set once every resource has been added.
-    quotas: Quotas
+class Ml2Plugin:
+    """It implements the engine's `Plugin`."""
 
     def __init__(self, conf: cfg.ConfigOpts, database: Database, drivers: Drivers) -> None:
-        super().__init__(conf, database, drivers)
-        self.binder = Binder(self)
-        self.provisioning = Provisioning(self)
-        self.add_resource(Networks(self))
-        self.ports = Ports(self, self.binder)
-        self.agents = Agents(self, self.binder)
-        self.aliases.update(_GENERIC_ALIASES)
-        self.subnets = Subnets(self)
-        for resource in (self.subnets, self.ports, self.agents):
-            self.add_resource(resource)
-        self._add_extensions()
-        for service in drivers.services.drivers.values():
-            if isinstance(service, BuiltinService):
-                service.attach(self)
-        # Last, so that drivers see what the service plugins have made of a change.
-        for kind in _DRIVEN_KINDS:
-            self.subscribers[kind].append(contexts.call_precommit_hooks)
-        self.subscribers["agent"].append(refresh.on_agent_changes)
-        drivers.mechanisms.connect(self.journal, functools.partial(contexts.make_context, self))
+        self.conf, self.drivers = conf, drivers
+        self.engine = engine = Engine(conf, database, drivers.extensions, self)
+        self._contexts = Contexts(engine, drivers)
+        self.binder = Binder(self._contexts)
+        self.provisioning = Provisioning(engine)
+        self.refreshes = Refreshes(engine, drivers.mechanisms)
+        self.agents = Agents(conf, engine, self.binder, drivers.services)
+        #: The routes that belong to no resource.
+        self.actions: list[Action] = []
+        #: What /v2.0/extensions lists: a description for each alias.
+        self.aliases = _GENERIC_ALIASES | quota_routes.ALIASES
 
-    def _add_extensions(self) -> None:
-        for name, extension in self.drivers.extensions.drivers.items():
-            for kind, attributes in extension.attributes.items():
-                if kind not in _DRIVEN_KINDS:
-                    raise ConfigError(
-                        f"extension driver {name} declares attributes for {kind!r}; "
-                        f"the resources are {', '.join(_DRIVEN_KINDS)}."
-                    )
-                self.resources[kind].add_attributes(f"extension driver {name}", attributes)
-        for manager in (self.drivers.extensions, self.drivers.services):
-            for name, driver in manager.drivers.items():
-                summary = (type(driver).__doc__ or name).strip().splitlines()[0].rstrip(".")
-                self.aliases.update(dict.fromkeys(driver.extension_aliases, summary))
+    def assemble(self, core: Core) -> None:
+        """Put all resources and extensions together, in the order in which their hooks run."""
+        conf, drivers, engine = self.conf, self.drivers, self.engine
+        parts: list[ResourceExtension[Any]] = [
+            Networks(drivers.types),
+            Subnets(conf),
+            Ports(conf),
+            self.agents,
+            self.refreshes,
+            *_of_extension_drivers(drivers),
+            *drivers.services.gather(core, "get_api_resources"),
+        ]
+        parts += sharing.parts(engine, [part for part in parts if isinstance(part, Resource)])
+        engine.kinds.fill(parts, core)
+        self.actions += quota_routes.QuotaRoutes(engine).actions
+        self.actions += drivers.services.gather(core, "get_api_actions")
+        for part in parts:
+            self.aliases.update(part.aliases)
+        self.aliases.update(drivers.aliases())
+        for recipient in drivers.services.gather(core, "get_recipients"):
+            engine.journal.add_recipient(recipient)
+        drivers.mechanisms.connect(engine.journal, self._contexts.make)
+
+    def surroundings(
+        self, write: Write, kind: str, document: Document, original: Document | None
+    ) -> dict[str, Any]:
+        if kind not in _LAYER_2:
+            return {}
+        if kind == "network":
+            return {"segments": document["_segments"]}
+        network = write.get_one("network", document["network_id"])
+        around = {"network": write.view("network", network["id"]), "segments": network["_segments"]}
+        if kind == "port":
+            around["levels"] = document["_levels"]
+            around["original_levels"] = original["_levels"] if original else []
+        return around
+
+    def precommit(self, write: Write, changes: Sequence[Change]) -> None:
+        self._contexts.call_precommit_hooks(write, changes)
+
+    def bind(
+        self, write: Write, undo: Callable[[Collection[str]], bool]
+    ) -> Mapping[str, ResourceDict]:
+        return self.binder.bind_after(write, undo)
+
+    def release(self, tx: Transaction, freed: Sequence[Mapping[str, Any]]) -> None:
+        tx.load_pools(each["pool"] for each in freed if "pool" in each)
+        for each in freed:
+            if "segment" in each:
+                self.drivers.types.release(tx, each["segment"])
+            for number in each.get("numbers", ()):
+                tx.pool(each["pool"]).give_back(number)
 
 
-class BuiltinService(ServicePlugin, ABC):
-    """A service plugin of this package, which may use the plugin's private interface."""
+class _DriverAttributes(ResourceExtension):
+    """What one extension driver adds to one kind."""
 
-    @abstractmethod
-    def attach(self, plugin: Ml2Plugin) -> None:
-        """Add resources, attributes, subscribers and recipients. The database may not be ready."""
+    def __init__(self, driver: str, kind: str, attributes: Sequence[Any]) -> None:
+        self._driver, self.name, self.attributes = driver, kind, attributes
+        if kind not in _LAYER_2:
+            raise ConfigError(
+                f"{self} declares attributes for {kind!r}; the resources are {', '.join(_LAYER_2)}."
+            )
+
+    def __str__(self) -> str:
+        return f"extension driver {self._driver}"
+
+
+def _of_extension_drivers(drivers: Drivers) -> list[ResourceExtension]:
+    return [
+        _DriverAttributes(name, kind, attributes)
+        for name, driver in drivers.extensions.drivers.items()
+        for kind, attributes in driver.attributes.items()
+    ]

@@ -1,19 +1,32 @@
 """Networks. A network's row is the lock for everything on it: segments, subnets and ports."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, Conflict, InUse, InvalidInput, constants, parsers, rules
+from ml2core.api import (
+    STANDARD_ATTRIBUTES,
+    Attribute,
+    Change,
+    Conflict,
+    Document,
+    FilterClause,
+    InUse,
+    InvalidInput,
+    Reference,
+    Request,
+    RequestContext,
+    Resource,
+    constants,
+    parsers,
+    rules,
+)
 from ml2core.db import tables
-from ml2core.db.transaction import chunks
-from ml2core.managers.type_manager import SEGMENT_KEYS
+from ml2core.engine.write import Write
+from ml2core.managers.type_manager import SEGMENT_KEYS, TypeManager
 
 from . import segments
-from .plugin import Plugin
-from .resource import STANDARD_ATTRIBUTES, Document, Request, Resource
-from .write import Write
 
 #: Ports that agents and controllers make for themselves. They do not keep a network in use.
 SELF_MADE_OWNERS = (
@@ -43,7 +56,7 @@ def check_mtu(network: Document, ip_version: int) -> None:
         )
 
 
-class Networks(Resource):
+class Networks(Resource[Write]):
     name = "network"
     collection = "networks"
     table = tables.networks
@@ -83,34 +96,42 @@ class Networks(Resource):
         "vlan-transparent": "Networks that carry their ports' VLAN tags",
     }
 
-    def __init__(self, plugin: Plugin) -> None:
-        super().__init__(plugin)
-        users = sa.select(tables.ports.c.project_id)
-        self.used_by.append(lambda network_id: users.where(tables.ports.c.network_id == network_id))
-        self.filters.update((f"provider:{k}", segments.provider_filter(k)) for k in SEGMENT_KEYS)
+    shareable = True
+
+    def __init__(self, types: TypeManager) -> None:
+        self._types = types
+
+    def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
+        return {f"provider:{key}": segments.provider_filter(key) for key in SEGMENT_KEYS}
+
+    def projects_using(self, resource_id: str) -> Sequence[sa.Select[Any]]:
+        ports = tables.ports.c
+        return [sa.select(ports.project_id).where(ports.network_id == resource_id)]
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         bare: list[Document] = [
-            self.new_document(write, request) | {"_dynamic": []} for request in requests
+            write.new_document(self.name, request) | {"_dynamic": []} for request in requests
         ]
-        documents = list(map(segments.with_segments, bare, segments.reserve(write, bare, requests)))
+        documents = list(
+            map(segments.with_segments, bare, segments.reserve(self._types, write, bare, requests))
+        )
         for document in documents:
             document["mtu"] = self._mtu(write, document, document.get("mtu"))
-        write.insert(self.name, documents, requests)
+        write.add(self.name, documents, requests)
         return documents
 
     def update(self, write: Write, document: Document, request: Request) -> None:
         provider = request.keys() & {*segments.PROVIDER_PARSERS, "segments"}
-        new = document | self.stored_part({k: v for k, v in request.items() if k not in provider})
+        new = document | {k: v for k, v in request.items() if k not in provider}
         if provider:
             ports = self._ports(write, document)
             bound = any(port["_levels"] for port in ports)
-            new = segments.change(write, new, request, in_use=bound)
+            new = segments.change(self._types, write, new, request, in_use=bound)
         if new["mtu"] != document["mtu"]:
             new["mtu"] = self._mtu(write, new, new["mtu"])
             for subnet in write.get("subnet", new["subnets"]).values():
                 check_mtu(new, subnet["ip_version"])
-        write.update(self.name, [new], [request])
+        write.replace(self.name, [new], [request])
 
     def delete(self, write: Write, document: Document) -> None:
         ports = tables.ports.c
@@ -125,11 +146,11 @@ class Networks(Resource):
                 error_type="NetworkInUse",
             )
         for port in self._ports(write, document):
-            self.plugin.resources["port"].delete(write, port)
-        write.delete("subnet", list(write.get("subnet", document["subnets"]).values()))
+            write.delete("port", port["id"])
+        write.remove("subnet", list(write.get("subnet", document["subnets"]).values()))
         # The hooks of those deletes may have released a dynamic segment.
         document = write.get_one(self.name, document["id"])
-        write.delete(self.name, [document])
+        write.remove(self.name, [document])
         for segment in segments.every_segment(document):
             write.free(document["id"], segment=segment)
 
@@ -138,13 +159,15 @@ class Networks(Resource):
             raise InUse(f"Network {document['id']} has been given a subnet meanwhile.")
         self.delete(write, document)
 
-    def surroundings(
-        self, write: Write, document: Document, original: Document | None
-    ) -> dict[str, Any]:
-        return {"segments": document["_segments"]}
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
+        """A subnet keeps a copy of its network's `router:external`."""
+        for change in changes:
+            if change.alters(flag := "router:external"):
+                for subnet in write.get("subnet", change.current["subnets"]).values():
+                    write.amend("subnet", subnet | {flag: change.current[flag]})
 
     def _mtu(self, write: Write, network: Document, wanted: int | None) -> int:
-        largest = self.plugin.drivers.types.max_mtu(write.context, network["_segments"])
+        largest = self._types.max_mtu(write.context, network["_segments"])
         if wanted and wanted > largest:
             raise InvalidInput(f"An mtu of {wanted} is too big; the network carries {largest}.")
         return wanted or largest
@@ -153,39 +176,9 @@ class Networks(Resource):
         return write.find("port", tables.ports.c.network_id == network["id"])
 
 
-class OnNetwork(Resource):
-    """A resource that belongs to a network, and is guarded by that network's lock."""
+#: Of a subnet or a port, whose lock is its network's. `Networks.delete` sees to them.
+ON_NETWORK = Reference("network_id", "network", lock="parent", on_delete=None)
 
-    def __init__(self, plugin: Plugin) -> None:
-        super().__init__(plugin)
-        own, networks = self.table.c, plugin.stores["network"].rows
-        parent = sa.select(own.network_id).where(own.id == sa.bindparam("id"))
-        self._parent = networks.where(networks.key == parent.scalar_subquery())
 
-    def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:
-        ids = [each for each in dict.fromkeys(ids) if each.isprintable()]
-        unguarded = [each for each in ids if not write.is_locked(self.name, each)]
-        # For many it takes two steps: with an IN subquery MariaDB would lock their rows too.
-        if len(unguarded) == 1:
-            write.lock_found("network", self._parent, {"id": unguarded[0]})
-        else:
-            parents = sa.select(self.table.c.network_id).distinct()
-            for some in chunks(unguarded):
-                write.lock(
-                    "network", write.connection.scalars(parents.where(self.table.c.id.in_(some)))
-                )
-        return write.lock(self.name, ids, by_parent=True)
-
-    def on_networks(self, where: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
-        return self.table.c.network_id.in_(sa.select(tables.networks.c.id).where(where))
-
-    def lock_networks(self, write: Write, requests: Sequence[Request]) -> dict[str, Document]:
-        ids = [request["network_id"] for request in requests]
-        return write.all_of("network", ids, write.lock("network", ids))
-
-    def surroundings(
-        self, write: Write, document: Document, original: Document | None
-    ) -> dict[str, Any]:
-        network_id = document["network_id"]
-        own = write.get_one("network", network_id)["_segments"]
-        return {"network": write.view("network", network_id), "segments": own}
+def on_networks(table: sa.Table, where: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+    return table.c.network_id.in_(sa.select(tables.networks.c.id).where(where))

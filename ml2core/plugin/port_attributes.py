@@ -3,33 +3,18 @@
 from ipaddress import ip_interface
 from typing import Any
 
-from ml2core.api import BadRequest, InvalidInput, parsers
+from ml2core.api import BadRequest, Document, InvalidInput, parsers
 
-from .addresses import FixedIp
-from .resource import Document
-from .subnets import parse_ip_version
-
-_FIXED_IP_KEYS = {"subnet_id": parsers.identifier, "ip_address": parsers.ip_address}
-_FIXED_IPS = parsers.list_of(parsers.record(_FIXED_IP_KEYS, optional_keys=_FIXED_IP_KEYS))
 _OPTION = parsers.record(
     {
         "opt_name": parsers.text(64, min_length=1),
         "opt_value": parsers.optional(parsers.text()),
-        "ip_version": parse_ip_version,
+        "ip_version": parsers.ip_version,
     },
     optional_keys=["ip_version"],
 )
 # A blank value of these means "send none"; of any other it is a mistake.
 _MAY_BE_BLANK = ("router", "classless-static-route")
-
-
-def parse_fixed_ips(value: Any) -> list[FixedIp]:
-    if value is None:
-        raise ValueError("None is not a list")
-    ips = _FIXED_IPS(value)
-    named = [ip["ip_address"] for ip in ips if "ip_address" in ip]
-    parsers.list_of(str, unique=True)(named)
-    return ips
 
 
 def _pair_address(value: Any) -> str:

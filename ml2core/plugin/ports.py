@@ -2,20 +2,35 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
+from oslo_config import cfg
 
-from ml2core.api import Attribute, Conflict, InUse, ServiceUnavailable, constants, parsers, rules
+from ml2core.api import (
+    STANDARD_ATTRIBUTES,
+    Attribute,
+    Conflict,
+    Document,
+    FilterClause,
+    InUse,
+    Reference,
+    Request,
+    RequestContext,
+    Resource,
+    ServiceUnavailable,
+    constants,
+    parsers,
+    rules,
+)
 from ml2core.db import tables
+from ml2core.engine import tags
+from ml2core.engine.write import Write
 
-from . import addresses, port_attributes, tags
-from .binding import UNBOUND, Binder, is_bound
-from .networks import OnNetwork
-from .plugin import Plugin
-from .resource import STANDARD_ATTRIBUTES, Document, Request
-from .write import Write
+from . import addresses, port_attributes
+from .binding.binder import UNBOUND, is_bound, snapshots
+from .networks import ON_NETWORK, on_networks
 
 _BINDING_INPUTS = ("binding:host_id", "binding:vnic_type", "binding:profile")
 _MAC_TRIES = 16
@@ -35,7 +50,7 @@ def _host(value: Any) -> str:
     return "" if value is None else parsers.text()(value)
 
 
-class Ports(OnNetwork):
+class Ports(Resource[Write]):
     name = "port"
     collection = "ports"
     table = tables.ports
@@ -49,7 +64,7 @@ class Ports(OnNetwork):
         Attribute(
             "mac_address", parsers.optional(parsers.mac_address), write_rule=rules.NETWORK_MEMBER
         ),
-        Attribute("fixed_ips", port_attributes.parse_fixed_ips),
+        Attribute("fixed_ips", parsers.fixed_ips),
         Attribute("device_id", parsers.text(), default=""),
         Attribute(
             "device_owner",
@@ -102,22 +117,26 @@ class Ports(OnNetwork):
         "tag-ports-during-bulk-creation": "Tags in the request that creates a port",
     }
 
-    def __init__(self, plugin: Plugin, binder: Binder) -> None:
-        super().__init__(plugin)
-        self._binder = binder
-        # A network's owner sees who is on it.
-        self.shared_with.append(
-            lambda owner: self.on_networks(tables.networks.c.project_id == owner)
-        )
-        self.filters["fixed_ips"] = addresses.port_filter
-        base = bytes.fromhex(plugin.conf.base_mac.replace(":", ""))
+    # The allocator checks the subnets, which must be the network's.
+    references = (ON_NETWORK, Reference("fixed_ips.subnet_id", "subnet", lock=None))
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        base = bytes.fromhex(conf.base_mac.replace(":", ""))
         self._mac_prefix = base[: 4 if base[3] else 3]
-        self._max_pairs: int = plugin.conf.max_allowed_address_pair
+        self._max_pairs: int = conf.max_allowed_address_pair
+
+    def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
+        return {"fixed_ips": addresses.port_filter}
+
+    def also_visible(self, project_id: str) -> Sequence[sa.ColumnElement[bool]]:
+        """A network's owner sees who is on it."""
+        return [on_networks(self.table, tables.networks.c.project_id == project_id)]
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
-        networks = self.lock_networks(write, requests)
+        """The engine has locked the networks, and binds what is left `unbound`."""
+        networks = write.get("network", (request["network_id"] for request in requests))
         ports: list[Document] = [
-            self.new_document(write, request, networks[request["network_id"]])
+            write.new_document(self.name, request, networks[request["network_id"]])
             | UNBOUND
             | {"_blocks": []}
             for request in requests
@@ -127,12 +146,12 @@ class Ports(OnNetwork):
         allocator.assign(ports, [request.get("fixed_ips") for request in requests])
         for port, request in zip(ports, requests, strict=True):
             self._complete_lists(port, request, dhcp_options=[])
-        write.insert(self.name, ports, requests)
-        self._binder.bind_afterwards(write, ports, created=True)
+        write.add(self.name, ports, requests)
+        write.unbound += snapshots(write, ports)
         return ports
 
     def update(self, write: Write, document: Document, request: Request) -> None:
-        new = document | self.stored_part(request)
+        new = document | request
         if new["mac_address"] != document["mac_address"]:
             self._refuse_if_bound(document, "mac_address")
             if (owner := new["device_owner"] or document["device_owner"]).startswith("network:"):
@@ -150,20 +169,12 @@ class Ports(OnNetwork):
             allocator = addresses.Allocator(write, [write.get_one("network", new["network_id"])])
             new["fixed_ips"] = allocator.reassign(document, new, request.get("fixed_ips"))
         self._complete_lists(new, request, document["extra_dhcp_opts"])
-        write.update(self.name, [new], [request])
-        self._binder.bind_afterwards(write, [new], created=False)
+        write.replace(self.name, [new], [request])
+        write.unbound += snapshots(write, [new])
 
     def delete(self, write: Write, document: Document) -> None:
-        write.delete(self.name, [document])
+        write.remove(self.name, [document])
         addresses.free(write, document)
-
-    def surroundings(
-        self, write: Write, document: Document, original: Document | None
-    ) -> dict[str, Any]:
-        return super().surroundings(write, document, original) | {
-            "levels": document["_levels"],
-            "original_levels": original["_levels"] if original else [],
-        }
 
     def _complete_lists(
         self, port: Document, request: Request, dhcp_options: list[Document]

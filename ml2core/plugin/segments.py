@@ -5,13 +5,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import BadRequest, InvalidInput, Segment, parsers
+from ml2core.api import (
+    BadRequest,
+    Document,
+    FilterClause,
+    Index,
+    InvalidInput,
+    Request,
+    Segment,
+    parsers,
+)
+from ml2core.api.parsers import parse_value
 from ml2core.db.tables import networks, segments
+from ml2core.engine.write import Write
 from ml2core.managers.type_manager import SEGMENT_KEYS, TypeManager
-
-from .resource import Document, FilterClause, Index, Request
-from .validation import parse_value
-from .write import Write
 
 PROVIDER_PARSERS = {
     "provider:network_type": parsers.text(32),
@@ -78,17 +85,17 @@ def _requested(request: Request) -> list[Segment]:
     return [_from_provider(each) for each in request["segments"]]
 
 
-def _allocator(write: Write) -> TypeManager:
-    """Writes take turns, so a type driver may simply read what is free and then take it."""
-    write.tx.lock_names(["segments"])
-    return write.plugin.drivers.types
+def _take_turns(write: Write) -> None:
+    """So a type driver may simply read what is free, and then take it."""
+    write.lock_name("segments")
 
 
 def reserve(
-    write: Write, documents: Sequence[Document], requests: Sequence[Request]
+    types: TypeManager, write: Write, documents: Sequence[Document], requests: Sequence[Request]
 ) -> list[list[Segment]]:
     """The segments of each new network."""
-    types, context = _allocator(write), write.context
+    _take_turns(write)
+    context = write.context
     wanted = [_requested(request) for request in requests]
     whole: list[tuple[int, int]] = []
     partial: list[tuple[int, int]] = []
@@ -111,7 +118,9 @@ def reserve(
     ]
 
 
-def change(write: Write, network: Document, request: Request, *, in_use: bool) -> Document:
+def change(
+    types: TypeManager, write: Write, network: Document, request: Request, *, in_use: bool
+) -> Document:
     """Apply an update's provider attributes. Only the id of a lone VLAN segment may change."""
     changed = [
         k
@@ -129,7 +138,8 @@ def change(write: Write, network: Document, request: Request, *, in_use: bool) -
         raise InvalidInput(
             "provider:segmentation_id cannot change while ports are bound; unbind them first."
         )
-    old, types = network["_segments"][0], _allocator(write)
+    _take_turns(write)
+    old = network["_segments"][0]
     wanted = _from_provider(network | request)
     types.validate(write.context, wanted)
     new = types.reserve(write.context, wanted, network) | {"id": old["id"]}
@@ -137,14 +147,14 @@ def change(write: Write, network: Document, request: Request, *, in_use: bool) -
     return with_segments(network, [new])
 
 
-def allocate_dynamic(write: Write, network_id: str, wanted: Segment) -> Segment:
+def allocate_dynamic(types: TypeManager, write: Write, network_id: str, wanted: Segment) -> Segment:
     """Under the network's lock, so that two ports that bind at once share one segment."""
     network = write.lock_one("network", network_id)
     given = [key for key in SEGMENT_KEYS if wanted.get(key) is not None]
     for present in network["_dynamic"]:
         if given and all(present[key] == wanted[key] for key in given):
             return dict(present)
-    types = _allocator(write)
+    _take_turns(write)
     types.validate(write.context, wanted)
     segment = types.reserve(write.context, wanted, network)
     write.amend("network", network | {"_dynamic": [*network["_dynamic"], segment]})

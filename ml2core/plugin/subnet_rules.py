@@ -6,19 +6,12 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 
 from oslo_config import cfg
 
-from ml2core.api import BadRequest, Conflict, InvalidInput
-
-from .resource import Document
+from ml2core.api import BadRequest, Conflict, Document, InvalidInput
+from ml2core.api.stored import is_automatic as is_automatic
 
 Prefix = IPv4Network | IPv6Network
 
 IPV6_MODES = ("slaac", "dhcpv6-stateless", "dhcpv6-stateful")
-
-
-def is_automatic(subnet: Document) -> bool:
-    """Whether ports form their own address from their MAC."""
-    modes = (subnet["ipv6_address_mode"], subnet["ipv6_ra_mode"])
-    return "slaac" in modes or "dhcpv6-stateless" in modes
 
 
 def host_range(prefix: Prefix) -> tuple[int, int]:

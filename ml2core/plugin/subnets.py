@@ -2,32 +2,36 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from ipaddress import ip_network
 from typing import Any
 
 import sqlalchemy as sa
+from oslo_config import cfg
 
-from ml2core.api import Attribute, BadRequest, InUse, InvalidInput, parsers, rules
+from ml2core.api import (
+    STANDARD_ATTRIBUTES,
+    Attribute,
+    BadRequest,
+    Document,
+    FilterClause,
+    InUse,
+    InvalidInput,
+    Request,
+    RequestContext,
+    Resource,
+    parsers,
+    rules,
+)
+from ml2core.api.parsers import parse_value
 from ml2core.db import tables
-from ml2core.journal.change import Change
+from ml2core.engine.write import Write
 
 from . import addresses, subnet_rules
-from .networks import SELF_MADE_OWNERS, OnNetwork, check_mtu
-from .plugin import Plugin
-from .resource import STANDARD_ATTRIBUTES, Document, Request
-from .validation import parse_value
-from .write import Write
+from .networks import ON_NETWORK, SELF_MADE_OWNERS, check_mtu, on_networks
 
 _POOL = parsers.record({"start": parsers.ip_address, "end": parsers.ip_address})
 _MODE = parsers.optional(parsers.one_of(*subnet_rules.IPV6_MODES))
-
-
-def _destination(value: Any) -> str:
-    parsers.cidr(value)
-    if (prefix := ip_network(value)).is_loopback:
-        raise ValueError(f"{prefix} is loopback, which cannot be routed")
-    return str(prefix)
 
 
 def _pools(value: Any) -> list[dict[str, str]]:
@@ -49,22 +53,7 @@ def _service_type(value: Any) -> str:
     return str(value)
 
 
-def parse_ip_version(value: Any) -> int:
-    return parsers.one_of(4, 6)(parsers.integer()(value))
-
-
-parse_route = parsers.record({"destination": _destination, "nexthop": parsers.ip_address})
-
-
-def _copy_external_flag(write: Write, changes: Sequence[Change]) -> None:
-    for change in changes:
-        network, flag = change.current, "router:external"
-        if change.original and change.original[flag] != network[flag]:
-            for subnet in write.get("subnet", network["subnets"]).values():
-                write.amend("subnet", subnet | {flag: network[flag]})
-
-
-class Subnets(OnNetwork):
+class Subnets(Resource[Write]):
     name = "subnet"
     collection = "subnets"
     table = tables.subnets
@@ -72,14 +61,14 @@ class Subnets(OnNetwork):
     attributes = (
         *STANDARD_ATTRIBUTES,
         Attribute("network_id", parsers.identifier, required=True, allow_put=False),
-        Attribute("ip_version", parse_ip_version, required=True, allow_put=False),
+        Attribute("ip_version", parsers.ip_version, required=True, allow_put=False),
         Attribute(
             "cidr", parsers.optional(parsers.as_invalid_input(parsers.cidr)), allow_put=False
         ),
         Attribute("gateway_ip", parsers.optional(parsers.ip_address)),
         Attribute("allocation_pools", _pools),
         Attribute("dns_nameservers", parsers.list_of(parsers.ip_address, unique=True), default=[]),
-        Attribute("host_routes", parsers.list_of(parse_route, unique=True), default=[]),
+        Attribute("host_routes", parsers.list_of(parsers.route, unique=True), default=[]),
         Attribute("router:external", default=False, inherit=True),
         Attribute("enable_dhcp", parsers.boolean, default=True),
         Attribute("ipv6_ra_mode", _MODE, default=None, allow_put=False),
@@ -99,21 +88,19 @@ class Subnets(OnNetwork):
         "subnet-service-types": "Subnets kept for ports of given device owners",
     }
 
-    def __init__(self, plugin: Plugin) -> None:
-        super().__init__(plugin)
-        #: They may fill in the `cidr` of new subnets' requests, once the networks are locked.
-        self.prefix_sources: list[Callable[[Write, Sequence[Request]], None]] = []
-        plugin.subscribers["network"].append(_copy_external_flag)
-        networks = plugin.resources["network"]
-        self.shared_with.append(
-            lambda project: self.on_networks(networks.visible_to(project, by_index=True))
-        )
-        self.filters["router:external"] = self._external_filter
+    references = (ON_NETWORK,)
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._conf = conf
+
+    def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
+        return {"router:external": self._external_filter}
+
+    def also_visible(self, project_id: str) -> Sequence[sa.ColumnElement[bool]]:
+        return [on_networks(self.table, self.core.store.owned_or_shared("network", project_id))]
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
-        networks = self.lock_networks(write, requests)
-        for fill in self.prefix_sources:
-            fill(write, requests)
+        networks = write.get("network", (request["network_id"] for request in requests))
         present = write.get(
             "subnet", (s for network in networks.values() for s in network["subnets"])
         )
@@ -129,14 +116,14 @@ class Subnets(OnNetwork):
             documents.append(subnet)
         for each in prefixes.values():
             _check_overlaps(each)
-        write.update("network", list(networks.values()), derived=True)
-        write.insert(self.name, documents, requests)
+        write.replace("network", list(networks.values()), derived=True)
+        write.add(self.name, documents, requests)
         self._give_ports_automatic_addresses(write, documents)
         return documents
 
     def update(self, write: Write, document: Document, request: Request) -> None:
-        new = document | self.stored_part(request)
-        subnet_rules.check_limits(self.plugin.conf, request)
+        new = document | request
+        subnet_rules.check_limits(self._conf, request)
         subnet_rules.check(new)
         if document["gateway_ip"] not in (None, new["gateway_ip"]):
             for port in self._users(write, document, document["gateway_ip"]):
@@ -145,7 +132,7 @@ class Subnets(OnNetwork):
                         f"gateway_ip {document['gateway_ip']} is in use by port {port['id']}.",
                         error_type="GatewayIpInUse",
                     )
-        write.update(self.name, [new], [request])
+        write.replace(self.name, [new], [request])
 
     def delete(self, write: Write, document: Document) -> None:
         users, automatic = self._users(write, document), subnet_rules.is_automatic(document)
@@ -164,26 +151,29 @@ class Subnets(OnNetwork):
             kept = [ip for ip in port["fixed_ips"] if ip["subnet_id"] != document["id"]]
             addresses.free(write, port, kept)
             stripped.append(port | {"fixed_ips": kept})
-        write.update("port", stripped)
-        write.delete(self.name, [document])
+        write.replace("port", stripped)
+        write.remove(self.name, [document])
         network = write.get_one("network", document["network_id"])
         rest = [each for each in network["subnets"] if each != document["id"]]
-        write.update("network", [network | {"subnets": rest}], derived=True)
+        write.replace("network", [network | {"subnets": rest}], derived=True)
 
     def _external_filter(self, values: Sequence[str]) -> sa.ColumnElement[bool]:
         wanted = [parse_value("router:external", parsers.boolean, value) for value in values]
-        return self.on_networks(tables.networks.c.external.in_(wanted))
+        return on_networks(self.table, tables.networks.c.external.in_(wanted))
 
     def _new_subnet(self, write: Write, request: Request, network: Document) -> Document:
         if not request.get("cidr"):
             raise BadRequest("A subnet needs a cidr or a subnetpool_id.")
-        subnet, prefix = self.new_document(write, request, network), ip_network(request["cidr"])
+        subnet, prefix = (
+            write.new_document(self.name, request, network),
+            ip_network(request["cidr"]),
+        )
         if prefix.version == 6 and int(prefix.network_address) == 0:
             raise InvalidInput(f"cidr {prefix} starts with the unspecified address, ::.")
         subnet.setdefault("gateway_ip", subnet_rules.default_gateway(prefix))
         if not subnet.get("allocation_pools"):
             subnet["allocation_pools"] = subnet_rules.default_pools(prefix, subnet["gateway_ip"])
-        subnet_rules.check_limits(self.plugin.conf, request)
+        subnet_rules.check_limits(self._conf, request)
         subnet_rules.check(subnet)
         check_mtu(network, subnet["ip_version"])
         return subnet
@@ -195,7 +185,7 @@ class Subnets(OnNetwork):
         if automatic:
             ports = write.find("port", tables.ports.c.network_id.in_(automatic))
             addresses.check_automatic(len(ports), max(map(len, automatic.values())))
-            write.update(
+            write.replace(
                 "port", [addresses.with_automatic(p, automatic[p["network_id"]]) for p in ports]
             )
 

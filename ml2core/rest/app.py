@@ -12,7 +12,7 @@ import falcon
 
 from ml2core import logs
 from ml2core.access.gate import Gate
-from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.ml2 import Ml2Plugin
 
 from . import tls
 from .collection import Collection, Responder, action_routes
@@ -52,22 +52,22 @@ class _Route:
 
 
 class Application:
-    def __init__(self, plugin: Plugin) -> None:
+    def __init__(self, plugin: Ml2Plugin) -> None:
         self.monitoring = Monitoring(plugin)
         self._plugin = plugin
         self._falcon = falcon.App(middleware=[self])
         self._falcon.req_options.strip_url_path_trailing_slash = True
-        for kind in (Exception, falcon.HTTPError):
-            self._falcon.add_error_handler(kind, send_error)
+        for error in (Exception, falcon.HTTPError):
+            self._falcon.add_error_handler(error, send_error)
         # Probes and scrapers bring no credentials.
         for name in ("healthcheck", "metrics"):
             self._falcon.add_route(f"/{name}", self.monitoring, suffix=name)
         self._spellings = Spellings()
         self._routes: dict[str, _Route] = defaultdict(_Route)
         self.add_routes(Discovery(plugin).routes())
-        for resource in plugin.resources.values():
-            self.add_routes(Collection(plugin, resource).routes())
-        self.add_routes(action_routes(None, plugin.actions))
+        for kind in plugin.engine.kinds.values():
+            self.add_routes(Collection(plugin.engine, kind).routes())
+        self.add_routes(action_routes(plugin.engine, None, plugin.actions))
 
     def secure(self) -> None:
         """Check and apply the options on access. Until then the application answers nobody.

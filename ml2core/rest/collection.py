@@ -1,16 +1,24 @@
 """The routes of one resource, made from its description."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import falcon
 
 from ml2core.access.guard import Guard
-from ml2core.api import BadRequest, RequestContext, ResourceDict, parsers
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.resource import Action, Resource
-from ml2core.plugin.validation import HTTPBadRequest
+from ml2core.api import (
+    Action,
+    BadRequest,
+    HTTPBadRequest,
+    RequestContext,
+    ResourceDict,
+    parsers,
+)
+from ml2core.engine.engine import Engine
+from ml2core.engine.kind import Kind
+from ml2core.engine.operations import Create, Delete, Update, lock_revision
+from ml2core.engine.write import Write
 
 from .query import Query
 from .wire import encode_items, read_json, send, send_list
@@ -24,18 +32,18 @@ Responder = Callable[..., None]
 class Collection:
     """`scope` holds the attributes that the path gives, such as a rule's `policy_id`."""
 
-    def __init__(self, plugin: Plugin, resource: Resource) -> None:
-        self._plugin, self._resource = plugin, resource
-        self._kind, self._plural = resource.name, resource.collection
+    def __init__(self, engine: Engine, kind: Kind) -> None:
+        self._engine, self._kind = engine, kind
+        self._name, self._plural = kind.name, kind.collection
 
     def routes(self) -> Iterator[tuple[str, str, Responder]]:
-        path = f"/v2.0/{self._resource.path or self._plural}"
+        path = f"/v2.0/{self._kind.resource.path or self._plural}"
         yield "GET", path, self._list
         yield "POST", path, self._create
         yield "GET", path + "/{id}", self._show
         yield "PUT", path + "/{id}", self._update
         yield "DELETE", path + "/{id}", self._delete
-        yield from action_routes(self._resource, self._resource.actions)
+        yield from action_routes(self._engine, self._kind, self._kind.actions)
 
     def _list(
         self,
@@ -46,15 +54,15 @@ class Collection:
     ) -> None:
         query = Query(request)
         page, filters = query.page(), query.filters | {name: [each] for name, each in scope.items()}
-        self._resource.check_scope(context, scope)
+        self._check_scope(context, scope)
         guard = _guard(request)
-        guard.check_query(self._resource, [*filters, *dict(page.sorts)])
+        guard.check_query(self._kind, [*filters, *dict(page.sorts)])
 
         def encode(views: list[ResourceDict]) -> tuple[list[str], bytes]:
-            shown = guard.redacted(self._resource, guard.readable(self._resource, views))
+            shown = guard.redacted(self._kind, guard.readable(self._kind, views))
             return [view["id"] for view in views], encode_items(query.select_fields(shown))
 
-        pieces = self._plugin.browse(context, self._kind, filters, page, encode, for_caller=True)
+        pieces = self._engine.browse(context, self._name, filters, page, encode, for_caller=True)
         ids = [each for some, _ in pieces for each in some]
         links = {f"{self._plural}_links": query.links(page, ids)} if page.limit else {}
         send_list(response, self._plural, (items for _, items in pieces), links)
@@ -71,10 +79,10 @@ class Collection:
         items = self._bulk_items(body[self._plural]) if bulk else [self._unwrap(body)]
         scoped = [item | scope if scope and isinstance(item, dict) else item for item in items]
         guard = _guard(request)
-        guard.check_create(self._resource, scoped)
-        self._resource.check_scope(context, scope)
-        views = guard.redacted(self._resource, self._plugin.create(context, self._kind, scoped))
-        send(response, {self._plural: views} if bulk else {self._kind: views[0]}, 201)
+        views = guard.redacted(
+            self._kind, self._engine.perform(context, Create(self._kind, scoped, guard))
+        )
+        send(response, {self._plural: views} if bulk else {self._name: views[0]}, 201)
 
     def _show(
         self,
@@ -85,10 +93,10 @@ class Collection:
         **scope: str,
     ) -> None:
         guard, view = _guard(request), self._in_scope(context, id, scope)
-        if not guard.readable(self._resource, [view]):
-            raise self._resource.not_found(id)
-        shown = Query(request).select_fields(guard.redacted(self._resource, [view]))
-        send(response, {self._kind: shown[0]})
+        if not guard.readable(self._kind, [view]):
+            raise self._kind.resource.not_found(id)
+        shown = Query(request).select_fields(guard.redacted(self._kind, [view]))
+        send(response, {self._name: shown[0]})
 
     def _update(
         self,
@@ -102,9 +110,10 @@ class Collection:
         if scope:
             self._in_scope(context, id, scope)
         guard = _guard(request)
-        guard.check_update(self._resource, id, body)
-        view = self._plugin.update(context, self._kind, id, body, _wanted_revision(request))
-        send(response, {self._kind: guard.redacted(self._resource, [view])[0]})
+        view = self._engine.perform(
+            context, Update(self._kind, id, body, guard, _wanted_revision(request))
+        )
+        send(response, {self._name: guard.redacted(self._kind, [view])[0]})
 
     def _delete(
         self,
@@ -118,58 +127,69 @@ class Collection:
             raise HTTPBadRequest("A DELETE takes no body.")
         if scope:
             self._in_scope(context, id, scope)
-        _guard(request).check_delete(self._resource, id)
-        self._plugin.delete(context, self._kind, id, _wanted_revision(request))
+        self._engine.perform(
+            context, Delete(self._kind, id, _guard(request), _wanted_revision(request))
+        )
         send(response, None)
 
+    def _check_scope(self, context: RequestContext, scope: dict[str, str]) -> None:
+        """Raise `NotFound` unless the caller can see the parent that the URL names."""
+        if (parent := self._kind.parent) and parent.path in scope:
+            self._engine.view(context, parent.kind, scope[parent.path], for_caller=True)
+
     def _in_scope(self, context: RequestContext, id: str, scope: dict[str, str]) -> dict[str, Any]:
-        self._resource.check_scope(context, scope)
-        view = self._plugin.show(context, self._kind, id)
+        self._check_scope(context, scope)
+        view = self._engine.view(context, self._name, id, for_caller=True)
         if any(view.get(name) != value for name, value in scope.items()):
-            raise self._resource.not_found(id)
+            raise self._kind.resource.not_found(id)
         return view
 
     def _unwrap(self, body: Any) -> Any:
-        if not isinstance(body, dict) or self._kind not in body:
-            raise HTTPBadRequest(f'The body must be {{"{self._kind}": {{...}}}}.')
-        return body[self._kind]
+        if not isinstance(body, dict) or self._name not in body:
+            raise HTTPBadRequest(f'The body must be {{"{self._name}": {{...}}}}.')
+        return body[self._name]
 
     def _bulk_items(self, items: Any) -> list[Any]:
         if not isinstance(items, list) or not items:
-            raise HTTPBadRequest(f"{self._plural} must be a list of at least one {self._kind}.")
+            raise HTTPBadRequest(f"{self._plural} must be a list of at least one {self._name}.")
         if len(items) > MAX_BULK:
             raise HTTPBadRequest(
                 f"{self._plural} has {len(items)} items, and the limit is {MAX_BULK}. "
                 "Split the request."
             )
         # Each item may come in a wrapper of its own.
-        return [i[self._kind] if isinstance(i, dict) and [*i] == [self._kind] else i for i in items]
+        return [i[self._name] if isinstance(i, dict) and [*i] == [self._name] else i for i in items]
 
 
 def action_routes(
-    resource: Resource | None, actions: Iterable[Action]
+    engine: Engine, kind: Kind | None, actions: Iterable[Action]
 ) -> Iterator[tuple[str, str, Responder]]:
-    paths = (resource.path or resource.collection, *resource.action_paths) if resource else ()
+    paths = (kind.resource.path or kind.collection, *kind.resource.action_paths) if kind else ()
     for action in actions:
         for base in [f"/v2.0/{path}/" for path in paths] or ["/v2.0"]:
-            yield action.method, base + action.path, functools.partial(_act, resource, action)
+            yield action.method, base + action.path, functools.partial(_act, engine, kind, action)
 
 
 def _act(
-    resource: Resource | None,
+    engine: Engine,
+    kind: Kind | None,
     action: Action,
     request: falcon.Request,
     response: falcon.Response,
     context: RequestContext,
     **fields: str,
 ) -> None:
-    _guard(request).check_action(resource, action, fields)
+    _guard(request).check_action(kind, action, fields)
     run = functools.partial(action.run, context, read_json(request), **fields)
     if action.method == "GET":
         reply = Query(request).narrow(run())
-    elif resource is not None and "id" in fields:
-        wanted = _wanted_revision(request)
-        reply = resource.plugin.if_revision(context, resource.name, fields["id"], wanted, run)
+    elif kind and "id" in fields and (wanted := _wanted_revision(request)) is not None:
+
+        def run_at_revision(write: Write) -> Mapping[str, Any] | None:
+            lock_revision(write, kind, fields["id"], wanted)
+            return run()
+
+        reply = engine.write(context, run_at_revision)
     else:
         reply = run()
     send(response, reply, action.status)

@@ -6,7 +6,7 @@ from typing import Any
 import falcon
 
 from ml2core.api import NotAuthorized, NotFound, RequestContext
-from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.ml2 import Ml2Plugin
 
 from .collection import Responder
 from .extension_names import NAMES
@@ -14,7 +14,7 @@ from .wire import send
 
 
 class Discovery:
-    def __init__(self, plugin: Plugin) -> None:
+    def __init__(self, plugin: Ml2Plugin) -> None:
         self._plugin = plugin
 
     def routes(self) -> Iterator[tuple[str, str, Responder]]:
@@ -35,8 +35,8 @@ class Discovery:
                 "collection": each.collection,
                 "links": [{"rel": "self", "href": f"{request.prefix}/v2.0/{each.collection}"}],
             }
-            for each in self._plugin.resources.values()
-            if each.path is None
+            for each in self._plugin.engine.kinds.values()
+            if each.resource.path is None
         ]
         send(response, {"resources": resources})
 

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from ml2core.db.database import DatabaseUnavailable
 from ml2core.journal.backlog import Backlog, Owed, Selection
-from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.ml2 import Ml2Plugin
 
 LOG = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ Ask = Callable[[Callable[[], list[Metric]]], list[Metric]]
 
 
 class Scrape:
-    def __init__(self, plugin: Plugin, counted: Collector, ask: Ask) -> None:
+    def __init__(self, plugin: Ml2Plugin, counted: Collector, ask: Ask) -> None:
         self._plugin, self._counted, self._ask = plugin, counted, ask
 
     def text(self) -> bytes:
@@ -35,8 +35,8 @@ class Scrape:
         yield from stored
 
     def _backlog(self) -> Iterator[Metric]:
-        owed = {name: Owed(name) for name in self._plugin.journal.recipients}
-        owed |= {o.driver: o for o in Backlog(self._plugin.database).by_driver(Selection())}
+        owed = {name: Owed(name) for name in self._plugin.engine.journal.recipients}
+        owed |= {o.driver: o for o in Backlog(self._plugin.engine.database).by_driver(Selection())}
         for name, field, summary in (
             ("backlog", "calls", "Calls that the driver is owed."),
             ("backlog_age_seconds", "oldest_seconds", "The age of the oldest of them."),

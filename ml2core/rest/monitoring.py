@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from ml2core.db.database import DatabaseUnavailable
-from ml2core.plugin.plugin import Plugin
+from ml2core.plugin.ml2 import Ml2Plugin
 
 from . import metrics_folder
 from .metrics import Scrape
@@ -28,7 +28,7 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5
 
 
 class Monitoring:
-    def __init__(self, plugin: Plugin) -> None:
+    def __init__(self, plugin: Ml2Plugin) -> None:
         self._plugin = plugin
         self._counted = CollectorRegistry()
         self._requests = Histogram(
@@ -55,7 +55,7 @@ class Monitoring:
         # Apart, since a scrape also asks the type drivers, which may hang.
         self._checkers = ThreadPoolExecutor(4, "healthcheck")
         self._scrapers = ThreadPoolExecutor(4, "metrics")
-        plugin.journal.observers.append(self._observe_hook)
+        plugin.engine.journal.observers.append(self._observe_hook)
 
     def observe_request(self, method: str, route: str, status: int, seconds: float) -> None:
         method = method if method in _METHODS else "other"
@@ -69,7 +69,7 @@ class Monitoring:
             self._failures.labels(driver, hook).inc(failed)
 
     def on_get_healthcheck(self, request: falcon.Request, response: falcon.Response) -> None:
-        _ask(self._checkers, self._plugin.database.check_health)
+        _ask(self._checkers, self._plugin.engine.database.check_health)
         response.content_type, response.text = falcon.MEDIA_TEXT, "OK"
 
     on_head_healthcheck = on_get_healthcheck

@@ -6,9 +6,9 @@ from urllib.parse import parse_qs, urlencode
 
 import falcon
 
-from ml2core.api import BadRequest, ResourceDict, parsers
-from ml2core.plugin.listing import Page, matches
-from ml2core.plugin.validation import HTTPBadRequest, parse_value
+from ml2core.api import BadRequest, HTTPBadRequest, ResourceDict, parsers
+from ml2core.api.parsers import parse_value
+from ml2core.engine.listing import Page, matches
 
 _NOT_FILTERS = ("fields", "sort_key", "sort_dir", "limit", "marker", "page_reverse")
 

@@ -9,8 +9,7 @@ from typing import Any, NoReturn
 import falcon
 import msgspec
 
-from ml2core.api import ApiError, ServiceUnavailable
-from ml2core.plugin.validation import HTTPBadRequest
+from ml2core.api import ApiError, HTTPBadRequest, ServiceUnavailable
 
 LOG = logging.getLogger(__name__)
 

@@ -1,12 +1,9 @@
 """Tell the agents of chosen hosts to ask again about some resources."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from ml2core.api import Bus
-from ml2core.db.transaction import chunks
-from ml2core.journal.change import Change, Recipient
-from ml2core.plugin.write import Write
+from ml2core.api import Bus, Change, Recipient, Write, chunks
 
 # Some 200 kB.
 _IDS_PER_CAST = 5000
@@ -17,7 +14,7 @@ class Notices(Recipient):
 
     batch_size = 100
 
-    def __init__(self, name: str, bus: Callable[[], Bus], topic: str, method: str) -> None:
+    def __init__(self, name: str, bus: Bus, topic: str, method: str) -> None:
         self.name, self._bus, self._topic, self._method = name, bus, topic, method
 
     def send(self, write: Write, about: str, hosts: Iterable[str], **ids: Sequence[str]) -> None:
@@ -26,10 +23,10 @@ class Notices(Recipient):
         request = write.context.to_dict()
         change = Change(kind=self.name, operation="update", current=notice, request=request)
         if notice["hosts"]:
-            write.changes.append(change)
+            write.announce(change)
 
     def wants(self, change: Change) -> bool:
-        return change.kind == self.name and self._bus().is_heard(self._topic)
+        return change.kind == self.name and self._bus.is_heard(self._topic)
 
     def deliver(self, changes: Sequence[Change]) -> None:
         by_host: dict[str, list[tuple[str, str]]] = defaultdict(list)
@@ -42,4 +39,4 @@ class Notices(Recipient):
                 for name, resource_id in some:
                     arguments[name].append(resource_id)
                 context = changes[-1].context
-                self._bus().cast(context, self._topic, self._method, arguments, host=host)
+                self._bus.cast(context, self._topic, self._method, arguments, host=host)

@@ -13,13 +13,19 @@ from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
-from ml2core.api import Conflict, PeriodicWorker, RequestContext, Worker
-from ml2core.db import tables
-from ml2core.db.transaction import chunks
-from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.plugin.resource import Document, Index
-from ml2core.plugin.store import decode
-from ml2core.plugin.write import Write
+from ml2core.api import (
+    Action,
+    Conflict,
+    Document,
+    Index,
+    PeriodicWorker,
+    RequestContext,
+    ResourceExtension,
+    Worker,
+    Write,
+    chunks,
+)
+from ml2core.api.rules import ADMIN
 
 LOG = logging.getLogger(__name__)
 
@@ -28,7 +34,6 @@ _PAUSED = "_paused"
 # A request chooses among this many agents, those heard last. The background considers them all.
 _CANDIDATES = 32
 
-_AGENTS = tables.agents.c
 #: Agents' documents, by host.
 _Agents = dict[str, Document]
 
@@ -59,29 +64,47 @@ class Requirement:
         return write.connection.execute(query.limit(1)).first() is not None
 
 
-class Scheduler(ABC):
-    kind: ClassVar[str]
+class Scheduler(ResourceExtension, ABC):
     agent_type: ClassVar[str]
     #: As in the paths routers/{id}/l3-agents and agents/{id}/l3-routers.
     service: ClassVar[str]
     #: The resource's id, in a table whose other column is `host`.
     hosted: ClassVar[sa.Column[str]]
-    #: The ids of the resources that need an agent: `needs_agent`, in SQL.
-    needy: ClassVar[sa.Select[Any]]
     #: The error types for an agent that is unfit, that has the resource, and that has it not.
     #: With the last one empty, taking a resource from an agent that has it not is no error.
     errors: ClassVar[tuple[str, str, str]]
 
-    def __init__(self, plugin: Ml2Plugin, *, copies: int, failover: bool) -> None:
-        self.plugin, self._copies, self._failover = plugin, copies, failover
+    def __init__(self, *, copies: int, failover: bool) -> None:
+        self._copies, self._failover = copies, failover
         self._host = self.hosted.table.c.host
-        self._of_type = sa.select(_AGENTS.document).where(_AGENTS.agent_type == self.agent_type)
         self._hearing_since: float | None = None
         #: Other services add theirs.
         self.requirements: list[Requirement] = []
         self._unmet_since: dict[tuple[Requirement, str], float] = {}
-        index = Index(self.hosted, lambda each: [{"host": host} for host in hosts_of(each)])
-        plugin.stores[self.kind].indexes.append(index)
+        self.indexes = [Index(self.hosted, lambda each: [{"host": h} for h in hosts_of(each)])]
+        agents = f"{self.service}-agents"
+        self.actions = [
+            Action(
+                "GET", f"{{id}}/{agents}", self._list_agents, rule=f"get_{agents}", default=ADMIN
+            )
+        ]
+
+    @abstractmethod
+    def needy(self) -> sa.Select[Any]:
+        """The ids of the resources that need an agent: `needs_agent`, in SQL."""
+
+    def is_alive(self, agent: Document) -> bool:
+        return bool(self.core.store.show("agent", agent)["alive"])
+
+    @property
+    def _down_seconds(self) -> int:
+        return int(self.core.conf.agent_down_time)
+
+    def _list_agents(self, context: RequestContext, body: Any, id: str) -> dict[str, Any]:
+        self.core.get_resource(context, self.name, id)
+        hosts = hosts_of(self.core.store.get(self.name, [id]).get(id, {}))
+        filters = {"agent_type": [self.agent_type], "host": hosts}
+        return {"agents": self.core.get_agents(context, filters)}
 
     def needs_agent(self, write: Write, document: Document) -> bool:
         return True
@@ -94,17 +117,17 @@ class Scheduler(ABC):
         """An operator asks for it."""
         if host in hosts_of(document):
             raise Conflict(
-                f"The {self.agent_type} on {host} already has {self.kind} {document['id']}.",
+                f"The {self.agent_type} on {host} already has {self.name} {document['id']}.",
                 error_type=self.errors[1],
             )
         self.give(write, document, [*hosts_of(document), host])
 
     def worker(self) -> Worker:
-        return PeriodicWorker(self.balance, min(self.plugin.agents.down_seconds / 4, 5))
+        return PeriodicWorker(self.balance, min(self._down_seconds / 4, 5))
 
     def ids_on(self, host: str) -> list[str]:
         query = sa.select(self.hosted).where(self._host == host)
-        return self.plugin.read(lambda tx: list(tx.connection.scalars(query)))
+        return [row[0] for row in self.core.store.select(query)]
 
     def ids_for(self, host: str) -> list[str]:
         """Answers an agent. One that has just started need not wait for the next `balance`."""
@@ -119,9 +142,7 @@ class Scheduler(ABC):
         documents = list(documents)
         agents = self._agents_on({host for each in documents for host in hosts_of(each)})
         if short := sum(len(agents.keys() & hosts_of(each)) < self._copies for each in documents):
-            enabled = self._of_type.where(_AGENTS.admin_state_up)
-            latest = enabled.order_by(_AGENTS.heartbeat_timestamp.desc())
-            agents |= self._read_agents(latest.limit(max(_CANDIDATES, short * self._copies)))
+            agents |= self._heard_last(max(_CANDIDATES, short * self._copies))
         self._place(write, documents, agents, failover=False)
 
     def give(
@@ -131,13 +152,13 @@ class Scheduler(ABC):
         before = hosts_of(document)
         if sorted(hosts) != before or paused != is_paused(document):
             document = document | {"_hosts": sorted(hosts), _PAUSED: paused}
-            write.amend(self.kind, document)
+            write.amend(self.name, document)
         if sorted(hosts) != before:
             write.afterwards(lambda: self._log_move(document, before))
             self.moved(write, document, before)
 
     def _log_move(self, document: Document, before: Sequence[str]) -> None:
-        hosts, what = hosts_of(document), f"{self.kind.capitalize()} {document['id']}"
+        hosts, what = hosts_of(document), f"{self.name.capitalize()} {document['id']}"
         old, new = (", ".join(each) or "no host" for each in (before, hosts))
         if set(before) <= set(hosts):
             LOG.info("%s is given to the %s on %s", what, self.agent_type, new)
@@ -152,23 +173,23 @@ class Scheduler(ABC):
     def balance(self) -> None:
         """Find hosts for the resources that lack one, or whose agent is dead, disabled or gone."""
         since, self._hearing_since = self._hearing_since, None
-        agents, now = self._read_agents(self._of_type), time.monotonic()
+        agents, now = self._read_agents(), time.monotonic()
         self._unmet_since = {each: self._unmet_since.get(each, now) for each in self._unmet(agents)}
         if self._usable(agents):
             self._hearing_since = since or now
         # After an outage of the server or the broker all agents look dead, and the first to
         # report must not be given everything.
         heard_for = now - (self._hearing_since or now)
-        self.fill(failover=self._failover and heard_for >= self.plugin.agents.down_seconds / 2)
+        self.fill(failover=self._failover and heard_for >= self._down_seconds / 2)
 
     def fill(self, failover: bool = False) -> None:
         for ids in chunks(self._lacking(failover), 50):
 
             def work(write: Write, ids: list[str] = ids) -> None:
-                documents = list(filter(_is_free, write.lock(self.kind, ids).values()))
-                self._place(write, documents, self._read_agents(self._of_type), failover)
+                documents = list(filter(_is_free, write.lock(self.name, ids).values()))
+                self._place(write, documents, self._read_agents(), failover)
 
-            self.plugin.write(RequestContext(), work)
+            self.core.store.write(RequestContext(), work)
 
     def _place(
         self, write: Write, documents: Sequence[Document], agents: _Agents, failover: bool
@@ -200,17 +221,28 @@ class Scheduler(ABC):
             hosts = good + new + [host for host in known if host not in good]
             self.give(write, document, hosts[: max(self._copies, len(good))])
 
-    def _read_agents(self, query: sa.Select[Any]) -> _Agents:
-        found = self.plugin.read(lambda tx: decode(tx.connection.scalars(query)))
-        return {agent["host"]: agent for agent in found}
+    def _read_agents(self, *where: sa.ColumnElement[bool]) -> _Agents:
+        of_type = self.core.store.columns("agent")["agent_type"] == self.agent_type
+        return {agent["host"]: agent for agent in self.core.store.find("agent", of_type, *where)}
 
     def _agents_on(self, hosts: Collection[str]) -> _Agents:
-        return self._read_agents(self._of_type.where(_AGENTS.host.in_(hosts))) if hosts else {}
+        return (
+            self._read_agents(self.core.store.columns("agent")["host"].in_(hosts)) if hosts else {}
+        )
+
+    def _heard_last(self, count: int) -> _Agents:
+        agents = self.core.store.columns("agent")
+        enabled = sa.select(agents["id"]).where(
+            agents["agent_type"] == self.agent_type, agents["admin_state_up"]
+        )
+        latest = enabled.order_by(agents["heartbeat_timestamp"].desc()).limit(count).subquery()
+        return self._read_agents(agents["id"].in_(sa.select(latest)))
 
     def _usable(self, agents: _Agents) -> set[str]:
         """The hosts that can be given work."""
-        is_alive = self.plugin.agents.is_alive
-        return {host for host, each in agents.items() if each["admin_state_up"] and is_alive(each)}
+        return {
+            host for host, each in agents.items() if each["admin_state_up"] and self.is_alive(each)
+        }
 
     def _unmet(self, agents: _Agents) -> list[tuple[Requirement, str]]:
         """Each requirement, with each host that fails it."""
@@ -223,27 +255,28 @@ class Scheduler(ABC):
 
     def _long_without(self, need: Requirement) -> list[str]:
         """An extension that is starting or slow misses a heartbeat, which must move nothing."""
-        limit = time.monotonic() - self.plugin.agents.down_seconds
+        limit = time.monotonic() - self._down_seconds
         unmet = self._unmet_since.items()
         return [host for (each, host), since in unmet if each is need and since <= limit]
 
     def _lacking(self, failover: bool) -> list[str]:
-        agents = self._read_agents(self._of_type)
+        agents = self._read_agents()
         usable = self._usable(agents)
         counted = usable if failover else agents.keys()
         queries = [sa.select(self.hosted).where(self._host.not_in(agents))]
         if usable:
+            needy = self.needy()
             present = sa.select(sa.func.count()).where(
-                self.hosted == self.needy.selected_columns[0], self._host.in_(list(counted))
+                self.hosted == needy.selected_columns[0], self._host.in_(list(counted))
             )
             short = present.scalar_subquery() < min(self._copies, len(usable))
-            queries.append(self.needy.where(short))
+            queries.append(needy.where(short))
         for need in self.requirements:
             if failover and (unfit := self._long_without(need)):
                 misplaced = self._host.in_(unfit), self.hosted.in_(need.needed_by)
                 queries.append(sa.select(self.hosted).where(*misplaced))
-        ids = self.plugin.read(lambda tx: {i for q in queries for i in tx.connection.scalars(q)})
-        found = self.plugin.documents(self.kind, ids) if ids else {}
+        ids = {row[0] for query in queries for row in self.core.store.select(query)}
+        found = self.core.store.get(self.name, ids) if ids else {}
         return [each for each, document in found.items() if _is_free(document)]
 
 

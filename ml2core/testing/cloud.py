@@ -18,9 +18,9 @@ from ml2core.config import load, register
 from ml2core.config.loading import environment_name, sections
 from ml2core.config.options import SERVER_OPTIONS
 from ml2core.db import tables
+from ml2core.engine.write import Write
 from ml2core.journal.backlog import Backlog, Selection
 from ml2core.managers.loading import first_name
-from ml2core.plugin.write import Write
 from ml2core.server import Server, load_drivers
 
 from .fake_agent import FakeAgent
@@ -248,7 +248,7 @@ class Insides:
             for agent in write.find("agent", *own):
                 write.amend("agent", agent | {"_heard_at": 0})
 
-        self._server.plugin.write(RequestContext(), age)
+        self._server.engine.write(RequestContext(), age)
 
     def port_up(self, port_id: str, host: str) -> None:
         entity = constants.L2_AGENT_ENTITY
@@ -260,7 +260,7 @@ class Insides:
 
     def blocks(self, port_ids: list[str]) -> set[str]:
         """The provisioning blocks that these ports have."""
-        ports = self._server.plugin.documents("port", port_ids).values()
+        ports = self._server.engine.get("port", port_ids).values()
         return {block for port in ports for block in port["_blocks"]}
 
     def bind_again(self) -> None:
@@ -285,7 +285,7 @@ class Insides:
     @contextlib.contextmanager
     def deferring(self, driver: str) -> Iterator[None]:
         """Leave the driver's postcommit calls in the journal, for `drain`."""
-        recipient = self._server.plugin.journal.recipients[driver]
+        recipient = self._server.engine.journal.recipients[driver]
         usual, recipient.deferred = recipient.deferred, True
         try:
             yield

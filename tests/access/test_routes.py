@@ -21,13 +21,13 @@ OPEN_TO_ALL_USERS = re.compile(r"/v2\.0(/extensions.*|/qos/rule-types.*|/service
 def populate(tenants):
     """One resource of each kind, of project red. Returns them by kind, and the bodies used."""
     admin, owner = tenants.admin, {"project_id": tenants.red.project_id}
-    resources = tenants.cloud._server.plugin.resources
+    resources = tenants.cloud._server.engine.kinds
     made, bodies = {}, {}
 
     def make(kind, path=None, **body):
         bodies[kind] = {kind: body}
         own = owner if "project_id" in resources[kind].by_name else {}
-        path = path or resources[kind].path or resources[kind].collection
+        path = path or resources[kind].resource.path or resources[kind].collection
         made[kind] = admin.call("POST", path, {kind: body | own})
         return made[kind]["id"]
 
@@ -47,15 +47,16 @@ def populate(tenants):
     make("minimum_bandwidth_rule", f"{rules}/minimum_bandwidth_rules", min_kbps=9)
     tenants.cloud.heartbeat("h1")
     (made["agent"],), bodies["agent"] = admin.search("agent"), {"agent": {}}
-    assert made.keys() == resources.keys(), "a new resource needs a line above"
+    assert set(made) == set(resources), "a new resource needs a line above"
     return made, bodies
 
 
 def requests(tenants, made, bodies):
     """Yields the method, template, path and body of each route, aimed at red's resources."""
     plugin, app = tenants.cloud._server.plugin, tenants.cloud._server.app
-    by_path = {f"/v2.0/{r.path or r.collection}": r.name for r in plugin.resources.values()}
-    by_path |= {f"/v2.0/{p}": r.name for r in plugin.resources.values() for p in r.action_paths}
+    resources = [kind.resource for kind in plugin.engine.kinds.values()]
+    by_path = {f"/v2.0/{r.path or r.collection}": r.name for r in resources}
+    by_path |= {f"/v2.0/{p}": r.name for r in resources for p in r.action_paths}
     by_path = {re.sub(r"\{\w+\}", "{}", path): kind for path, kind in by_path.items()}
     for route in app._routes.values():
         path, shape, kind = "", "", None
@@ -78,7 +79,7 @@ def tenants(start_tenants):
 
 def test_every_route_has_a_rule(tenants):
     plugin, policy = tenants.cloud._server.plugin, tenants.cloud._server.app.gate.policy
-    actions = [*plugin.actions, *(a for each in plugin.resources.values() for a in each.actions)]
+    actions = [*plugin.actions, *(a for each in plugin.engine.kinds.values() for a in each.actions)]
     assert [action.path for action in actions if action.rule not in policy] == []
 
 

@@ -12,9 +12,9 @@ from alembic.migration import MigrationContext
 
 import ml2core
 from ml2core.api import ConfigError, RequestContext
-from ml2core.db import tables
 from ml2core.db.schema import History
 from ml2core.testing import Cloud
+from tests import all_tables
 from tests.processes import run
 
 
@@ -24,7 +24,7 @@ def test_the_migrations_make_the_tables_that_the_code_declares(start, database_u
         if module.name.endswith(".tables"):
             import_module(module.name)
     with cloud._server.database.engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), all_tables.metadata) == []
 
 
 def migrate(connection, revision):
@@ -37,7 +37,7 @@ def copy_as_revision_8(source, target):
     old = sa.MetaData()
     old.reflect(target)
     for name in ("agents", "networks", "subnetpools", "subnets"):
-        for row in source.execute(tables.metadata.tables[name].select()).mappings():
+        for row in source.execute(all_tables.metadata.tables[name].select()).mappings():
             document = json.loads(row["document"])
             for key in ("_taken", "_versions_digest"):
                 document.pop(key, None)

@@ -33,7 +33,7 @@ def test_a_host_binds_the_segment_that_it_can_reach(cloud):
     cloud.heartbeat("h1", tunnel_types=[])
     segments = [{"provider:network_type": "vxlan"}, {"provider:network_type": "vlan"}]
     port = cloud.port(cloud.network(segments=segments), host="h1")
-    (level,) = cloud._server.plugin.documents("port", [port["id"]])[port["id"]]["_levels"]
+    (level,) = cloud._server.engine.get("port", [port["id"]])[port["id"]]["_levels"]
     assert level["bound_segment"]["network_type"] == "vlan"
 
 

@@ -110,7 +110,7 @@ def test_a_replay_is_in_order_among_live_changes(start):
     ports = [before.port(host="h1") for _ in range(3)]
     a, late = Recorder(), Recorder()
     cloud = start(a=a, late=late)
-    for step, _ in enumerate(queue_everything(cloud._server.plugin, RequestContext(), "late")):
+    for step, _ in enumerate(queue_everything(cloud._server.engine, RequestContext(), "late")):
         if step == 0:
             cloud.port()
     cloud.update("port", ports[0], name="changed")

@@ -302,17 +302,17 @@ def test_a_late_hook_works_under_its_request_id(start, caplog):
 def test_mariadb_and_mysql_do_not_walk_the_backlog_for_each_call(start):
     a = Recorder(update_port_postcommit=DOWN)
     cloud = start(a=a)
-    port, plugin = cloud.update("port", cloud.port(), name="1"), cloud._server.plugin
+    port, engine = cloud.update("port", cloud.port(), name="1"), cloud._server.engine
 
     def pile_up(write):
         change = write.describe("port", "update", write.lock_one("port", port["id"]))
-        plugin.journal.queue(write.tx, "a", [change] * 2000)
+        engine.journal.queue(write.tx, "a", [change] * 2000)
 
     def rows_read():
         query = sa.text("SHOW GLOBAL STATUS LIKE 'Handler_read%'")
-        return plugin.read(lambda tx: sum(int(row[1]) for row in tx.connection.execute(query)))
+        return engine.read(lambda tx: sum(int(row[1]) for row in tx.connection.execute(query)))
 
-    plugin.write(RequestContext(), pile_up)
+    engine.write(RequestContext(), pile_up)
     before = rows_read()
     cloud.update("port", port, name="2")
     cloud.port({"id": port["network_id"]})

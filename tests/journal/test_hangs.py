@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ml2core.api import PermanentFailure
+from ml2core.api import PermanentFailure, Recipient
 from ml2core.journal import delivery, places, sweep
-from ml2core.journal.change import Recipient
 from tests.processes import eventually
 from tests.recorder import Recorder
 
@@ -82,7 +81,7 @@ def test_a_batch_is_not_parked_for_one_of_its_calls(cloud):
             if any(change.current["name"] == "huge" for change in changes):
                 raise PermanentFailure("it is too large")
 
-    cloud._server.plugin.journal.add_recipient(Choosy())
+    cloud._server.engine.journal.add_recipient(Choosy())
     _, huge, _ = (cloud.network(name=name) for name in ("a", "huge", "b"))
     cloud.drain()
     (call,) = owed(cloud)

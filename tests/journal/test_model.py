@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from ml2core.db import tables
 from ml2core.testing.cloud import RequestFailed
+from tests import all_tables
 from tests.recorder import HOOKS, Recorder
 
 from .model import KINDS, ModelSwitch, database_view
@@ -50,7 +50,7 @@ class Machine(RuleBasedStateMachine):
             hooks = [hook for hook in HOOKS if hook.endswith("postcommit")]
             driver.on = {hook: functools.partial(self.hear, name, hook) for hook in hooks}
         with cloud.core.transaction() as session:
-            for table in reversed(tables.metadata.sorted_tables):
+            for table in reversed(all_tables.metadata.sorted_tables):
                 session.execute(table.delete())
 
     def hear(self, name, hook, context):

@@ -6,7 +6,7 @@ import pytest
 
 from ml2core.api import MechanismDriver
 from ml2core.api.placement import provider_id
-from ml2core.plugin.explain import explain
+from ml2core.plugin.binding.explain import explain
 from ml2drivers.mechanism.linuxbridge import LinuxBridgeMechanismDriver
 from ml2drivers.mechanism.openvswitch import OpenVSwitchMechanismDriver
 
@@ -26,7 +26,7 @@ def bind(cloud, allocation, network=VLAN):
     port = cloud.port(network, {"binding:profile": {"allocation": allocation}}, host="h1")
     if drivers := port["binding:vif_details"].get("bound_drivers"):
         return list(drivers.values())
-    return "\n".join(explain(cloud._server.plugin, port["id"]).lines)
+    return "\n".join(explain(cloud._server.engine, port["id"]).lines)
 
 
 def test_the_provider_chooses_among_the_host_s_drivers(cloud):

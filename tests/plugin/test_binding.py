@@ -6,7 +6,7 @@ from oslo_db.exception import DBDeadlock
 
 from ml2core.api import InUse, InvalidInput, RequestContext, constants
 from ml2core.journal import places
-from ml2core.plugin.explain import explain
+from ml2core.plugin.binding.explain import explain
 from tests.recorder import Recorder, bind_first_segment
 
 HOST = "binding:host_id"
@@ -20,7 +20,7 @@ ON_RACK = {"network_type": "vlan", "physical_network": "rack1"}
 
 
 def why(cloud, port):
-    return "\n".join(explain(cloud._server.plugin, port["id"]).lines)
+    return "\n".join(explain(cloud._server.engine, port["id"]).lines)
 
 
 def rack_driver():
@@ -101,7 +101,7 @@ def test_a_failed_port_is_bound_when_its_agent_revives(cloud):
     def revive(write, changes):
         agents.down_seconds = 75
 
-    cloud._server.plugin.subscribers["agent"].append(revive)
+    cloud._server.plugin.agents.changed = revive
     assert cloud.heartbeat("h1") == "revived"
     assert cloud.show("port", port)["binding:vif_type"] == "ovs"
 
@@ -283,7 +283,7 @@ def test_an_update_whose_binding_is_refused_succeeds_with_the_binding_failed(
 
     driver.calls.clear()
     with monkeypatch.context() as patch:
-        patch.setattr(cloud._server.plugin.journal, "lease_seconds", 0)
+        patch.setattr(cloud._server.engine.journal, "lease_seconds", 0)
         cloud._server.plugin.binder.bind_abandoned()
     assert driver.hooks() == []
 
@@ -352,7 +352,7 @@ def test_an_active_port_on_a_dead_host_is_not_called_healthy(cloud):
     plugin.agents.down_seconds = -1
     assert "The Open vSwitch agent on h1 is dead" in why(cloud, port)
     assert "may pass no traffic" in why(cloud, port)
-    assert [agent["host"] for agent in explain(plugin, port["id"]).dead_agents] == ["h1"]
+    assert [agent["host"] for agent in explain(plugin.engine, port["id"]).dead_agents] == ["h1"]
 
 
 @pytest.mark.parametrize("change", [{"mac_address": None}, {"binding:vnic_type": "direct"}])

@@ -3,7 +3,7 @@
 import pytest
 
 from ml2core.api import RequestContext
-from ml2core.plugin import limits
+from ml2core.engine import limits
 from tests.statements import counting
 
 

@@ -13,7 +13,7 @@ import pytest
 import sqlalchemy as sa
 
 from ml2core.api import MechanismDriver
-from ml2core.db import tables
+from tests import all_tables
 from tests.access.conftest import identity, start_tenants  # noqa: F401
 
 from . import scene
@@ -89,7 +89,7 @@ class Track:
         with self._engine.connect() as connection:
             return {
                 table: [dict(row) for row in connection.execute(table.select()).mappings()]
-                for table in tables.metadata.sorted_tables
+                for table in all_tables.metadata.sorted_tables
             }
 
     def _dangling(self):

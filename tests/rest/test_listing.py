@@ -3,7 +3,7 @@ from urllib.parse import quote, urlsplit
 
 import pytest
 
-from ml2core.plugin import listing
+from ml2core.engine import listing
 
 
 def names(resources):

@@ -17,7 +17,7 @@ def test_no_value_of_any_attribute_gives_a_500_or_is_stored_in_part(cloud):
         ("subnet", subnet, on_network | {"ip_version": 4, "cidr": "192.0.2.0/24"}),
         ("port", cloud.port(network), on_network),
     ]:
-        for name in cloud._server.plugin.resources[kind].by_name:
+        for name in cloud._server.engine.kinds[kind].by_name:
             for value in NASTY:
                 created = cloud.request("POST", f"{kind}s", {kind: base | {name: value}})
                 updated = cloud.request("PUT", f"{kind}s/{existing['id']}", {kind: {name: value}})

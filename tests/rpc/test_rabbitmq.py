@@ -288,9 +288,9 @@ def inflate(cloud, port, size):
 
     def work(write):
         options = [{"opt_name": "a", "opt_value": "x" * size, "ip_version": 4}]
-        write.update("port", [write.lock_one("port", port["id"]) | {"extra_dhcp_opts": options}])
+        write.replace("port", [write.lock_one("port", port["id"]) | {"extra_dhcp_opts": options}])
 
-    cloud._server.plugin.write(RequestContext(), work)
+    cloud._server.engine.write(RequestContext(), work)
 
 
 @on_sqlite

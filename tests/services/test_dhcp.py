@@ -51,7 +51,7 @@ def dhcp_ports(cloud):
 
 
 def balance(cloud):
-    cloud._server.dhcp._scheduler.balance()
+    cloud.driver("ml2core-dhcp").scheduler.balance()
 
 
 def wired_port(cloud, network):

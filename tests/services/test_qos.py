@@ -84,7 +84,7 @@ def test_rule_types(cloud):
 def test_ports_show_their_own_policy_and_their_networks(cloud):
     first, second = (new_policy(cloud)["id"] for _ in range(2))
     network = cloud.network(qos_policy_id=first)
-    port, plain = cloud.port(network, qos_policy_id=second), cloud.port(network)
+    port, _ = cloud.port(network, qos_policy_id=second), cloud.port(network)
     assert (port["qos_policy_id"], port["qos_network_policy_id"]) == (second, first)
     assert cloud.search("port", f"qos_policy_id={second}") == [port]
     assert cloud.search("port", "qos_policy_id=") == []

@@ -9,18 +9,16 @@ from .devices import DeviceCalls
 from .notices import Notices
 from .publisher import Publisher
 
-__all__ = ["connect"]
+__all__ = ["Publisher", "connect"]
 
 
-def connect(plugin: Ml2Plugin, bus: MessageBus) -> Publisher:
+def connect(plugin: Ml2Plugin, bus: MessageBus, publisher: Publisher) -> None:
     """Answer agents' calls, and tell them of changes. It opens no connection."""
-    publisher = Publisher(plugin, bus)
-    plugin.journal.add_recipient(publisher)
-    plugin.journal.add_recipient(Notices(plugin, bus))
+    plugin.engine.journal.add_recipient(publisher)
+    plugin.engine.journal.add_recipient(Notices(plugin, bus))
     agents = AgentCalls(plugin)
     # The versions are those of Neutron's endpoints, which its agents ask for.
     bus.serve(topics.REPORTS, agents.methods, version="1.4")
     bus.serve(topics.PLUGIN, agents.methods, version="1.4")
     bus.serve(topics.PLUGIN, DeviceCalls(plugin).methods, version="1.9")
     bus.serve(topics.PLUGIN, [publisher.pull, publisher.bulk_pull], version="1.1")
-    return publisher

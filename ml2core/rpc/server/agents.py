@@ -1,10 +1,10 @@
 """Agents' calls about themselves."""
 
-import contextlib
+import operator
 from datetime import datetime
 from typing import Any
 
-from ml2core.api import InvalidInput, NotFound, RequestContext, ResourceDict, ServiceUnavailable
+from ml2core.api import InvalidInput, RequestContext, ResourceDict, ServiceUnavailable
 from ml2core.plugin.ml2 import Ml2Plugin
 
 from ..arguments import as_filters, as_service, checked
@@ -36,7 +36,7 @@ class AgentCalls:
 
     def has_alive_neutron_server(self, context: RequestContext, **_: Any) -> bool:
         try:
-            self._plugin.documents("agent", [""])
+            self._plugin.engine.get("agent", [""])
         except ServiceUnavailable:
             return False
         return True
@@ -44,7 +44,9 @@ class AgentCalls:
     def get_agents(self, context: RequestContext, **filters: Any) -> list[ResourceDict]:
         if (alive := filters.pop("is_active", None)) is not None:
             filters["alive"] = alive
-        return self._plugin.search(as_service(context), "agent", as_filters("filters", filters))
+        return self._plugin.engine.search(
+            as_service(context), "agent", as_filters("filters", filters)
+        )
 
     def delete_agent(self, context: RequestContext, host: Any, agent_type: Any, **_: Any) -> None:
         key = {
@@ -52,8 +54,8 @@ class AgentCalls:
             "agent_type": checked("agent_type", agent_type, str),
         }
         for agent in self.get_agents(context, **key):
-            with contextlib.suppress(NotFound):
-                self._plugin.delete(as_service(context), "agent", agent["id"])
+            delete = operator.methodcaller("delete", "agent", agent["id"])
+            self._plugin.engine.write(as_service(context), delete)
 
     def tunnel_sync(
         self, context: RequestContext, tunnel_ip: Any, tunnel_type: Any = None, **_: Any

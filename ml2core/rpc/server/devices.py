@@ -7,13 +7,10 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ml2core.api import ApiError, RequestContext, ResourceDict, constants
+from ml2core.api import ApiError, Document, RequestContext, ResourceDict, chunks, constants
 from ml2core.db import tables
-from ml2core.db.transaction import Transaction, chunks
-from ml2core.plugin import refresh
+from ml2core.plugin.binding.provisioning import try_each
 from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.plugin.provisioning import try_each
-from ml2core.plugin.resource import Document
 
 from ..arguments import as_service, checked
 
@@ -70,9 +67,9 @@ class DeviceCalls:
             try_each(
                 starting, lambda ids: plugin.provisioning.edit(context, ids, _being_wired, host)
             )
-            fresh = plugin.documents("port", ours).values()
+            fresh = plugin.engine.get("port", ours).values()
             ours = {p["id"]: p for p in fresh if _is_on(p, host) and p["_levels"]}
-        details = plugin.read(lambda tx: self._details(tx, context, list(ours.values())))
+        details = self._details(context, list(ours.values()))
         replies = []
         for device in asked:
             port = ports.get(device)
@@ -91,7 +88,9 @@ class DeviceCalls:
         return {"devices": details, "failed_devices": []}
 
     def get_network_details(self, context: RequestContext, network: Any, **_: Any) -> ResourceDict:
-        return self._plugin.show(as_service(context), "network", checked("network", network, str))
+        return self._plugin.engine.view(
+            as_service(context), "network", checked("network", network, str)
+        )
 
     def get_ports_by_vnic_type_and_host(
         self, context: RequestContext, vnic_type: Any, host: Any, **_: Any
@@ -100,7 +99,7 @@ class DeviceCalls:
             "binding:vnic_type": [checked("vnic_type", vnic_type, str)],
             "binding:host_id": [checked("host", host, str)],
         }
-        return self._plugin.search(as_service(context), "port", filters)
+        return self._plugin.engine.search(as_service(context), "port", filters)
 
     def update_device_up(
         self, context: RequestContext, device: Any, host: Any = None, **options: Any
@@ -154,7 +153,7 @@ class DeviceCalls:
             if wants_tunnels or port["status"] == constants.PORT_STATUS_ACTIVE:
                 forgotten[port["binding:host_id"]].add(port["network_id"])
         for port_host, network_ids in forgotten.items():
-            refresh.refresh_networks(plugin, context, port_host, network_ids)
+            plugin.refreshes.of_networks(context, port_host, network_ids)
         return {d: failed[port["id"]] for d, port in ports.items() if port["id"] in failed}
 
     def _set_down(
@@ -175,9 +174,7 @@ class DeviceCalls:
         # SQLite limits how deep a statement's conditions may nest.
         for some in chunks(set(keys.values()), 250):
             where = sa.or_(*map(_matching, some))
-            for port in self._plugin.read(
-                lambda tx: self._plugin.stores["port"].find(tx.connection, where)  # noqa: B023
-            ):
+            for port in self._plugin.engine.find("port", where):
                 for short in (port["mac_address"], port["id"][:_SHORTEST_ID]):
                     candidates[short][port["id"]] = port
         found = {}
@@ -195,16 +192,18 @@ class DeviceCalls:
         return found
 
     def _details(
-        self, tx: Transaction, context: RequestContext, ports: Sequence[Document]
+        self, context: RequestContext, ports: Sequence[Document]
     ) -> dict[str, ResourceDict]:
         plugin = self._plugin
-        stored = plugin.documents("network", {port["network_id"] for port in ports})
-        networks = {n["id"]: n for n in plugin.views(tx, context, "network", list(stored.values()))}
+        stored = plugin.engine.get("network", {port["network_id"] for port in ports})
+        networks = {
+            n["id"]: n for n in plugin.engine.views(context, "network", list(stored.values()))
+        }
         return {
             port["id"]: _describe(
                 view, networks[port["network_id"]], port["_levels"][-1]["bound_segment"]
             )
-            for port, view in zip(ports, plugin.views(tx, context, "port", ports), strict=True)
+            for port, view in zip(ports, plugin.engine.views(context, "port", ports), strict=True)
             if port["network_id"] in networks
         }
 

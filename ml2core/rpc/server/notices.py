@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ml2core.api import Bus, RequestContext, constants
-from ml2core.journal.change import Change, Recipient
+from ml2core.api import Bus, Change, Recipient, RequestContext, constants
 from ml2core.plugin.ml2 import Ml2Plugin
 
 from .. import topics
@@ -66,7 +65,7 @@ class Notices(Recipient):
     def _with_several_agents(self, hosts: Iterable[str]) -> set[str]:
         if not (wanted := sorted(set(hosts))):
             return set()
-        agents = self._plugin.search(RequestContext(), "agent", {"host": wanted})
+        agents = self._plugin.engine.search(RequestContext(), "agent", {"host": wanted})
         counts = Counter(agent["host"] for agent in agents if agent["agent_type"] not in _NOT_L2)
         return {host for host, count in counts.items() if count > 1}
 

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from ml2core.api import Bus, Filters, RequestContext, ResourceDict
-from ml2core.db.transaction import Transaction
-from ml2core.journal.change import BadChange, Change, Operation, Recipient
-from ml2core.plugin.listing import Listing, Page
+from ml2core.api import (
+    BadChange,
+    Bus,
+    Change,
+    Document,
+    Filters,
+    Recipient,
+    RequestContext,
+    ResourceDict,
+)
+from ml2core.api.changes import Operation
+from ml2core.engine.listing import Listing, Page
+from ml2core.engine.write import Write
 from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.plugin.resource import Document
-from ml2core.plugin.write import Write
 
 from .. import topics
 from ..arguments import as_service
@@ -41,14 +47,6 @@ class _Published:
     complete: Callable[[list[ResourceDict]], object] | None
 
 
-class Follower(Protocol):
-    """Pushes something else because of a change, and needs no row of its own in the journal."""
-
-    def wants(self, change: Change) -> bool: ...
-
-    def deliver(self, changes: Sequence[Change]) -> None: ...
-
-
 class Publisher(Recipient):
     """Implements `ml2core.api.Producer`."""
 
@@ -58,7 +56,10 @@ class Publisher(Recipient):
     def __init__(self, plugin: Ml2Plugin, bus: Bus) -> None:
         self._plugin = plugin
         self._bus = bus
-        self.followers: list[Follower] = []
+        self._affected: list[tuple[str, Callable[[Change], Iterable[str]]]] = []
+        self._consumers: list[Callable[[], Iterable[Mapping[str, str]]]] = [
+            plugin.agents.resource_versions
+        ]
         self._kinds: dict[str, _Published] = {}
         self._made: ProducerRegistry | None = None
         self._making = threading.Lock()
@@ -72,7 +73,7 @@ class Publisher(Recipient):
 
         with self._making:
             if self._made is None:
-                self._made = ProducerRegistry(self._bus, self._plugin.agents.resource_versions)
+                self._made = ProducerRegistry(self._bus, self._versions_in_use)
                 for kind in self._kinds:
                     self._provide_from_database(self._made, kind)
             return self._made
@@ -84,9 +85,23 @@ class Publisher(Recipient):
         convert: Callable[[ResourceDict], ResourceDict] = dict,
         complete: Callable[[list[ResourceDict]], object] | None = None,
     ) -> None:
+        kind = self._name_of(kind)
         self._kinds[kind] = _Published(resource_type, convert, complete)
         if self._made:
             self._provide_from_database(self._made, kind)
+
+    def republish(self, kind: str, affected: Callable[[Change], Iterable[str]]) -> None:
+        self._affected.append((self._name_of(kind), affected))
+
+    def add_consumers(self, versions: Callable[[], Iterable[Mapping[str, str]]]) -> None:
+        self._consumers.append(versions)
+
+    def _name_of(self, kind: str) -> str:
+        kinds = self._plugin.engine.kinds
+        return kinds[kind].name if kind in kinds else kind
+
+    def _versions_in_use(self) -> list[dict[str, str]]:
+        return [dict(each) for versions in self._consumers for each in versions()]
 
     def register_resource_class(self, cls: Any) -> None:
         self._registry.register_resource_class(cls)
@@ -120,10 +135,10 @@ class Publisher(Recipient):
                 Change(kind=_PUSHED, operation=operation, current=each, request=request)
                 for each in documents
             ]
-            self._plugin.journal.queue(write.tx, self.name, changes)
+            self._plugin.engine.journal.queue(write.tx, self.name, changes)
 
         if documents:
-            self._plugin.write(context or RequestContext(), work)
+            self._plugin.engine.write(context or RequestContext(), work)
 
     def pull(
         self, context: RequestContext, resource_type: Any, version: Any, resource_id: Any
@@ -136,7 +151,7 @@ class Publisher(Recipient):
         return self._registry.bulk_pull(as_service(context), resource_type, version, filter_kwargs)
 
     def wants(self, change: Change) -> bool:
-        return self._is_heard(change) or any(each.wants(change) for each in self.followers)
+        return self._is_heard(change) or bool(self._to_republish([change]))
 
     def deliver(self, changes: Sequence[Change]) -> None:
         try:
@@ -144,9 +159,18 @@ class Publisher(Recipient):
         except MessageTooLarge as error:
             if len(changes) > 1 or not self._do_without(changes[0]):
                 raise BadChange(error.message) from None
-        for follower in self.followers:
-            if wanted := list(filter(follower.wants, changes)):
-                follower.deliver(wanted)
+        engine = self._plugin.engine
+        for kind, ids in self._to_republish(changes).items():
+            views = [engine.show(kind, each) for each in engine.get(kind, ids).values()]
+            self.push(self._objects(kind, views, pulled=False), "updated", changes[-1].context)
+
+    def _to_republish(self, changes: Sequence[Change]) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for kind, affected in self._affected:
+            ids = {each for change in changes for each in affected(change)}
+            if ids and self._bus.is_heard(topics.resource_topic(self._kinds[kind].resource_type)):
+                found.setdefault(kind, set()).update(ids)
+        return found
 
     def _do_without(self, change: Change) -> bool:
         """Get past a push that is too large, if its resource has since changed or gone."""
@@ -157,7 +181,7 @@ class Publisher(Recipient):
             # That it has gone can be said without what made it large.
             self._send([replace(change, current=lightened(change.current))])
             return True
-        now = self._plugin.documents(change.kind, [resource_id]).get(resource_id)
+        now = self._plugin.engine.get(change.kind, [resource_id]).get(resource_id)
         return now is None or now.get("revision_number", 0) > revision
 
     def _is_heard(self, change: Change) -> bool:
@@ -166,7 +190,7 @@ class Publisher(Recipient):
         return change.kind == _PUSHED
 
     def _send(self, changes: Sequence[Change]) -> None:
-        registry, in_use = self._registry, self._plugin.agents.resource_versions()
+        registry, in_use = self._registry, self._versions_in_use()
         messages = []
         # A message has one context and one event, and a resource's changes must stay in order.
         for (_, operation), run in itertools.groupby(changes, lambda c: (c.request, c.operation)):
@@ -197,16 +221,16 @@ class Publisher(Recipient):
         plugin = self._plugin
 
         def matching(_: str, filters: Filters, context: RequestContext) -> list[Any]:
-            def views(tx: Transaction, found: Sequence[Document]) -> list[ResourceDict]:
+            def views(found: Sequence[Document]) -> list[ResourceDict]:
                 return [
                     _with_surroundings(kind, view, each.get("_segments"), each.get("_levels"))
                     for each, view in zip(
-                        found, plugin.views(tx, context, kind, found), strict=True
+                        found, plugin.engine.views(context, kind, found), strict=True
                     )
                 ]
 
-            listing = Listing(plugin.resources[kind], plugin.stores[kind], filters, Page())
-            shown = plugin.read(lambda tx: listing.run(tx.connection, functools.partial(views, tx)))
+            listing = Listing(plugin.engine.kinds[kind], context, filters, Page())
+            shown = plugin.engine.read(lambda tx: listing.run(tx.connection, views))
             return self._objects(kind, shown, pulled=True)
 
         def one(name: str, resource_id: str, context: RequestContext) -> Any:

@@ -7,21 +7,19 @@ from typing import Any
 
 from ml2core.api import (
     ApiError,
+    Core,
+    Document,
     RequestContext,
     ResourceDict,
     ServiceUnavailable,
+    Store,
+    Write,
+    chunks,
     constants,
     parsers,
+    stored,
 )
-from ml2core.db import tables
-from ml2core.db.transaction import Transaction, chunks
-from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.plugin.provisioning import try_each
-from ml2core.plugin.resource import Document
-from ml2core.plugin.subnet_rules import is_automatic
-from ml2core.plugin.validation import parse_value
-from ml2core.plugin.write import Write
-from ml2core.rpc.arguments import as_service, checked
+from ml2core.rpc import as_service, checked
 
 from ..scheduling import Scheduler, hosts_of
 from . import hosting
@@ -33,8 +31,8 @@ _PORT_KEYS = ("id", "network_id", "mac_address", "fixed_ips", "extra_dhcp_opts")
 
 
 class Calls:
-    def __init__(self, plugin: Ml2Plugin, scheduler: Scheduler) -> None:
-        self._plugin, self._scheduler = plugin, scheduler
+    def __init__(self, core: Core, scheduler: Scheduler) -> None:
+        self._core, self._scheduler = core, scheduler
         self.methods: list[Callable[..., Any]] = [
             self.get_dhcp_network_ids,
             self.get_dhcp_networks,
@@ -50,9 +48,9 @@ class Calls:
     ) -> list[ResourceDict]:
         """Those that the host should serve. Its port on each is made, or brought up to date."""
         context, host = as_service(context), _host(host)
-        found = self._plugin.documents("network", checked("network_ids", network_ids, list[str]))
+        found = self._core.store.get("network", checked("network_ids", network_ids, list[str]))
         ours = [each for each in found.values() if host in hosts_of(each)]
-        subnets = self._plugin.documents("subnet", (i for each in ours for i in each["subnets"]))
+        subnets = self._core.store.get("subnet", (i for each in ours for i in each["subnets"]))
         ports, replies = self._ports([each["id"] for each in ours]), []
         for network in ours:
             own = [subnets[i] for i in network["subnets"] if i in subnets]
@@ -61,16 +59,14 @@ class Calls:
         return replies
 
     def get_dhcp_ports(self, context: RequestContext, port_ids: Any) -> list[ResourceDict]:
-        found = self._plugin.documents("port", checked("port_ids", port_ids, list[str]))
+        found = self._core.store.get("port", checked("port_ids", port_ids, list[str]))
         return list(map(_describe_port, found.values()))
 
     def dhcp_ready_on_ports(self, context: RequestContext, port_ids: Any) -> None:
         self._release(as_service(context), checked("port_ids", port_ids, list[str]))
 
     def _release(self, context: RequestContext, port_ids: Collection[str]) -> None:
-        try_each(
-            port_ids, lambda ids: self._plugin.provisioning.edit(context, ids, hosting.unblocked)
-        )
+        self._core.complete_ports(context, port_ids, constants.DHCP_ENTITY)
 
     def _describe(
         self,
@@ -103,16 +99,11 @@ class Calls:
 
     def _ports(self, network_ids: Sequence[str]) -> dict[str, list[Document]]:
         """By network."""
-        store, on_them = self._plugin.stores["port"], tables.ports.c.network_id.in_
-
-        def read(tx: Transaction) -> list[Document]:
-            return [
-                p for some in chunks(network_ids) for p in store.find(tx.connection, on_them(some))
-            ]
-
+        store = self._core.store
         found: dict[str, list[Document]] = {each: [] for each in network_ids}
-        for port in self._plugin.read(read):
-            found[port["network_id"]].append(port)
+        for some in chunks(network_ids):
+            for port in store.find("port", store.columns("port")["network_id"].in_(some)):
+                found[port["network_id"]].append(port)
         return found
 
     def _repair_port(
@@ -122,7 +113,9 @@ class Calls:
 
         def attempt(subnet_ids: Sequence[str]) -> bool:
             try:
-                self._plugin.write(context, functools.partial(_fit, network_id, host, subnet_ids))
+                self._core.store.write(
+                    context, functools.partial(_fit, self._core.store, network_id, host, subnet_ids)
+                )
             except ServiceUnavailable:
                 raise
             except ApiError as error:
@@ -135,17 +128,17 @@ class Calls:
                 attempt([subnet_id])
 
 
-def _fit(network_id: str, host: str, adding: Sequence[str], write: Write) -> None:
+def _fit(store: Store, network_id: str, host: str, adding: Sequence[str], write: Write) -> None:
     """Give the host's port addresses on these subnets, and take away those not served."""
     network = write.lock("network", [network_id]).get(network_id)
     if network is None or host not in hosts_of(network):
         return
-    plugin, device = write.plugin, hosting.device_id(network_id, host)
+    device = hosting.device_id(network_id, host)
     served = {subnet["id"] for subnet in hosting.served_subnets(write, network)}
-    candidates = hosting.dhcp_ports(write, network_id, [device, hosting.RESERVED])
+    candidates = hosting.dhcp_ports(store, write, network_id, [device, hosting.RESERVED])
     if not served:
         for each in candidates:
-            plugin.delete(write.context, "port", each["id"])
+            write.delete("port", each["id"])
         return
     port = _own_port(candidates, network_id, host) or next(iter(candidates), None)
     ips = [ip for ip in port["fixed_ips"] if ip["subnet_id"] in served] if port else []
@@ -153,10 +146,10 @@ def _fit(network_id: str, host: str, adding: Sequence[str], write: Write) -> Non
     ips += [{"subnet_id": each} for each in sorted(missing)]
     body = {"device_id": device, "binding:host_id": host, "fixed_ips": ips}
     if port:
-        plugin.update(write.context, "port", port["id"], body)
+        write.update("port", port["id"], body)
     else:
         owner = {"device_owner": constants.DEVICE_OWNER_DHCP, "project_id": network["project_id"]}
-        plugin.create(write.context, "port", [body | owner | {"network_id": network_id}])
+        write.create("port", [body | owner | {"network_id": network_id}])
 
 
 def _fits(
@@ -165,7 +158,7 @@ def _fits(
     if port is None or not wanted:
         return port is None and not wanted
     # Every port has an address on an automatic subnet, whether it is served or not.
-    unused = _subnets_of(port) - {*wanted, *(s["id"] for s in subnets if is_automatic(s))}
+    unused = _subnets_of(port) - {*wanted, *(s["id"] for s in subnets if stored.is_automatic(s))}
     return port["binding:host_id"] == host and not unused and _subnets_of(port) >= set(wanted)
 
 
@@ -179,9 +172,8 @@ def _subnets_of(port: Document) -> set[str]:
 
 
 def _describe_port(port: Document) -> ResourceDict:
-    waiting = constants.DHCP_ENTITY in port["_blocks"]
-    return {key: port[key] for key in _PORT_KEYS} | {"waiting": waiting}
+    return {key: port[key] for key in _PORT_KEYS} | {"waiting": hosting.is_waiting(port)}
 
 
 def _host(host: Any) -> str:
-    return parse_value("host", parsers.text(), host)
+    return parsers.parse_value("host", parsers.text(), host)

@@ -2,33 +2,32 @@
 
 import uuid
 from collections.abc import Collection
+from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import constants
-from ml2core.db import tables
-from ml2core.db.columns import column
-from ml2core.plugin.provisioning import completed
-from ml2core.plugin.resource import Document
-from ml2core.plugin.write import Write
+from ml2core.api import Document, Store, Write, constants, stored
+from ml2core.api.tables import column, new_metadata
 
 #: The `device_id` of a DHCP port that waits for the network's next agent, to keep its address.
 RESERVED = "reserved_dhcp_port"
 
 table = sa.Table(
     "dhcp_hosts",
-    tables.metadata,
+    new_metadata(),
     column("network_id", 36, sa.ForeignKey("networks.id"), primary_key=True),
     column("host", 255, primary_key=True, index=True),
 )
 
 
-#: `is_served`, in SQL.
-IS_SERVED = sa.and_(
-    tables.subnets.c.enable_dhcp,
-    tables.subnets.c.ipv6_address_mode.is_distinct_from("slaac"),
-    tables.subnets.c.ipv6_ra_mode.is_distinct_from("slaac"),
-)
+def served_networks(store: Store) -> sa.Select[Any]:
+    """The ids of the networks that have a subnet that `is_served`."""
+    subnets = store.columns("subnet")
+    return sa.select(subnets["network_id"]).where(
+        subnets["enable_dhcp"],
+        subnets["ipv6_address_mode"].is_distinct_from("slaac"),
+        subnets["ipv6_ra_mode"].is_distinct_from("slaac"),
+    )
 
 
 def is_served(subnet: Document) -> bool:
@@ -44,14 +43,14 @@ def device_id(network_id: str, host: str) -> str:
     return f"dhcp{uuid.uuid5(uuid.NAMESPACE_DNS, host)}-{network_id}"
 
 
-def dhcp_ports(write: Write, network_id: str, devices: Collection[str]) -> list[Document]:
-    ports = tables.ports.c
+def dhcp_ports(
+    store: Store, write: Write, network_id: str, devices: Collection[str]
+) -> list[Document]:
+    ports = store.columns("port")
     # Given the owner too, SQLite might walk its index, through every network's DHCP ports.
-    found = write.find("port", ports.network_id == network_id, ports.device_id.in_(devices))
+    found = write.find("port", ports["network_id"] == network_id, ports["device_id"].in_(devices))
     return [port for port in found if port["device_owner"] == constants.DEVICE_OWNER_DHCP]
 
 
-def unblocked(port: Document) -> Document:
-    # Completing a block that is not there would make a port ACTIVE that its host reported down.
-    blocked = constants.DHCP_ENTITY in port["_blocks"]
-    return completed(port, constants.DHCP_ENTITY) if blocked else port
+def is_waiting(port: Document) -> bool:
+    return constants.DHCP_ENTITY in stored.blocks_of(port)

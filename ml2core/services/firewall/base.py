@@ -1,15 +1,22 @@
 """What rules, policies and groups share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, Conflict, parsers, rules
-from ml2core.db.transaction import chunks
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Resource
-from ml2core.plugin.write import Write
+from ml2core.api import (
+    STANDARD_ATTRIBUTES,
+    Attribute,
+    Conflict,
+    Document,
+    Resource,
+    Store,
+    Write,
+    chunks,
+    parsers,
+    rules,
+)
 
 RULE, POLICY, GROUP = "firewall_rule", "firewall_policy", "firewall_group"
 
@@ -28,7 +35,7 @@ def sharing_rules(kind: str, collection: str) -> dict[str, str]:
 
 def lock_firewall(write: Write) -> None:
     """One lock guards it all: changes are rare, and a rule's reaches many policies and groups."""
-    write.tx.lock_names(["firewall"])
+    write.lock_name("firewall")
 
 
 def check_usable(user: Document, used: Document, error_type: str) -> None:
@@ -42,7 +49,7 @@ def check_usable(user: Document, used: Document, error_type: str) -> None:
 
 
 def pairs(
-    connection: sa.Connection,
+    store: Store,
     key: sa.Column[Any],
     value: sa.Column[Any],
     keys: Iterable[str],
@@ -50,20 +57,13 @@ def pairs(
 ) -> list[tuple[str, str]]:
     """The rows of a side table that have these keys."""
     query = sa.select(key, value).where(*where).order_by(value)
-    found = (connection.execute(query.where(key.in_(some))) for some in chunks(keys))
-    return [(row[0], row[1]) for rows in found for row in rows]
+    return [(r[0], r[1]) for some in chunks(keys) for r in store.select(query.where(key.in_(some)))]
 
 
 class FirewallResource(Resource):
-    def __init__(self, plugin: Plugin) -> None:
-        super().__init__(plugin)
-        self.shared_with.append(lambda project: self.table.c.shared)
+    def also_visible(self, project_id: str) -> Sequence[sa.ColumnElement[bool]]:
+        return [self.table.c.shared]
 
-    def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:
+    def lock_guard(self, write: Write, ids: Collection[str]) -> bool:
         lock_firewall(write)
-        return write.lock(self.name, ids, by_parent=True)
-
-    def require(self, write: Write, ids: Iterable[str]) -> list[Document]:
-        """Lock these, in their order, or raise `NotFound`."""
-        ids = list(ids)
-        return list(write.all_of(self.name, ids, self.lock_many(write, ids)).values())
+        return True

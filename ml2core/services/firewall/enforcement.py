@@ -1,22 +1,22 @@
 """Describe groups to whatever enforces them, and hear how that went."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
 from ml2core.api import (
+    Change,
+    Core,
     Filters,
     FirewallNotificationDriver,
+    Recipient,
     RequestContext,
     ResourceDict,
+    Write,
 )
-from ml2core.journal.change import Change, Recipient
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.write import Write
-from ml2core.rpc.arguments import as_service, checked
+from ml2core.rpc import as_service, checked
 
-from ..router.routers import Routers
 from . import base, groups, rules
 
 
@@ -28,36 +28,25 @@ class _Report(msgspec.Struct):
 
 
 class Enforcement:
-    def __init__(self, plugin: Plugin) -> None:
-        self._plugin = plugin
-        plugin.subscribers[base.GROUP].append(self._tell_routers)
-
-    def _tell_routers(self, write: Write, changes: Sequence[Change]) -> None:
-        """An agent that cannot filter hears no push, and must close a newly guarded router."""
-        ports: set[str] = set()
-        for change in changes:
-            ports |= set(change.current["ports"]) ^ set((change.original or {}).get("ports", ()))
-        if ports:
-            routers = cast(Routers, self._plugin.resources["router"])
-            found = write.get("port", ports).values()
-            routers.scheduler.notify_all(write, {port["device_id"] for port in found})
+    def __init__(self, core: Core) -> None:
+        self._core = core
 
     def describe(self, ids: Iterable[str]) -> list[ResourceDict]:
         """The groups that exist, each with its rules in order."""
-        plugin = self._plugin
-        found = plugin.documents(base.GROUP, ids)
+        store = self._core.store
+        found = store.get(base.GROUP, ids)
         while True:
             keys = groups.POLICY_KEYS.values()
             used = {group[key] for group in found.values() for key in keys if group[key]}
-            lists = {i: p["firewall_rules"] for i, p in plugin.documents(base.POLICY, used).items()}
-            read = plugin.documents(base.RULE, (i for each in lists.values() for i in each))
+            lists = {i: p["firewall_rules"] for i, p in store.get(base.POLICY, used).items()}
+            read = store.get(base.RULE, (i for each in lists.values() for i in each))
             # These reads share no snapshot, but any change between them renews the group.
-            before, found = found, plugin.documents(base.GROUP, found)
+            before, found = found, store.get(base.GROUP, found)
             if found == before:
                 break
         brief = {i: {key: rule[key] for key in ("id", *rules.MATCH)} for i, rule in read.items()}
         return [
-            plugin.resources[base.GROUP].show(group)
+            store.show(base.GROUP, group)
             | {"generation": group["_generation"], "loaded": group["_loaded"]}
             | {
                 f"{direction}_rule_list": [brief[each] for each in lists.get(group[key], ())]
@@ -72,14 +61,14 @@ class Enforcement:
     def bulk_pull(self, _: str, filters: Filters, context: RequestContext) -> list[Any]:
         from ml2core.rpc.callbacks import FirewallGroup
 
-        ids = (group["id"] for group in self._plugin.search(context, base.GROUP, filters))
+        ids = (group["id"] for group in self._core.get_resources(context, base.GROUP, filters))
         return list(map(FirewallGroup.from_document, self.describe(ids)))
 
     def report_firewall_ports(self, context: RequestContext, ports: Any, **_: Any) -> None:
         reports: list[_Report] = checked("ports", ports, list[_Report])
 
         def work(write: Write) -> None:
-            found = self._plugin.resources[base.GROUP].lock_many(write, (r.id for r in reports))
+            found = write.lock(base.GROUP, (r.id for r in reports))
             for report in reports:
                 group = found.get(report.id)
                 if group and group["_generation"] == report.generation:
@@ -89,7 +78,7 @@ class Enforcement:
             for group in found.values():
                 write.amend(base.GROUP, group)
 
-        self._plugin.write(as_service(context), work)
+        self._core.store.write(as_service(context), work)
 
 
 class Notifications(Recipient):

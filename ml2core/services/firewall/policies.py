@@ -4,12 +4,23 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ml2core.api import Attribute, BadRequest, Conflict, InUse, NotFound, RequestContext, parsers
+from ml2core.api import (
+    Action,
+    Attribute,
+    BadRequest,
+    Conflict,
+    Document,
+    HTTPBadRequest,
+    Index,
+    InUse,
+    NotFound,
+    Reference,
+    Request,
+    RequestContext,
+    Write,
+    parsers,
+)
 from ml2core.api.rules import MEMBER
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.resource import Action, Document, Index, Request
-from ml2core.plugin.validation import HTTPBadRequest, parse_value
-from ml2core.plugin.write import Write
 
 from . import base, groups, tables
 
@@ -35,20 +46,26 @@ class Policies(base.FirewallResource):
         Attribute("firewall_rules", _RULES, default=[]),
         Attribute("audited", parsers.boolean, default=False),
     )
-    rules = base.sharing_rules(name, collection) | {"insert_rule": MEMBER, "remove_rule": MEMBER}
+    references = (Reference("firewall_rules", base.RULE, on_delete=None),)
+    rules = base.sharing_rules(name, collection)
 
-    def __init__(self, plugin: Plugin, rules: base.FirewallResource) -> None:
-        super().__init__(plugin)
-        self._rules = rules
-        for path, edit in (("insert_rule", _insert), ("remove_rule", _remove)):
-            run = functools.partial(self._edit_rules, edit)
-            self.actions.append(Action("PUT", f"{{id}}/{path}", run, rule=path))
+    def __init__(self) -> None:
+        self.actions = [
+            Action(
+                "PUT",
+                f"{{id}}/{path}",
+                functools.partial(self._edit_rules, edit),
+                rule=path,
+                default=MEMBER,
+            )
+            for path, edit in (("insert_rule", _insert), ("remove_rule", _remove))
+        ]
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
-        policies = [self.new_document(write, request) for request in requests]
+        policies = [write.new_document(self.name, request) for request in requests]
         for policy in policies:
             self._check_rules(write, policy)
-        write.insert(self.name, policies, requests)
+        write.add(self.name, policies, requests)
         return policies
 
     def update(self, write: Write, document: Document, request: Request) -> None:
@@ -59,7 +76,7 @@ class Policies(base.FirewallResource):
         self._check_rules(write, new)
         for group in groups.using(write, [document]):
             base.check_usable(group, new, "FirewallPolicyInUse")
-        write.update(self.name, [new], [request])
+        write.replace(self.name, [new], [request])
         if is_reordered:
             groups.policies_changed(write, [new])
 
@@ -69,18 +86,18 @@ class Policies(base.FirewallResource):
                 f"Firewall policy {document['id']} is in a group. Take it off there first.",
                 error_type="FirewallPolicyInUse",
             )
-        write.delete(self.name, [document])
+        write.remove(self.name, [document])
 
     def _check_rules(self, write: Write, policy: Document) -> None:
         error_type = "FirewallRuleSharingConflict" if policy["shared"] else "FirewallRuleConflict"
-        for rule in self._rules.require(write, policy["firewall_rules"]):
+        for rule in write.lock(base.RULE, policy["firewall_rules"]).values():
             base.check_usable(policy, rule, error_type)
 
     def _edit_rules(self, edit: _Edit, context: RequestContext, body: Any, id: str) -> Document:
         if not isinstance(body, dict) or "firewall_rule_id" not in body:
             raise HTTPBadRequest("The body needs a firewall_rule_id.")
         named = {
-            key: parse_value(key, parsers.identifier, body[key])
+            key: parsers.parse_value(key, parsers.identifier, body[key])
             for key in ("firewall_rule_id", "insert_before", "insert_after")
             if body.get(key)
         }
@@ -88,13 +105,17 @@ class Policies(base.FirewallResource):
             raise NotFound("The firewall_rule_id is empty.", error_type="FirewallRuleNotFound")
 
         def work(write: Write) -> Document:
-            policy = self.plugin.lock(write, self.name, id)
-            self._rules.require(write, named.values())
-            ids = parse_value("firewall_rules", _RULES, edit(policy["firewall_rules"], named))
+            policy = write.lock_one(self.name, id)
+            write.lock(base.RULE, named.values())
+            for rule_id in named.values():
+                write.require(base.RULE, rule_id)
+            ids = parsers.parse_value(
+                "firewall_rules", _RULES, edit(policy["firewall_rules"], named)
+            )
             self.update(write, policy, {"firewall_rules": ids})
             return write.view(self.name, id)
 
-        return self.plugin.write(context, work)
+        return self.core.store.write(context, work)
 
 
 def _insert(ids: list[str], named: dict[str, str]) -> list[str]:

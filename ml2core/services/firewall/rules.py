@@ -2,18 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ipaddress import ip_interface
 from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, BadRequest, InUse, RequestContext, ResourceDict, parsers
-from ml2core.plugin import visibility
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.resource import Document, Request
-from ml2core.plugin.subnets import parse_ip_version
-from ml2core.plugin.write import Write
+from ml2core.api import (
+    Attribute,
+    BadRequest,
+    Document,
+    FilterClause,
+    InUse,
+    Request,
+    RequestContext,
+    ResourceDict,
+    Write,
+    parsers,
+)
 
 from . import base, groups, tables
 
@@ -67,7 +73,7 @@ class Rules(base.FirewallResource):
         *base.ATTRIBUTES,
         Attribute("action", _action, default="deny"),
         Attribute("enabled", parsers.boolean, default=True),
-        Attribute("ip_version", parse_ip_version, default=4),
+        Attribute("ip_version", parsers.ip_version, default=4),
         Attribute("protocol", parsers.optional(_protocol), default=None),
         Attribute("source_ip_address", parsers.optional(_address), default=None),
         Attribute("destination_ip_address", parsers.optional(_address), default=None),
@@ -77,24 +83,26 @@ class Rules(base.FirewallResource):
     )
     rules = base.sharing_rules(name, collection)
 
-    def __init__(self, plugin: Plugin) -> None:
-        super().__init__(plugin)
-        self.filters["firewall_policy_id"] = lambda ids: self.table.c.id.in_(
-            sa.select(_LISTED.rule_id).where(_LISTED.policy_id.in_(ids))
-        )
+    def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
+        listed = sa.select(_LISTED.rule_id)
+        return {
+            "firewall_policy_id": lambda ids: self.table.c.id.in_(
+                listed.where(_LISTED.policy_id.in_(ids))
+            )
+        }
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
-        documents = [_checked(self.new_document(write, request)) for request in requests]
-        write.insert(self.name, documents, requests)
+        documents = [_checked(write.new_document(self.name, request)) for request in requests]
+        write.add(self.name, documents, requests)
         return documents
 
     def update(self, write: Write, document: Document, request: Request) -> None:
         new, policies = _checked(document | request), self._policies(write, document)
         for policy in policies:
             base.check_usable(policy, new, "FirewallRuleInUse")
-        write.update(self.name, [new], [request])
+        write.replace(self.name, [new], [request])
         if any(new[key] != document[key] for key in MATCH):
-            write.update(base.POLICY, [policy | {"audited": False} for policy in policies])
+            write.replace(base.POLICY, [policy | {"audited": False} for policy in policies])
             groups.policies_changed(write, policies)
 
     def delete(self, write: Write, document: Document) -> None:
@@ -103,16 +111,15 @@ class Rules(base.FirewallResource):
                 f"Firewall rule {document['id']} is in a policy. Remove it from there first.",
                 error_type="FirewallRuleInUse",
             )
-        write.delete(self.name, [document])
+        write.remove(self.name, [document])
 
     def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
         ids, policies = [view["id"] for view in views], defaultdict(list)
-        seen = []
-        if viewer := visibility.viewer_of(context):
-            visible = self.plugin.resources[base.POLICY].visible_to(viewer.project_id)
-            seen.append(_LISTED.policy_id.in_(sa.select(tables.policies.c.id).where(visible)))
-        for rule_id, policy_id in self.plugin.read(
-            lambda tx: base.pairs(tx.connection, _LISTED.rule_id, _LISTED.policy_id, ids, *seen)
+        store = self.core.store
+        seen = sa.select(tables.policies.c.id).where(store.visible(base.POLICY, context))
+        where = [] if context.sees_all else [_LISTED.policy_id.in_(seen)]
+        for rule_id, policy_id in base.pairs(
+            store, _LISTED.rule_id, _LISTED.policy_id, ids, *where
         ):
             policies[rule_id].append(policy_id)
         for view in views:

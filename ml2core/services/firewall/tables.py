@@ -2,8 +2,9 @@
 
 import sqlalchemy as sa
 
-from ml2core.db.columns import column, resource_table
-from ml2core.db.tables import metadata
+from ml2core.api.tables import column, new_metadata, resource_table
+
+metadata = new_metadata()
 
 rules = resource_table(metadata, "firewall_rules", column("shared", sa.Boolean, index=True))
 

@@ -1,5 +1,6 @@
 """Decide when an agent is synced, and keep the outcome in its document."""
 
+import copy
 import hashlib
 import logging
 from collections.abc import Sequence
@@ -8,16 +9,20 @@ from uuid import UUID
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from ml2core.api import Attribute, ConfigError, MechanismDriver, RequestContext
+from ml2core.api import (
+    Attribute,
+    Change,
+    ConfigError,
+    Document,
+    MechanismDriver,
+    Recipient,
+    RequestContext,
+    ResourceExtension,
+    ServicePlugin,
+    ServiceUnavailable,
+    Write,
+)
 from ml2core.api.placement import BANDWIDTHS, tunnel_option
-from ml2core.db import tables
-from ml2core.db.database import DatabaseUnavailable
-from ml2core.journal.change import Change, Recipient
-from ml2core.plugin.agents import Heartbeat
-from ml2core.plugin.ml2 import BuiltinService, Ml2Plugin
-from ml2core.plugin.resource import Document
-from ml2core.plugin.store import clone
-from ml2core.plugin.write import Write
 
 from .client import OPTIONS, Client
 from .providers import Naming, Provider, wanted_providers
@@ -33,7 +38,12 @@ _DIGEST, _HYPERVISORS = "_placement_digest", "_placement_hypervisors"
 _ROUND = "_placement_round"
 
 
-class PlacementService(BuiltinService, Recipient):
+class _SyncError(ResourceExtension):
+    name = "agent"
+    attributes = (Attribute(ERROR, default=None),)
+
+
+class PlacementService(ServicePlugin, Recipient):
     """Copies the agents' bandwidth to Placement."""
 
     # Syncs are calls in the journal, which runs them in the background and one at a time.
@@ -44,11 +54,11 @@ class PlacementService(BuiltinService, Recipient):
     def check_config(self, conf: cfg.ConfigOpts) -> None:
         self._client = Client(conf)
 
-    def attach(self, plugin: Ml2Plugin) -> None:
-        self._plugin = plugin
-        plugin.agents.add_attributes(self.name, [Attribute(ERROR, default=None)])
-        plugin.agents.listeners.append(self._on_heartbeat)
-        plugin.journal.add_recipient(self)
+    def get_api_resources(self) -> Sequence[ResourceExtension]:
+        return [_SyncError()]
+
+    def get_recipients(self) -> Sequence[Recipient]:
+        return [self]
 
     def initialize(self) -> None:
         if not self._client.is_configured:
@@ -64,13 +74,12 @@ class PlacementService(BuiltinService, Recipient):
 
     def drivers(self) -> dict[str, MechanismDriver]:
         """Those that take part."""
-        drivers = self._plugin.drivers.mechanisms.drivers
+        drivers = self.core.mechanism_drivers
         return {name: d for name, d in drivers.items() if d.resource_provider_uuid5_namespace}
 
     def agents(self, *where: sa.ColumnElement[bool]) -> list[Document]:
         """Those that have something to sync."""
-        store = self._plugin.stores["agent"]
-        found = self._plugin.read(lambda tx: store.find(tx.connection, *where))
+        found = self.core.store.find("agent", *where)
         return sorted(filter(self._takes_part, found), key=lambda a: (a["host"], a["agent_type"]))
 
     def compare(self, agent: Document, *, write: bool = False) -> Reconciler:
@@ -87,7 +96,7 @@ class PlacementService(BuiltinService, Recipient):
         )
         try:
             reconciler.run(goal)
-        except DatabaseUnavailable:
+        except ServiceUnavailable:
             raise
         except Exception as error:
             LOG.exception("the sync of host %s failed", agent["host"])
@@ -112,7 +121,9 @@ class PlacementService(BuiltinService, Recipient):
     def deliver(self, changes: Sequence[Change]) -> None:
         """A failed sync is no failed call: the agent's next heartbeat brings another."""
         ids = [change.current["id"] for change in changes]
-        for agent in self._plugin.write(RequestContext(), lambda w: w.lock("agent", ids)).values():
+        for agent in self.core.store.write(
+            RequestContext(), lambda w: w.lock("agent", ids)
+        ).values():
             if not agent.get(SYNCED) and self._takes_part(agent):
                 self.sync(agent)
 
@@ -128,8 +139,8 @@ class PlacementService(BuiltinService, Recipient):
 
     def _wanted(self, agent: Document) -> tuple[list[Provider], str]:
         """The agent's providers, or what is wrong with its report."""
-        view = clone(self._plugin.agents.show(agent))
-        tunnel = self._plugin.conf.ml2.tunnelled_network_rp_name
+        view = copy.deepcopy(self.core.store.show("agent", agent))
+        tunnel = self.core.conf.ml2.tunnelled_network_rp_name
         try:
             return wanted_providers(self._driver(agent), view, tunnel), ""
         except ValueError as error:
@@ -137,24 +148,25 @@ class PlacementService(BuiltinService, Recipient):
 
     def _wanted_by_others(self, agent: Document) -> set[str]:
         """Several agents may serve one hypervisor, as those of its smart NICs do."""
-        row = tables.agents.c
-        others = self.agents(row.agent_type == agent["agent_type"], row.host != agent["host"])
+        row = self.core.store.columns("agent")
+        others = self.agents(row["agent_type"] == agent["agent_type"], row["host"] != agent["host"])
         return {provider.id for other in others for provider in self._wanted(other)[0]}
 
-    def _on_heartbeat(self, heartbeat: Heartbeat) -> None:
-        agent = heartbeat.agent
+    def on_heartbeat(self, agent: Document, started: bool) -> None:
         if self._takes_part(agent) and (
-            heartbeat.started or not agent.get(SYNCED) or agent.get(_DIGEST) != self._digest(agent)
+            started or not agent.get(SYNCED) or agent.get(_DIGEST) != self._digest(agent)
         ):
-            self._plugin.write(RequestContext(), lambda write: self._ask(write, heartbeat))
+            self.core.store.write(
+                RequestContext(), lambda write: self._ask(write, agent["id"], started)
+            )
 
     def _digest(self, agent: Document) -> str:
         return hashlib.sha256(repr(self._wanted(agent)).encode()).hexdigest()
 
-    def _ask(self, write: Write, heartbeat: Heartbeat) -> None:
-        for agent in write.lock("agent", [heartbeat.agent["id"]]).values():
+    def _ask(self, write: Write, agent_id: str, started: bool) -> None:
+        for agent in write.lock("agent", [agent_id]).values():
             digest = self._digest(agent)
-            if heartbeat.started or digest != agent.get(_DIGEST):
+            if started or digest != agent.get(_DIGEST):
                 pending = {
                     SYNCED: None if agent.get(SYNCED) else agent.get(SYNCED),
                     _DIGEST: digest,
@@ -163,13 +175,11 @@ class PlacementService(BuiltinService, Recipient):
                 }
                 write.amend("agent", agent | pending)
             # However slow Placement is, one call that waits is enough.
-            call = tables.journal.c
-            waiting = sa.select(call.id).where(
-                call.driver == self.name, call.resource_id == agent["id"], call.lease.is_(None)
-            )
-            if write.connection.scalar(waiting.limit(1)) is None:
-                refresh = write.describe("agent", "refresh", agent)
-                self._plugin.journal.queue(write.tx, self.name, [refresh])
+            if not write.is_waiting(self.name, agent["id"]):
+                view, request = write.view("agent", agent["id"]), write.context.to_dict()
+                write.announce(
+                    Change(kind="agent", operation="refresh", current=view, request=request)
+                )
 
     def _store(self, synced: Document, errors: Sequence[str]) -> Document | None:
         """Returns the agent's present document if the sync was of an outdated one."""
@@ -188,7 +198,7 @@ class PlacementService(BuiltinService, Recipient):
                 write.amend("agent", agent | outcome)
             return None
 
-        return self._plugin.write(RequestContext(), work)
+        return self.core.store.write(RequestContext(), work)
 
 
 def _hypervisors(agent: Document, providers: Sequence[Provider]) -> list[str]:

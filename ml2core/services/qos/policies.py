@@ -1,16 +1,21 @@
 """QoS policies."""
 
-import functools
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-import sqlalchemy as sa
-
-from ml2core.api import Attribute, Conflict, InUse, parsers
+from ml2core.api import (
+    STANDARD_ATTRIBUTES,
+    ApiError,
+    Attribute,
+    Conflict,
+    Document,
+    InUse,
+    Request,
+    Resource,
+    Write,
+    parsers,
+)
 from ml2core.api.rules import ADMIN, READER
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
-from ml2core.plugin.write import Write
 
 from . import tables
 
@@ -36,26 +41,26 @@ class Policies(Resource):
     }
     aliases = {"qos-default": "A project's default QoS policy, for its new networks"}
 
-    def __init__(self, plugin: Plugin) -> None:
-        super().__init__(plugin)
-        self.used_by += [functools.partial(self._projects_using, kind) for kind in tables.users]
+    shareable = True
 
     @property
     def object_type(self) -> str:
         return "qos_policy"
 
-    def _projects_using(self, kind: str, policy_id: str) -> sa.Select[str]:
-        users, owners = tables.users[kind], self.plugin.resources[kind].table
-        return sa.select(owners.c.project_id).join(users).where(users.c.policy_id == policy_id)
-
     @property
     def title(self) -> str:
         return "QosPolicy"
 
+    def in_use(self, resource_id: str, user: str) -> ApiError:
+        return InUse(
+            f"QoS policy {resource_id} is used by {user}. Clear its qos_policy_id first.",
+            error_type="QosPolicyInUse",
+        )
+
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
-        policies = [self.new_document(write, request) for request in requests]
+        policies = [write.new_document(self.name, request) for request in requests]
         _claim_default(write, [each["project_id"] for each in policies if each["is_default"]])
-        write.insert(self.name, policies, requests)
+        write.add(self.name, policies, requests)
         return policies
 
     def update(self, write: Write, document: Document, request: Request) -> None:
@@ -64,11 +69,10 @@ class Policies(Resource):
         super().update(write, document, request)
 
     def delete(self, write: Write, document: Document) -> None:
-        _refuse_if_used(write, document)
         for rule in document["rules"]:
             kind = f"{rule['type']}_rule"
-            write.delete(kind, [write.get_one(kind, rule["id"])])
-        write.delete(self.name, [document])
+            write.remove(kind, [write.get_one(kind, rule["id"])])
+        write.remove(self.name, [document])
 
 
 def defaults(write: Write, projects: Collection[str]) -> dict[str, str]:
@@ -81,7 +85,7 @@ def defaults(write: Write, projects: Collection[str]) -> dict[str, str]:
 def _claim_default(write: Write, projects: Sequence[str]) -> None:
     if not projects:
         return
-    write.tx.lock_names(["new default QoS policy"])
+    write.lock_name("new default QoS policy")
     [(project, count)] = Counter([*projects, *defaults(write, projects)]).most_common(1)
     if count > 1:
         raise Conflict(
@@ -89,14 +93,3 @@ def _claim_default(write: Write, projects: Sequence[str]) -> None:
             "other first.",
             error_type="QoSPolicyDefaultAlreadyExists",
         )
-
-
-def _refuse_if_used(write: Write, policy: Document) -> None:
-    for kind, users in tables.users.items():
-        query = sa.select(users.c.owner_id).where(users.c.policy_id == policy["id"])
-        if user := write.connection.scalar(query.limit(1)):
-            raise InUse(
-                f"QoS policy {policy['id']} is used by {kind} {user}. Clear that {kind}'s "
-                "qos_policy_id first.",
-                error_type="QosPolicyInUse",
-            )

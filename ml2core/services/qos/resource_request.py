@@ -1,35 +1,30 @@
 """What a scheduler must find in Placement for a port with minimum-bandwidth rules."""
 
-import functools
 import uuid
 from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, Conflict, ResourceDict
+from ml2core.api import (
+    Attribute,
+    Conflict,
+    Document,
+    Edit,
+    RequestContext,
+    ResourceDict,
+    ResourceExtension,
+    Store,
+    Write,
+    stored,
+)
 from ml2core.api.placement import BANDWIDTH_CLASSES, TUNNEL_TRAIT, trait
 from ml2core.api.rules import ADMIN
-from ml2core.db.tables import ports
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.resource import Document
-from ml2core.plugin.write import Edit, Write
 
 from . import tables
 from .policies import Policies
 from .rules import MinimumBandwidths
 
 _NAME = "resource_request"
-
-
-def attach(plugin: Plugin) -> None:
-    port = plugin.resources["port"]
-    port.add_attributes("qos", [Attribute(_NAME, default=None, stored=False, read_rule=ADMIN)])
-    port.completers.append(functools.partial(_add_requests, plugin))
-    plugin.aliases["port-resource-request"] = "What a port needs of Placement"
-    plugin.aliases["port-resource-request-groups"] = "A port's resource_request, in groups"
-    plugin.preparers["port"].append(_guard_ports)
-    plugin.preparers["network"].append(_guard_networks)
-    plugin.preparers[Policies.name].append(_guard_policies)
 
 
 def _policy_id(port: Document) -> str:
@@ -47,20 +42,20 @@ def _resources(policy: Document | None) -> dict[str, int]:
     return {BANDWIDTH_CLASSES[rule["direction"]]: rule["min_kbps"] for rule in rules}
 
 
-def _add_requests(plugin: Plugin, views: Sequence[ResourceDict]) -> None:
+def _add_requests(store: Store, views: Sequence[ResourceDict]) -> None:
     """One statement for a page in which some port has a policy, and one more for a minimum."""
     for view in views:
         view[_NAME] = None
     if not (named := {_policy_id(view) for view in views} - {""}):
         return
-    policies = plugin.documents(Policies.name, named)
+    policies = store.get(Policies.name, named)
     asking = [view for view in views if _resources(policies.get(_policy_id(view)))]
-    networks = plugin.documents("network", (view["network_id"] for view in asking))
+    networks = store.get("network", (view["network_id"] for view in asking))
     for view in asking:
         policy = policies[_policy_id(view)]
         # A list is read without a lock, so the network may have gone.
         if network := networks.get(view["network_id"]):
-            physical = network["_segments"][0]["physical_network"]
+            physical = stored.segments_of(network)[0]["physical_network"]
             rule_ids = ":".join(rule["id"] for rule in _minimums(policy))
             group = {
                 "id": str(uuid.uuid5(uuid.UUID(view["id"]), rule_ids)),
@@ -94,34 +89,50 @@ def _refuse_if_allocated(affected: Iterable[Document]) -> None:
 def _switch_grows(write: Write, old_id: str | None, new_id: str | None) -> bool:
     if not new_id or new_id == old_id:
         return False
-    policies = write.plugin.documents(Policies.name, [old_id or "", new_id])
+    policies = write.get(Policies.name, [old_id or "", new_id])
     return _grows(policies.get(old_id or ""), policies.get(new_id))
 
 
-def _guard_ports(write: Write, edits: Sequence[Edit]) -> None:
-    for old, new in _updates(edits):
-        kept = _allocation(new) and _allocation(new) == _allocation(old)
-        if kept and _switch_grows(write, _policy_id(old), _policy_id(new)):
-            _refuse_if_allocated([new])
+class Ports(ResourceExtension):
+    name = "port"
+    attributes = (Attribute(_NAME, default=None, stored=False, read_rule=ADMIN),)
+    aliases = {
+        "port-resource-request": "What a port needs of Placement",
+        "port-resource-request-groups": "A port's resource_request, in groups",
+    }
+
+    def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
+        _add_requests(self.core.store, views)
+
+    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
+        for old, new in _updates(edits):
+            kept = _allocation(new) and _allocation(new) == _allocation(old)
+            if kept and _switch_grows(write, _policy_id(old), _policy_id(new)):
+                _refuse_if_allocated([new])
 
 
-def _guard_networks(write: Write, edits: Sequence[Edit]) -> None:
-    for old, new in _updates(edits):
-        if _switch_grows(write, old.get("qos_policy_id"), new.get("qos_policy_id")):
-            found = write.plugin.stores["port"].find(
-                write.connection, ports.c.network_id == new["id"]
-            )
-            _refuse_if_allocated(port for port in found if not port.get("qos_policy_id"))
+class Networks(ResourceExtension):
+    name = "network"
+
+    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
+        store = self.core.store
+        for old, new in _updates(edits):
+            if _switch_grows(write, old.get("qos_policy_id"), new.get("qos_policy_id")):
+                found = store.find("port", store.columns("port")["network_id"] == new["id"])
+                _refuse_if_allocated(port for port in found if not port.get("qos_policy_id"))
 
 
-def _guard_policies(write: Write, edits: Sequence[Edit]) -> None:
-    for old, new in _updates(edits):
-        if _grows(old, new):
+class GrowingPolicies(ResourceExtension):
+    name = Policies.name
+
+    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
+        store = self.core.store
+        for new in (new for old, new in _updates(edits) if _grows(old, new)):
             # Joined by OR, the two would make MariaDB and PostgreSQL scan the ports.
-            for kind, key in (("port", ports.c.id), ("network", ports.c.network_id)):
+            for kind, key in (("port", "id"), ("network", "network_id")):
                 users = tables.users[kind].c
-                using = key.in_(sa.select(users.owner_id).where(users.policy_id == new["id"]))
-                found = write.plugin.stores["port"].find(write.connection, using)
+                owners = sa.select(users.owner_id).where(users.policy_id == new["id"])
+                found = store.find("port", store.columns("port")[key].in_(owners))
                 _refuse_if_allocated(port for port in found if _policy_id(port) == new["id"])
 
 

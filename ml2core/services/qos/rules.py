@@ -1,13 +1,20 @@
 """The three types of QoS rule."""
 
-import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from ml2core.api import Attribute, Conflict, NotFound, RequestContext, ResourceDict, parsers
+from ml2core.api import (
+    Attribute,
+    Conflict,
+    Document,
+    NotFound,
+    Reference,
+    Request,
+    ResourceDict,
+    Write,
+    parsers,
+)
 from ml2core.api.rules import ADMIN
-from ml2core.plugin.resource import Document, Request
-from ml2core.plugin.write import Write
 
 from ..listed_rule import ListedRule
 from . import tables
@@ -29,7 +36,8 @@ def _dscp_mark(value: Any) -> int:
 class Rules(ListedRule):
     """A rule has no project or revision of its own: those are its policy's."""
 
-    parent_kind, parent_key, listed_in = Policies.name, "qos_policy_id", "rules"
+    listed_in = "rules"
+    references = (Reference("qos_policy_id", Policies.name, lock="parent", on_delete=None),)
     rule_type: ClassVar[str]
     #: What each attribute may be: a range, or the choices.
     parameters: ClassVar[Mapping[str, range | tuple[object, ...]]]
@@ -37,10 +45,7 @@ class Rules(ListedRule):
     def __init_subclass__(cls) -> None:
         cls.name, cls.collection = f"{cls.rule_type}_rule", f"{cls.rule_type}_rules"
         cls.path = f"{Policies.path}/{{qos_policy_id}}/{cls.collection}"
-        cls.rules = {
-            f"get_policy_{cls.name}": f"{ADMIN} or (role:reader and rule:ext_parent_owner)",
-            **{f"{verb}_policy_{cls.name}": ADMIN for verb in ("create", "update", "delete")},
-        }
+        cls.rules = {f"{verb}_policy_{cls.name}": ADMIN for verb in ("create", "update", "delete")}
 
     @property
     def rule_name(self) -> str:
@@ -49,28 +54,25 @@ class Rules(ListedRule):
     def not_found(self, resource_id: str) -> NotFound:
         return NotFound(f"QoS rule {resource_id} could not be found.", error_type="QosRuleNotFound")
 
-    def check_scope(self, context: RequestContext, scope: Mapping[str, str]) -> None:
-        self.plugin.show(context, Policies.name, scope[self.parent_key])
-
     def entry(self, rule: Document) -> ResourceDict:
-        return self.show(rule) | {"type": self.rule_type}
+        return super().entry(rule) | {"type": self.rule_type}
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
-        rules = [self.show(request) | {"id": str(uuid.uuid4())} for request in requests]
+        rules = [write.new_document(self.name, request) for request in requests]
         policies = self._policies_with(write, rules)
-        write.insert(self.name, rules, requests)
-        write.update(Policies.name, policies)
+        write.add(self.name, rules, requests)
+        write.replace(Policies.name, policies)
         return rules
 
     def update(self, write: Write, document: Document, request: Request) -> None:
         policies = self._policies_with(write, [document | request])
         super().update(write, document, request)
-        write.update(Policies.name, policies)
+        write.replace(Policies.name, policies)
 
     def _policies_with(self, write: Write, rules: Sequence[Document]) -> list[Document]:
         policies = []
-        for policy_id in sorted({rule[self.parent_key] for rule in rules}):
-            own = (rule for rule in rules if rule[self.parent_key] == policy_id)
+        for policy_id in sorted({rule[self.parent.path] for rule in rules}):
+            own = (rule for rule in rules if rule[self.parent.path] == policy_id)
             policies.append(self.with_rules(write.lock_one(Policies.name, policy_id), own))
             _check_together(policies[-1])
         return policies

@@ -1,13 +1,20 @@
 """The `qos` service plugin."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from oslo_config import cfg
 
-from ml2core.api import AgentMechanismDriverBase, ConfigError, NotFound, RequestContext
+from ml2core.api import (
+    Action,
+    AgentMechanismDriverBase,
+    ConfigError,
+    NotFound,
+    RequestContext,
+    ResourceExtension,
+    ServicePlugin,
+)
 from ml2core.api.rules import ADMIN
-from ml2core.plugin.ml2 import BuiltinService, Ml2Plugin
-from ml2core.plugin.resource import Action
 
 from . import resource_request, users
 from .policies import Policies
@@ -16,7 +23,7 @@ from .rules import RULE_CLASSES
 _DETAILS = "get_rule_type:drivers"
 
 
-class QosService(BuiltinService):
+class QosService(ServicePlugin):
     """QoS policies for ports and networks."""
 
     extension_aliases = ("qos", "qos-port-network-policy", "qos-rule-type-details")
@@ -28,18 +35,23 @@ class QosService(BuiltinService):
                 "which needs the qos extension driver. Add qos to extension_drivers."
             )
 
-    def attach(self, plugin: Ml2Plugin) -> None:
-        self._plugin = plugin
-        plugin.add_resource(Policies(plugin))
-        for resource in RULE_CLASSES:
-            plugin.add_resource(resource(plugin))
-        plugin.actions += [
-            Action("GET", "/qos/rule-types", self._list_rule_types, rule="get_rule_type"),
-            Action("GET", "/qos/rule-types/{name}", self._show_rule_type, rule=_DETAILS),
+    def get_api_resources(self) -> Sequence[ResourceExtension]:
+        return [
+            Policies(),
+            *(resource() for resource in RULE_CLASSES),
+            users.Networks(),
+            users.Ports(),
+            resource_request.Networks(),
+            resource_request.Ports(),
+            resource_request.GrowingPolicies(),
         ]
-        plugin.rules |= {"get_rule_type": "role:reader", _DETAILS: ADMIN}
-        users.attach(plugin)
-        resource_request.attach(plugin)
+
+    def get_api_actions(self) -> Sequence[Action]:
+        path = "/qos/rule-types"
+        return [
+            Action("GET", path, self._list_rule_types, rule="get_rule_type", default="role:reader"),
+            Action("GET", path + "/{name}", self._show_rule_type, rule=_DETAILS, default=ADMIN),
+        ]
 
     def initialize(self) -> None:
         self.core.producer.publish("QosPolicy", Policies.name)
@@ -54,7 +66,7 @@ class QosService(BuiltinService):
         parameters = [_describe(*parameter) for parameter in by_type[name].items()]
         drivers = [
             {"name": driver_name, "supported_parameters": parameters}
-            for driver_name, driver in self._plugin.drivers.mechanisms.drivers.items()
+            for driver_name, driver in self.core.mechanism_drivers.items()
             if isinstance(driver, AgentMechanismDriverBase)
         ]
         return {"rule_type": {"type": name, "drivers": drivers}}

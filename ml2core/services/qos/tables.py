@@ -2,8 +2,9 @@
 
 import sqlalchemy as sa
 
-from ml2core.db.columns import LongText, column, resource_table
-from ml2core.db.tables import metadata
+from ml2core.api.tables import LongText, column, new_metadata, resource_table
+
+metadata = new_metadata()
 
 policies = resource_table(
     metadata,

@@ -2,12 +2,8 @@
 
 from typing import Any, Literal
 
-from ml2core.api import RequestContext, ResourceDict, parsers
-from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.plugin.resource import Document
-from ml2core.plugin.validation import parse_value
-from ml2core.plugin.write import Write
-from ml2core.rpc.arguments import as_service, checked
+from ml2core.api import Core, Document, RequestContext, ResourceDict, Write, parsers
+from ml2core.rpc import as_service, checked
 
 from ..scheduling import hosts_of
 from . import topology
@@ -15,25 +11,27 @@ from .scheduler import RouterScheduler
 
 
 class Calls:
-    def __init__(self, plugin: Ml2Plugin, scheduler: RouterScheduler) -> None:
-        self._plugin, self._scheduler = plugin, scheduler
+    def __init__(self, core: Core, scheduler: RouterScheduler) -> None:
+        self._core, self._store, self._scheduler = core, core.store, scheduler
         self.methods = (self.get_router_ids, self.sync_routers, self.update_floatingip_statuses)
 
     def get_router_ids(self, context: RequestContext, host: Any, **_: Any) -> list[str]:
-        return self._scheduler.ids_for(parse_value("host", parsers.text(), host))
+        return self._scheduler.ids_for(parsers.parse_value("host", parsers.text(), host))
 
     def sync_routers(
         self, context: RequestContext, host: Any, router_ids: Any, **_: Any
     ) -> list[ResourceDict]:
         """Those of these routers that the host should run, with their ports and floating IPs."""
-        plugin, context = self._plugin, as_service(context)
-        found = plugin.documents("router", checked("router_ids", router_ids, list[str]))
+        store, context = self._store, as_service(context)
+        found = store.get("router", checked("router_ids", router_ids, list[str]))
         routers = [r for r in found.values() if host in hosts_of(r)]
         ports = self._ports([each for router in routers for each in topology.port_ids(router)])
-        floating = plugin.search(context, "floatingip", {"router_id": [r["id"] for r in routers]})
+        floating = self._core.get_resources(
+            context, "floatingip", {"router_id": [r["id"] for r in routers]}
+        )
         required = self._scheduler.required_extensions([router["id"] for router in routers])
         return [
-            plugin.resources["router"].show(router)
+            store.show("router", router)
             | {
                 "_interfaces": [ports[each] for each in router["_interfaces"] if each in ports],
                 "gw_port": ports.get(router["_gateway"]),
@@ -52,23 +50,26 @@ class Calls:
         def work(write: Write) -> None:
             found = write.lock("floatingip", statuses).values()
             own = [each for each in found if router_id and each["router_id"] == router_id]
-            write.update("floatingip", [each | {"status": statuses[each["id"]]} for each in own])
+            write.replace("floatingip", [each | {"status": statuses[each["id"]]} for each in own])
 
-        self._plugin.write(as_service(context), work)
+        self._store.write(as_service(context), work)
 
     def _ports(self, ids: list[str]) -> dict[str, Document]:
         """Each with its `mtu`, its `subnets`, and its network's other ones as `extra_subnets`."""
-        plugin = self._plugin
-        ports = plugin.documents("port", ids).values()
-        networks = plugin.documents("network", (port["network_id"] for port in ports))
-        subnets = plugin.documents("subnet", (s for n in networks.values() for s in n["subnets"]))
+        store = self._store
+        ports = store.get("port", ids).values()
+        networks = store.get("network", (port["network_id"] for port in ports))
+        subnets = store.get("subnet", (s for n in networks.values() for s in n["subnets"]))
         described = {}
         for port in ports:
             if network := networks.get(port["network_id"]):
                 own = topology.subnet_ids(port)
-                show = plugin.resources["subnet"].show
-                views = [show(subnets[each]) for each in network["subnets"] if each in subnets]
-                described[port["id"]] = plugin.ports.show(port) | {
+                views = [
+                    store.show("subnet", subnets[each])
+                    for each in network["subnets"]
+                    if each in subnets
+                ]
+                described[port["id"]] = store.show("port", port) | {
                     "mtu": network["mtu"],
                     "subnets": [each for each in views if each["id"] in own],
                     "extra_subnets": [each for each in views if each["id"] not in own],

@@ -4,19 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from ml2core.api import (
+    STANDARD_ATTRIBUTES,
     Attribute,
     BadRequest,
     Conflict,
+    Document,
     NotFound,
+    Reference,
+    Request,
     RequestContext,
+    Resource,
     ResourceDict,
+    Store,
+    Write,
     constants,
     parsers,
 )
 from ml2core.api.rules import MANAGER, MEMBER
-from ml2core.db import tables as core_tables
-from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
-from ml2core.plugin.write import Write
 
 from . import tables, topology
 
@@ -60,6 +64,13 @@ class FloatingIps(Resource):
         Attribute("status"),
         Attribute("port_details", stored=False),
     )
+    # The guards see to a delete of any of these.
+    references = (
+        Reference("floating_network_id", "network", lock="exclusive", on_delete=None),
+        Reference("port_id", "port", lock="exclusive", on_delete=None),
+        Reference("router_id", "router", lock="exclusive", on_delete=None),
+        Reference("_port_id", "port", lock=None),
+    )
     aliases = {
         "fip-port-details": "A floating IP shows its port",
         "floating-ip-router-writable": "Choosing a floating IP's router",
@@ -73,30 +84,30 @@ class FloatingIps(Resource):
         documents = []
         # One by one, so that each sees the associations of those before it.
         for request in requests:
-            floating = self.new_document(write, request) | UNASSOCIATED
+            floating = write.new_document(self.name, request) | UNASSOCIATED
             port = self._take_address(write, floating, request)
             address = port["fixed_ips"][0]["ip_address"]
             floating |= {"floating_ip_address": address, "_port_id": port["id"]}
             documents.append(floating | self._association(write, floating, request))
-            write.insert(self.name, documents[-1:], [request])
+            write.add(self.name, documents[-1:], [request])
         return documents
 
     def update(self, write: Write, document: Document, request: Request) -> None:
-        new = document | self.stored_part(request) | {key: document[key] for key in UNASSOCIATED}
+        new = document | request | {key: document[key] for key in UNASSOCIATED}
         # An empty request is how older clients disassociate.
         if not request or "port_id" in request or request.get("fixed_ip_address"):
             new |= self._association(write, document, request)
         elif "router_id" in request:
             same = {key: document[key] for key in ("port_id", "fixed_ip_address")}
             new |= self._association(write, document, request | same)
-        write.update(self.name, [new], [request])
+        write.replace(self.name, [new], [request])
 
     def delete(self, write: Write, document: Document) -> None:
-        write.delete(self.name, [document])
-        topology.delete_port(write, document["_port_id"])
+        write.remove(self.name, [document])
+        write.delete("port", document["_port_id"])
 
     def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
-        ports = self.plugin.documents("port", (v["port_id"] for v in views if v["port_id"]))
+        ports = self.core.store.get("port", (v["port_id"] for v in views if v["port_id"]))
         for view in views:
             port = ports.get(view["port_id"])
             view["port_details"] = port and {key: port[key] for key in _DETAILS}
@@ -119,7 +130,7 @@ class FloatingIps(Resource):
         }
         if ip := {key: value for key, value in asked.items() if value}:
             body["fixed_ips"] = [ip]
-        (port,) = self.plugin.resources["port"].create(write, [body])
+        (port,) = write.create("port", [body])
         ipv4 = [each for each in port["fixed_ips"] if ":" not in each["ip_address"]]
         if not ipv4:
             raise BadRequest(
@@ -127,7 +138,7 @@ class FloatingIps(Resource):
                 error_type="ExternalIpAddressExhausted",
             )
         if ipv4 != port["fixed_ips"]:
-            port = topology.edit_port(write, port["id"], {"fixed_ips": ipv4})
+            port = write.update("port", port["id"], {"fixed_ips": ipv4})
         return port
 
     def _association(self, write: Write, floating: Document, request: Request) -> Document:
@@ -148,7 +159,9 @@ class FloatingIps(Resource):
         if router_id := request.get("router_id"):
             target |= _through_router(write, router_id, ip["subnet_id"], external_id)
         else:
-            target["router_id"] = _router_between(write, ip["subnet_id"], external_id)
+            target["router_id"] = _router_between(
+                self.core.store, write, ip["subnet_id"], external_id
+            )
             target["_subnet_id"] = ip["subnet_id"]
         if not _alters(floating, target):
             return {key: floating[key] for key in UNASSOCIATED}
@@ -190,12 +203,12 @@ def _through_router(write: Write, router_id: str, subnet_id: str, external_id: s
     return {"router_id": router_id, "_subnet_id": subnet_id if is_direct else None}
 
 
-def _router_between(write: Write, subnet_id: str, external_id: str) -> str:
+def _router_between(store: Store, write: Write, subnet_id: str, external_id: str) -> str:
     """Of several, the one that the subnet's hosts use as their gateway."""
-    subnet, ports = write.get("subnet", [subnet_id])[subnet_id], core_tables.ports.c
+    subnet, ports = write.get("subnet", [subnet_id])[subnet_id], store.columns("port")
     # The "" keeps SQLite off the owner's index, which has every router's interfaces.
-    is_interface = ports.device_owner + "" == topology.INTERFACE
-    on_network = write.find("port", ports.network_id == subnet["network_id"], is_interface)
+    is_interface = ports["device_owner"] + "" == topology.INTERFACE
+    on_network = write.find("port", ports["network_id"] == subnet["network_id"], is_interface)
     gateway = {"subnet_id": subnet_id, "ip_address": subnet["gateway_ip"]}
     for port in sorted(on_network, key=lambda each: (gateway not in each["fixed_ips"], each["id"])):
         router = topology.owner_of(write, port) if subnet_id in topology.subnet_ids(port) else None

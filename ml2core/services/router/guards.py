@@ -2,53 +2,64 @@
 
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import BadRequest, Conflict, InUse, constants
-from ml2core.db import tables as core_tables
-from ml2core.journal.change import Change
-from ml2core.plugin import visibility
-from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.plugin.resource import Document
-from ml2core.plugin.write import Edit, Write
+from ml2core.api import (
+    BadRequest,
+    Change,
+    Conflict,
+    Document,
+    Edit,
+    InUse,
+    Reference,
+    ResourceExtension,
+    Write,
+    constants,
+)
 
 from . import interfaces, tables, topology
 from .floating_ips import UNASSOCIATED
 from .routers import INFO
 from .scheduler import RouterScheduler
 
-_PORTS, _FLOATING = core_tables.ports.c, tables.floating_ips.c
+_FLOATING = tables.floating_ips.c
 _PORT_NEWS = ("fixed_ips", "mac_address", "admin_state_up", "status")
 
 
-class Guards:
-    def __init__(self, plugin: Ml2Plugin, scheduler: RouterScheduler) -> None:
-        self._notify, self._notify_routers = scheduler.notify, scheduler.notify_all
-        plugin.preparers["port"] += [
-            _mark_floating_ports,
-            _protect_service_ports,
-            _keep_interface_addresses,
-            _follow_fixed_ips,
-        ]
-        plugin.preparers["network"].append(_keep_external)
-        plugin.resources["network"].before_delete.append(_release_idle_floating_ips)
-        plugin.resources["network"].used_by += [
-            _projects_with_gateways,
-            _projects_with_floating_ips,
-        ]
-        plugin.subscribers["port"].append(self._ports_changed)
-        plugin.subscribers["subnet"].append(self._subnets_changed)
-        plugin.subscribers["network"].append(self._networks_changed)
-        plugin.subscribers["router"].append(self._routers_changed)
-        plugin.subscribers["floatingip"].append(self._floating_ips_changed)
+class _Guard(ResourceExtension):
+    def __init__(self, scheduler: RouterScheduler) -> None:
+        self._scheduler = scheduler
 
-    def _ports_changed(self, write: Write, changes: Sequence[Change]) -> None:
+    def _notify_network(self, write: Write, network_id: str) -> list[Document]:
+        """Returns the routers' ports there."""
+        columns, owners = self.core.store.columns("port"), (topology.GATEWAY, topology.INTERFACE)
+        ports = write.find(
+            "port", columns["network_id"] == network_id, columns["device_owner"].in_(owners)
+        )
+        ports = [port for port in sorted(ports, key=_device) if topology.owner_of(write, port)]
+        self._scheduler.notify_all(write, map(_device, ports))
+        return ports
+
+
+class Ports(_Guard):
+    name = "port"
+    # A client's port may claim any device, so this only orders the drivers' calls.
+    references = (Reference("device_id", "router", lock=None),)
+
+    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
+        _mark_floating_ports(edits)
+        _protect_service_ports(write, edits)
+        _keep_interface_addresses(write, edits)
+        _follow_fixed_ips(write, edits)
+
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
         for change in changes:
             port = change.current
             if not change.alters(*_PORT_NEWS) or not (router := topology.owner_of(write, port)):
                 continue
-            self._notify(write, router)
+            self._scheduler.notify(write, router)
             if change.alters("fixed_ips"):
                 ports = topology.ports_of(write, router)
                 others = [each for each in ports if each["id"] != port["id"]]
@@ -58,11 +69,15 @@ class Guards:
                 topology.check_nothing_is_stranded(write, router, ports)
                 if port["id"] == router["_gateway"]:
                     info = router[INFO] | {"external_fixed_ips": port["fixed_ips"]}
-                    write.update("router", [router | {INFO: info}])
+                    write.replace("router", [router | {INFO: info}])
                 else:
                     interfaces.check_addresses(port)
 
-    def _subnets_changed(self, write: Write, changes: Sequence[Change]) -> None:
+
+class Subnets(_Guard):
+    name = "subnet"
+
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
         for change in changes:
             subnet = change.current
             # A gateway reaches all the subnets of its network, with an address there or not.
@@ -72,27 +87,64 @@ class Guards:
                     if change.operation == "create" and port["device_owner"] == topology.GATEWAY:
                         _give_first_address(write, port, subnet)
 
-    def _networks_changed(self, write: Write, changes: Sequence[Change]) -> None:
+
+class Networks(_Guard):
+    name = "network"
+
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
         for change in changes:
             if change.alters("mtu"):
                 self._notify_network(write, change.current["id"])
 
-    def _routers_changed(self, write: Write, changes: Sequence[Change]) -> None:
-        self._notify_routers(write, (change.current["id"] for change in changes))
+    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
+        for edit in edits:
+            old, new = edit.original, edit.document
+            if not (old and new and old["router:external"]) or new["router:external"]:
+                continue
+            if router_id := write.connection.scalar(self._routers_on(old["id"]).limit(1)):
+                raise InUse(
+                    f"Network {old['id']} must stay external while it is the gateway of "
+                    f"routers, such as {router_id}.",
+                    error_type="ExternalNetworkInUse",
+                )
 
-    def _floating_ips_changed(self, write: Write, changes: Sequence[Change]) -> None:
+    def before_delete(self, write: Write, document: Document) -> None:
+        """Idle floating IPs go with their network."""
+        found = write.find("floatingip", _FLOATING.floating_network_id == document["id"])
+        for floating in write.lock("floatingip", (each["id"] for each in found)).values():
+            if floating["port_id"] is None:
+                write.delete("floatingip", floating["id"])
+
+    def projects_using(self, resource_id: str) -> Sequence[sa.Select[Any]]:
+        routers = tables.routers.c
+        return [
+            sa.select(routers.project_id).where(routers.id.in_(self._routers_on(resource_id))),
+            sa.select(_FLOATING.project_id).where(_FLOATING.floating_network_id == resource_id),
+        ]
+
+    def _routers_on(self, network_id: str) -> sa.Select[Any]:
+        """The ids of the routers that have their gateway there."""
+        ports = self.core.store.columns("port")
+        return sa.select(ports["device_id"]).where(
+            ports["network_id"] == network_id,
+            ports["device_owner"] == topology.GATEWAY,
+            # A client's port may claim any device, but it is always in a project.
+            ports["project_id"] + "" == "",
+        )
+
+
+class FloatingIps(_Guard):
+    name = "floatingip"
+
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
         for change in changes:
-            if change.operation != "update" or change.alters("port_id", "fixed_ip_address"):
+            if change.operation != "update" or change.alters(
+                "port_id", "fixed_ip_address", "router_id"
+            ):
                 states = (change.current, change.original or change.current)
-                self._notify_routers(write, {s["router_id"] for s in states if s["router_id"]})
-
-    def _notify_network(self, write: Write, network_id: str) -> list[Document]:
-        """Returns the routers' ports there."""
-        owners = (topology.GATEWAY, topology.INTERFACE)
-        ports = write.find("port", _PORTS.network_id == network_id, _PORTS.device_owner.in_(owners))
-        ports = [port for port in sorted(ports, key=_device) if topology.owner_of(write, port)]
-        self._notify_routers(write, map(_device, ports))
-        return ports
+                self._scheduler.notify_all(
+                    write, {s["router_id"] for s in states if s["router_id"]}
+                )
 
 
 def _device(port: Document) -> str:
@@ -110,7 +162,7 @@ def _give_first_address(write: Write, gateway: Document, subnet: Document) -> No
     with contextlib.suppress(BadRequest, Conflict):
         topology.check_room(write, [*write.get("port", router["_interfaces"]).values()], [subnet])
         ips = [*gateway["fixed_ips"], {"subnet_id": subnet["id"]}]
-        topology.edit_port(write, gateway["id"], {"fixed_ips": ips})
+        write.update("port", gateway["id"], {"fixed_ips": ips})
 
 
 def _holds_floating_ip(port: Document) -> bool:
@@ -118,7 +170,7 @@ def _holds_floating_ip(port: Document) -> bool:
     return port["device_owner"] == constants.DEVICE_OWNER_FLOATING_IP and not port["project_id"]
 
 
-def _mark_floating_ports(write: Write, edits: Sequence[Edit]) -> None:
+def _mark_floating_ports(edits: Sequence[Edit]) -> None:
     """Such a port is never wired, so it is neither up nor down."""
     for edit in edits:
         if edit.document and not edit.original and _holds_floating_ip(edit.document):
@@ -132,7 +184,7 @@ def _keep_interface_addresses(write: Write, edits: Sequence[Edit]) -> None:
         if not (old and new and edit.request and old["device_owner"] == topology.INTERFACE):
             continue
         is_changed = topology.addresses_of(old, 4) != topology.addresses_of(new, 4)
-        if is_changed and topology.owner_of(write, old):
+        if is_changed and interfaces.LEAVING not in edit.request and topology.owner_of(write, old):
             raise BadRequest(
                 f"Port {old['id']} is a router's interface, so its IPv4 address cannot change. "
                 "Remove the interface, and add one with the new address."
@@ -169,58 +221,19 @@ def _follow_fixed_ips(write: Write, edits: Sequence[Edit]) -> None:
         and (not edit.document or edit.document["fixed_ips"] != edit.original["fixed_ips"])
     }
     found = write.find("floatingip", _FLOATING.port_id.in_(changed)) if changed else []
-    viewer = visibility.viewer_of(write.context)
     for floating in write.lock("floatingip", (each["id"] for each in found)).values():
         if floating["port_id"] not in changed:
             continue
         if (port := changed[floating["port_id"]]) is None:
-            if viewer and viewer.project_id != floating["project_id"]:
+            if not write.context.sees_all and write.context.project_id != floating["project_id"]:
                 raise InUse(
                     f"Port {floating['port_id']} has a floating IP of another project. Ask an "
                     "admin to disassociate it first.",
                     error_type="FipAssociated",
                 )
-            write.update("floatingip", [floating | UNASSOCIATED])
+            write.replace("floatingip", [floating | UNASSOCIATED])
         elif all(ip["ip_address"] != floating["fixed_ip_address"] for ip in port["fixed_ips"]):
             raise BadRequest(
                 f"Floating IP {floating['floating_ip_address']} leads to "
                 f"{floating['fixed_ip_address']} of port {port['id']}. Disassociate it first."
             )
-
-
-def _routers_with_gateways(network_id: str) -> sa.Select[str]:
-    return sa.select(_PORTS.device_id).where(
-        _PORTS.network_id == network_id,
-        _PORTS.device_owner == topology.GATEWAY,
-        # A client's port may claim any device, but it is always in a project.
-        _PORTS.project_id + "" == "",
-    )
-
-
-def _projects_with_gateways(network_id: str) -> sa.Select[str]:
-    routers = tables.routers.c
-    return sa.select(routers.project_id).where(routers.id.in_(_routers_with_gateways(network_id)))
-
-
-def _projects_with_floating_ips(network_id: str) -> sa.Select[str]:
-    return sa.select(_FLOATING.project_id).where(_FLOATING.floating_network_id == network_id)
-
-
-def _keep_external(write: Write, edits: Sequence[Edit]) -> None:
-    for edit in edits:
-        old, new = edit.original, edit.document
-        if old and new and old["router:external"] and not new["router:external"]:
-            gateways = _routers_with_gateways(old["id"])
-            if router_id := write.connection.scalar(gateways.limit(1)):
-                raise InUse(
-                    f"Network {old['id']} must stay external while it is the gateway of routers, "
-                    f"such as {router_id}.",
-                    error_type="ExternalNetworkInUse",
-                )
-
-
-def _release_idle_floating_ips(write: Write, network: Document) -> None:
-    found = write.find("floatingip", _FLOATING.floating_network_id == network["id"])
-    for floating in write.lock("floatingip", (each["id"] for each in found)).values():
-        if floating["port_id"] is None:
-            write.plugin.resources["floatingip"].delete(write, floating)

@@ -4,13 +4,23 @@ from collections.abc import Sequence
 from ipaddress import ip_address, ip_network
 from typing import Any
 
-from ml2core.api import BadRequest, Conflict, InUse, NotFound, parsers
-from ml2core.plugin import addresses
-from ml2core.plugin.resource import Document, Request
-from ml2core.plugin.write import Write
+from ml2core.api import (
+    BadRequest,
+    Conflict,
+    Document,
+    InUse,
+    NotFound,
+    Request,
+    Write,
+    parsers,
+    stored,
+)
 
 from . import topology
 from .scheduler import binding_of
+
+#: A note in a port's request: the router itself gives up a subnet.
+LEAVING = "_leaving"
 
 
 def add(write: Write, router: Document, body: Any) -> Document:
@@ -18,14 +28,14 @@ def add(write: Write, router: Document, body: Any) -> Document:
     if len(named) > 1:
         raise BadRequest("Give either a subnet_id or a port_id, not both.")
     if "port_id" in named:
-        port = _adopt_port(write, router, write.lock_one("port", named["port_id"]))
+        port = _adopt_port(write, router, write.require("port", named["port_id"]))
         subnets = topology.subnet_ids(port)
     else:
-        port = _join_subnet(write, router, write.lock_one("subnet", named["subnet_id"]))
+        port = _join_subnet(write, router, write.require("subnet", named["subnet_id"]))
         subnets = [named["subnet_id"]]
     if port["id"] not in router["_interfaces"]:
         router = router | {"_interfaces": [*router["_interfaces"], port["id"]]}
-        write.update("router", [router])
+        write.replace("router", [router])
     topology.check_nothing_is_stranded(write, router, topology.ports_of(write, router))
     return _reply(router, port, subnets) | {"subnet_id": subnets[-1]}
 
@@ -36,16 +46,14 @@ def remove(write: Write, router: Document, body: Any) -> Document:
     subnets = topology.subnet_ids(port)
     if "port_id" not in named and len(subnets) > 1:
         subnets = [named["subnet_id"]]
-        # Not as a PUT would, since that may not take an IPv4 address from an interface.
         port = write.lock_one("port", port["id"])
         kept = [ip for ip in port["fixed_ips"] if ip["subnet_id"] not in subnets]
-        addresses.free(write, port, kept)
-        write.update("port", [port | {"fixed_ips": kept}])
+        write.update("port", port["id"], {"fixed_ips": kept, LEAVING: True})
     else:
         topology.check_nothing_is_stranded(write, router, [p for p in ports if p is not port])
         rest = [each for each in router["_interfaces"] if each != port["id"]]
-        write.update("router", [router | {"_interfaces": rest}])
-        topology.delete_port(write, port["id"])
+        write.replace("router", [router | {"_interfaces": rest}])
+        write.delete("port", port["id"])
     return _reply(router, port, subnets) | {"subnet_id": subnets[0]}
 
 
@@ -91,7 +99,7 @@ def _find(write: Write, router: Document, ports: Sequence[Document], named: Requ
     for port in inside.values():
         if subnet_id in topology.subnet_ids(port):
             return port
-    write.get_one("subnet", named["subnet_id"])
+    write.require("subnet", named["subnet_id"])
     raise NotFound(
         f"Router {router['id']} has no interface on subnet {subnet_id}.",
         error_type="RouterInterfaceNotFoundForSubnet",
@@ -118,7 +126,7 @@ def _adopt_port(write: Write, router: Document, port: Document) -> Document:
         )
     _check_subnets(write, router, subnets)
     owner = {"device_id": router["id"], "device_owner": topology.INTERFACE}
-    return topology.edit_port(write, port["id"], owner | binding_of(router))
+    return write.update("port", port["id"], owner | binding_of(router))
 
 
 def _join_subnet(write: Write, router: Document, subnet: Document) -> Document:
@@ -134,7 +142,7 @@ def _join_subnet(write: Write, router: Document, subnet: Document) -> Document:
     _check_subnets(write, router, [subnet])
     ip = {"subnet_id": subnet["id"], "ip_address": gateway}
     if subnet["ip_version"] == 6 and (port := _ipv6_interface(write, router, subnet["network_id"])):
-        return topology.edit_port(write, port["id"], {"fixed_ips": [*port["fixed_ips"], ip]})
+        return write.update("port", port["id"], {"fixed_ips": [*port["fixed_ips"], ip]})
     request = {
         "network_id": subnet["network_id"],
         "project_id": router["project_id"],
@@ -142,7 +150,7 @@ def _join_subnet(write: Write, router: Document, subnet: Document) -> Document:
         "device_id": router["id"],
         "device_owner": topology.INTERFACE,
     }
-    return write.plugin.resources["port"].create(write, [request | binding_of(router)])[0]
+    return write.create("port", [request | binding_of(router)])[0]
 
 
 def _ipv6_interface(write: Write, router: Document, network_id: str) -> Document | None:
@@ -161,7 +169,7 @@ def check_addresses(port: Document) -> None:
 def _check_subnet_is_ours(write: Write, subnet: Document) -> None:
     """A network that is shared with everyone gives nobody the right to become its gateway."""
     caller, network = write.context.project_id, write.get_one("network", subnet["network_id"])
-    if caller != subnet["project_id"] and caller not in network.get("_shared_with", ()):
+    if caller != subnet["project_id"] and caller not in stored.sharers_of(network):
         raise BadRequest(
             f"Subnet {subnet['id']} belongs to another project. Its owner can allow this with an "
             "RBAC policy that shares the network with your project by name."

@@ -4,15 +4,22 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ml2core.api import Attribute, BadRequest, Conflict, InUse, RequestContext, parsers
+from ml2core.api import (
+    STANDARD_ATTRIBUTES,
+    Action,
+    Attribute,
+    BadRequest,
+    Conflict,
+    Document,
+    InUse,
+    Reference,
+    Request,
+    RequestContext,
+    Resource,
+    Write,
+    parsers,
+)
 from ml2core.api.rules import ADMIN, MEMBER
-from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.plugin.networks import parse_no_zones
-from ml2core.plugin.port_attributes import parse_fixed_ips
-from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Action, Document, Request, Resource
-from ml2core.plugin.subnets import parse_route
-from ml2core.plugin.validation import parse_value
-from ml2core.plugin.write import Write
 
 from . import interfaces, tables, topology
 from .floating_ips import parse_no_qos
@@ -20,13 +27,15 @@ from .scheduler import RouterScheduler, binding_of
 
 INFO = "external_gateway_info"
 
-_ROUTES = parsers.list_of(parse_route, unique=True)
-_ROUTES_BODY = parsers.record({"router": parsers.record({"routes": parsers.list_of(parse_route)})})
+_ROUTES = parsers.list_of(parsers.route, unique=True)
+_ROUTES_BODY = parsers.record(
+    {"router": parsers.record({"routes": parsers.list_of(parsers.route)})}
+)
 _GATEWAY = parsers.record(
     {
         "network_id": parsers.identifier,
         "enable_snat": parsers.boolean,
-        "external_fixed_ips": parsers.optional(parse_fixed_ips),
+        "external_fixed_ips": parsers.optional(parsers.fixed_ips),
         "qos_policy_id": parse_no_qos,
     },
     optional_keys=["enable_snat", "external_fixed_ips", "qos_policy_id"],
@@ -45,6 +54,12 @@ def _never(value: Any) -> bool:
     return False
 
 
+def _no_zones(value: Any) -> list[str]:
+    if value not in (None, []):
+        raise ValueError("this server has no availability zones")
+    return []
+
+
 class Routers(Resource):
     name = "router"
     collection = "routers"
@@ -57,18 +72,14 @@ class Routers(Resource):
         Attribute("routes", _ROUTES, default=[], allow_post=False),
         Attribute("distributed", _never, default=False, read_rule=ADMIN, write_rule=ADMIN),
         Attribute("ha", _never, default=False, read_rule=ADMIN, write_rule=ADMIN),
-        Attribute("availability_zone_hints", parse_no_zones, default=[], allow_put=False),
+        Attribute("availability_zone_hints", _no_zones, default=[], allow_put=False),
         Attribute("availability_zones", default=[]),
         Attribute("flavor_id", default=None),
     )
     rules = {
-        **dict.fromkeys(("add_router_interface", "remove_router_interface"), MEMBER),
-        **dict.fromkeys(("add_extraroutes", "remove_extraroutes"), MEMBER),
-        **{
-            f"{verb}_router:{INFO}:{part}": ADMIN
-            for verb in ("create", "update")
-            for part in ("enable_snat", "external_fixed_ips")
-        },
+        f"{verb}_router:{INFO}:{part}": ADMIN
+        for verb in ("create", "update")
+        for part in ("enable_snat", "external_fixed_ips")
     }
     aliases = {
         "router": "Routers and floating IPs",
@@ -78,26 +89,33 @@ class Routers(Resource):
         "l3-port-ip-change-not-allowed": "An interface keeps its IPv4 address",
     }
 
-    plugin: Ml2Plugin
-    #: Set once the resource has been added, which the scheduler needs.
-    scheduler: RouterScheduler
+    # The network cannot be deleted while the gateway's port is on it.
+    references = (Reference(f"{INFO}.network_id", "network", lock="exclusive", on_delete=None),)
+    quotas = ("router_route",)
 
-    def __init__(self, plugin: Ml2Plugin) -> None:
-        super().__init__(plugin)
+    def __init__(self, scheduler: RouterScheduler) -> None:
+        self.scheduler = scheduler
         steps: dict[str, Callable[[Write, Document, Any], Document]] = {
             "add_router_interface": interfaces.add,
             "remove_router_interface": interfaces.remove,
             "add_extraroutes": functools.partial(self._edit_routes, _with),
             "remove_extraroutes": functools.partial(self._edit_routes, _without),
         }
-        for path, step in steps.items():
-            run = functools.partial(self._act, step)
-            self.actions.append(Action("PUT", f"{{id}}/{path}", run, rule=path))
+        self.actions = [
+            Action(
+                "PUT",
+                f"{{id}}/{path}",
+                functools.partial(self._act, step),
+                rule=path,
+                default=MEMBER,
+            )
+            for path, step in steps.items()
+        ]
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         bare: Document = {INFO: None, "_gateway": None, "_interfaces": []}
-        routers = [self.new_document(write, request) | bare for request in requests]
-        write.insert(self.name, routers, requests)
+        routers = [write.new_document(self.name, request) | bare for request in requests]
+        write.add(self.name, routers, requests)
         self.scheduler.schedule(write, routers)
         for router, request in zip(routers, requests, strict=True):
             if request.get(INFO):
@@ -121,9 +139,9 @@ class Routers(Resource):
             )
         if document["_gateway"]:
             topology.check_nothing_is_stranded(write, document | {"routes": []}, [])
-        write.delete(self.name, [document])
-        if document["_gateway"]:
-            topology.delete_port(write, document["_gateway"])
+            write.amend(self.name, document | {"_gateway": None})
+            write.delete("port", document["_gateway"])
+        write.remove(self.name, [document])
 
     def _now(self, write: Write, router: Document) -> Document:
         return write.get_one(self.name, router["id"])
@@ -136,19 +154,19 @@ class Routers(Resource):
         id: str,
     ) -> Document:
         def work(write: Write) -> Document:
-            router = self.plugin.lock(write, self.name, id)
+            router = write.lock_one(self.name, id)
             self.scheduler.schedule(write, [router])
             return step(write, self._now(write, router), body)
 
-        return self.plugin.write(context, work)
+        return self.core.store.write(context, work)
 
     def _edit_routes(
         self, edit: Callable[[_Routes, _Routes], _Routes], write: Write, router: Document, body: Any
     ) -> Document:
         routes = edit(
-            router["routes"], parse_value("routes", _ROUTES_BODY, body)["router"]["routes"]
+            router["routes"], parsers.parse_value("routes", _ROUTES_BODY, body)["router"]["routes"]
         )
-        self._store(write, router | {"routes": parse_value("routes", _ROUTES, routes)})
+        self._store(write, router | {"routes": parsers.parse_value("routes", _ROUTES, routes)})
         return {self.name: write.view(self.name, router["id"])}
 
     def _store(self, write: Write, router: Document) -> None:
@@ -156,14 +174,14 @@ class Routers(Resource):
             raise BadRequest(f"Invalid routes: {fault}.", error_type="InvalidRoutes")
         # A router that is over its quota can still lose routes.
         if _without(router["routes"], self._now(write, router)["routes"]):
-            limit = self.plugin.quotas.limit(write, router["project_id"], "router_route")
+            limit = write.quota(router["project_id"], "router_route")
             if 0 <= limit < len(router["routes"]):
                 raise Conflict(
                     f"Quota exceeded for resources: ['router_route']. A router of this project may "
                     f"have {limit} routes; remove some, or have the quota raised.",
                     error_type="OverQuota",
                 )
-        write.update(self.name, [router])
+        write.replace(self.name, [router])
 
     def _set_gateway(self, write: Write, router: Document, wanted: Request | None) -> None:
         old, old_port, info = router[INFO], router["_gateway"], None
@@ -172,7 +190,7 @@ class Routers(Resource):
         if wanted:
             port = self._gateway_port(write, router, wanted, inside)
             same = old and old["network_id"] == wanted["network_id"]
-            snat = old["enable_snat"] if same else self.plugin.conf.enable_snat_by_default
+            snat = old["enable_snat"] if same else self.core.conf.enable_snat_by_default
             info = {
                 "network_id": port["network_id"],
                 "enable_snat": wanted.get("enable_snat", snat),
@@ -182,7 +200,7 @@ class Routers(Resource):
         self._store(write, router | {INFO: info, "_gateway": port_id})
         topology.check_nothing_is_stranded(write, router, [*inside, port] if port else inside)
         if old_port not in (None, port_id):
-            topology.delete_port(write, old_port)
+            write.delete("port", old_port)
 
     def _gateway_port(
         self, write: Write, router: Document, wanted: Request, inside: Sequence[Document]
@@ -197,7 +215,7 @@ class Routers(Resource):
         subnets = [*write.get("subnet", network["subnets"]).values()] if ips or not is_same else []
         _check_not_upstream(wanted.get("external_fixed_ips") or [], subnets)
         if is_same:
-            return topology.edit_port(write, router["_gateway"], ips)
+            return write.update("port", router["_gateway"], ips)
         topology.check_room(write, inside, subnets)
         request = {
             "network_id": network["id"],
@@ -205,7 +223,7 @@ class Routers(Resource):
             "device_id": router["id"],
             "device_owner": topology.GATEWAY,
         }
-        return self.plugin.resources["port"].create(write, [request | ips | binding_of(router)])[0]
+        return write.create("port", [request | ips | binding_of(router)])[0]
 
 
 def _check_not_upstream(ips: Sequence[Document], subnets: Sequence[Document]) -> None:

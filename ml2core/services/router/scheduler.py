@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 import sqlalchemy as sa
+from oslo_config import cfg
 
-from ml2core.api import Conflict, RequestContext, constants
-from ml2core.plugin.ml2 import Ml2Plugin
-from ml2core.plugin.resource import Document
-from ml2core.plugin.write import Write
+from ml2core.api import Change, Conflict, Document, RequestContext, Write, constants
 
 from ..notices import Notices
 from ..scheduling import Requirement, Scheduler, hosts_of
@@ -20,16 +19,28 @@ def binding_of(router: Document) -> dict[str, str]:
 
 
 class RouterScheduler(Scheduler):
-    kind = "router"
+    name = "router"
     agent_type = constants.AGENT_TYPE_L3
     service = "l3"
     hosted = tables.hosts.c.router_id
-    needy = sa.select(tables.routers.c.id)
     errors = ("InvalidL3Agent", "RouterHostedByL3Agent", "")
 
-    def __init__(self, plugin: Ml2Plugin, notices: Notices) -> None:
-        super().__init__(plugin, copies=1, failover=plugin.conf.allow_automatic_l3agent_failover)
+    def __init__(self, conf: cfg.ConfigOpts, notices: Notices) -> None:
+        super().__init__(copies=1, failover=conf.allow_automatic_l3agent_failover)
         self._notices = notices
+
+    def needy(self) -> sa.Select[Any]:
+        return sa.select(tables.routers.c.id)
+
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
+        self.notify_all(write, (change.current["id"] for change in changes))
+
+    def _taken_over_by(self) -> str | None:
+        return next((n for n, d in self.core.mechanism_drivers.items() if d.runs_routers), None)
+
+    def _read_agents(self, *where: sa.ColumnElement[bool]) -> dict[str, Document]:
+        # With no agent in sight, routers leave the hosts that they have, and get no other.
+        return {} if self._taken_over_by() else super()._read_agents(*where)
 
     def notify(self, write: Write, router: Document, also: Sequence[str] = ()) -> None:
         self._notices.send(write, router["id"], {*hosts_of(router), *also}, routers=[router["id"]])
@@ -52,20 +63,25 @@ class RouterScheduler(Scheduler):
         # A router may come to need an extension where it is. Until it moves, its agent closes it.
         for need in self.requirements:
             lacking = self._agents_on([host for each, host in self._unmet_since if each is need])
-            unfit = [host for host, agent in lacking.items() if self.plugin.agents.is_alive(agent)]
+            unfit = [host for host, agent in lacking.items() if self.is_alive(agent)]
             if unfit and (misplaced := self._needing(need, self._host.in_(unfit))):
-                self.plugin.write(RequestContext(), partial(self.notify_all, ids=misplaced))
+                self.core.store.write(RequestContext(), partial(self.notify_all, ids=misplaced))
 
     def _needing(self, need: Requirement, among: sa.ColumnElement[bool]) -> list[str]:
         query = sa.select(self.hosted).where(among, self.hosted.in_(need.needed_by))
-        return self.plugin.read(lambda tx: list(tx.connection.scalars(query)))
+        return [row[0] for row in self.core.store.select(query)]
 
     def moved(self, write: Write, document: Document, before: Sequence[str]) -> None:
         self.notify(write, document, before)
         for port_id in topology.port_ids(document):
-            topology.edit_port(write, port_id, binding_of(document))
+            write.update("port", port_id, binding_of(document))
 
     def add_host(self, write: Write, document: Document, host: str) -> None:
+        if driver := self._taken_over_by():
+            raise Conflict(
+                f"The mechanism driver {driver} runs the routers, so no L3 agent can have one.",
+                error_type="RouterDoesntSupportScheduling",
+            )
         if others := set(hosts_of(document)) - {host}:
             raise Conflict(
                 f"Router {document['id']} is on the L3 agent of host {min(others)}. Remove it "

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 
 from oslo_config import cfg
 
-from ml2core.api import Worker
-from ml2core.plugin.ml2 import BuiltinService, Ml2Plugin
-from ml2core.plugin.resource import Action
+from ml2core.api import Action, Recipient, ResourceExtension, ServicePlugin, Worker
 from ml2core.rpc import topics
 
 from ..agent_routes import AgentRoutes
 from ..notices import Notices
+from . import guards
 from .calls import Calls
 from .floating_ips import FloatingIps
-from .guards import Guards
 from .routers import Routers
 from .scheduler import RouterScheduler
 
@@ -21,9 +19,10 @@ from .scheduler import RouterScheduler
 _PROVIDER = {"service_type": "L3_ROUTER_NAT", "name": "single_node", "default": True}
 
 
-class RouterService(BuiltinService):
+class RouterService(ServicePlugin):
     """Routers and floating IPs."""
 
+    extension_aliases = {"service-type": "The providers that implement routers"}
     options = {
         "DEFAULT": [
             cfg.BoolOpt(
@@ -39,24 +38,30 @@ class RouterService(BuiltinService):
         ]
     }
 
-    def attach(self, plugin: Ml2Plugin) -> None:
-        routers = Routers(plugin)
-        plugin.add_resource(routers)
-        plugin.add_resource(FloatingIps(plugin))
-        notices = Notices("l3-notices", lambda: self.core.bus, topics.L3_AGENT, "routers_updated")
-        plugin.journal.add_recipient(notices)
-        self.scheduler = routers.scheduler = RouterScheduler(plugin, notices)
-        AgentRoutes(self.scheduler).attach()
-        Guards(plugin, self.scheduler)
-        self._calls = Calls(plugin, self.scheduler)
-        plugin.aliases["service-type"] = "The providers that implement routers"
-        plugin.rules["get_service_provider"] = "role:reader"
-        plugin.actions.append(
-            Action("GET", "/service-providers", _providers, rule="get_service_provider")
-        )
+    def get_api_resources(self) -> Sequence[ResourceExtension]:
+        self._notices = Notices("l3-notices", self.core.bus, topics.L3_AGENT, "routers_updated")
+        #: Other services may add to its `requirements`, and have it `notify_all` routers' agents.
+        self.scheduler = scheduler = RouterScheduler(self.core.conf, self._notices)
+        return [
+            Routers(scheduler),
+            FloatingIps(),
+            scheduler,
+            AgentRoutes(scheduler),
+            guards.Networks(scheduler),
+            guards.Subnets(scheduler),
+            guards.Ports(scheduler),
+            guards.FloatingIps(scheduler),
+        ]
+
+    def get_api_actions(self) -> Sequence[Action]:
+        rule = "get_service_provider"
+        return [Action("GET", "/service-providers", _providers, rule=rule, default="role:reader")]
+
+    def get_recipients(self) -> Sequence[Recipient]:
+        return [self._notices]
 
     def initialize(self) -> None:
-        self.core.bus.serve(topics.L3_PLUGIN, self._calls.methods)
+        self.core.bus.serve(topics.L3_PLUGIN, Calls(self.core, self.scheduler).methods)
 
     def get_workers(self) -> Sequence[Worker]:
         return [self.scheduler.worker()]

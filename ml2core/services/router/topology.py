@@ -7,10 +7,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from ipaddress import ip_address, ip_network
 
-from ml2core.api import BadRequest, InUse, constants
-from ml2core.plugin import visibility
-from ml2core.plugin.resource import Document
-from ml2core.plugin.write import Write
+from ml2core.api import BadRequest, Document, InUse, Write, constants
 
 from . import tables
 
@@ -30,13 +27,7 @@ def owner_of(write: Write, port: Document) -> Document | None:
     """The locked router whose port this is."""
     if port["device_owner"] not in (GATEWAY, INTERFACE):
         return None
-    router_id, viewer = port["device_id"], visibility.viewer_of(write.context)
-    if viewer and router_id in viewer.named_ids and not write.is_locked("router", router_id):
-        # The lock would refuse a router that the caller may not see, and so show that it exists.
-        found = write.plugin.stores["router"].get(write.connection, [router_id])
-        if not any(port["id"] in port_ids(router) for router in found):
-            return None
-    router = write.lock("router", [router_id]).get(router_id)
+    router = write.lock("router", [port["device_id"]]).get(port["device_id"])
     return router if router and port["id"] in port_ids(router) else None
 
 
@@ -111,16 +102,3 @@ def check_nothing_is_stranded(write: Write, router: Document, ports: Sequence[Do
             f"After this change {fault}. Remove that route from router {router['id']} first.",
             error_type="RouterInterfaceInUseByRoute",
         )
-
-
-def edit_port(write: Write, port_id: str, changes: Document) -> Document:
-    """As a PUT would, but for the service itself: a gateway's port is in no project."""
-    ports = write.plugin.resources["port"]
-    ports.update(write, ports.lock_many(write, [port_id])[port_id], changes)
-    return write.get("port", [port_id])[port_id]
-
-
-def delete_port(write: Write, port_id: str) -> None:
-    ports = write.plugin.resources["port"]
-    for port in ports.lock_many(write, [port_id]).values():
-        ports.delete(write, port)

@@ -5,12 +5,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, Filters, InUse, RequestContext, parsers
+from ml2core.api import (
+    STANDARD_ATTRIBUTES,
+    ApiError,
+    Attribute,
+    Document,
+    Filters,
+    InUse,
+    Request,
+    RequestContext,
+    Resource,
+    Write,
+    parsers,
+)
 from ml2core.api.rules import READER
-from ml2core.db.locks import Query
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
-from ml2core.plugin.write import Write
 
 from . import tables
 from .rules import Rules
@@ -18,15 +26,11 @@ from .rules import Rules
 _DEFAULT = "default"
 
 _COLUMNS = tables.groups.c
-_ROWS = sa.select(_COLUMNS.id, _COLUMNS.document)
 _IS_DEFAULT = _COLUMNS.default_for == sa.bindparam("project")
 _DEFAULT_ID = sa.select(_COLUMNS.id).where(_IS_DEFAULT)
-_FIND_DEFAULT = Query(_ROWS.where(_IS_DEFAULT))
-_FIND = Query(
-    _ROWS.where(
-        _COLUMNS.default_for.in_(sa.bindparam("projects", expanding=True))
-        | _COLUMNS.id.in_(sa.bindparam("ids", expanding=True))
-    )
+_IS_WANTED = sa.or_(
+    _COLUMNS.default_for.in_(sa.bindparam("projects", expanding=True)),
+    _COLUMNS.id.in_(sa.bindparam("ids", expanding=True)),
 )
 
 
@@ -51,14 +55,24 @@ class Groups(Resource):
         "shared_security_group": "field:security_groups:shared=True",
         "get_security_group": f"{READER} or rule:shared_security_group",
     }
-    aliases = {"security-group": "Security groups and their rules"}
+    aliases = {
+        "security-group": "Security groups and their rules",
+        "rbac-security-groups": "Sharing security_groups with chosen projects",
+    }
+    shareable = True
 
-    def __init__(self, plugin: Plugin, rules: Rules) -> None:
-        super().__init__(plugin)
+    def __init__(self, rules: Rules) -> None:
         self._rules = rules
 
+    def in_use(self, resource_id: str, user: str) -> ApiError:
+        return InUse(
+            f"Security Group {resource_id} is in use. Take it off its ports first; "
+            f"/v2.0/ports?security_groups={resource_id} lists them.",
+            error_type="SecurityGroupInUse",
+        )
+
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
-        groups = [self.new_document(write, request) for request in requests]
+        groups = [write.new_document(self.name, request) for request in requests]
         for group in groups:
             _refuse_default_name(group)
         self.defaults(write, {group["project_id"] for group in groups})
@@ -75,14 +89,7 @@ class Groups(Resource):
         super().update(write, document, request)
 
     def delete(self, write: Write, document: Document) -> None:
-        group_id, members, rules = document["id"], tables.members.c, tables.rules.c
-        users = sa.select(members.port_id).where(members.security_group_id == group_id)
-        if write.connection.scalar(users.limit(1)):
-            raise InUse(
-                f"Security Group {group_id} is in use. Take it off its ports first; "
-                f"/v2.0/ports?security_groups={group_id} lists them.",
-                error_type="SecurityGroupInUse",
-            )
+        group_id, rules = document["id"], tables.rules.c
         if "_default_for" in document and not write.context.is_admin:
             raise InUse(
                 "Only an admin can delete a project's default security group.",
@@ -90,10 +97,10 @@ class Groups(Resource):
             )
         own = rules.security_group_id == group_id
         naming = write.find(self._rules.name, rules.remote_group_id == group_id, ~own)
-        still_there = self._rules.lock_many(write, [rule["id"] for rule in naming])
+        still_there = write.lock(self._rules.name, [rule["id"] for rule in naming])
         self._rules.delete_many(write, list(still_there.values()))
-        write.delete(self._rules.name, write.find(self._rules.name, own))
-        write.delete(self.name, [document])
+        write.remove(self._rules.name, write.find(self._rules.name, own))
+        write.remove(self.name, [document])
 
     def before_search(self, context: RequestContext, filters: Filters) -> None:
         """A project that lists its groups always finds the default one."""
@@ -101,8 +108,8 @@ class Groups(Resource):
         project = asked[0] if asked and context.is_admin else context.project_id
         if not isinstance(project, str) or not 0 < len(project) <= 255:
             return
-        if not self.plugin.read(lambda tx: tx.connection.scalar(_DEFAULT_ID, {"project": project})):
-            self.plugin.write(context, lambda write: self.defaults(write, [project]))
+        if not self.core.store.select(_DEFAULT_ID.params(project=project)):
+            self.core.store.write(context, lambda write: self.defaults(write, [project]))
 
     def use(self, write: Write, projects: Collection[str], ids: Collection[str]) -> dict[str, str]:
         """Hold these groups, and the projects' default ones, whose ids it returns by project.
@@ -110,13 +117,12 @@ class Groups(Resource):
         That is one statement, unless a group is missing or being changed.
         """
         if len(projects) == 1 and not ids:
-            free = write.use_free(self.name, _FIND_DEFAULT, {"project": min(projects)})
+            free = write.use_found(self.name, _IS_DEFAULT, project=min(projects))
         else:
-            free = write.use_free(self.name, _FIND, {"projects": [*projects], "ids": [*ids]})
+            free = write.use_found(self.name, _IS_WANTED, projects=[*projects], ids=[*ids])
         found = {each["_default_for"]: each["id"] for each in free if "_default_for" in each}
         if missing := set(projects) - found.keys():
             found |= self.defaults(write, missing)
-        write.use(self.name, [*sorted(ids), *found.values()])
         return found
 
     def defaults(self, write: Write, projects: Collection[str]) -> dict[str, str]:
@@ -130,11 +136,12 @@ class Groups(Resource):
         if found.keys() >= set(projects):
             return found
         # There is no row to lock yet, and another server may be serving the same project.
-        write.tx.lock_names(["new default security group"])
+        write.lock_name("new default security group")
         found = look()
         names = {"name": _DEFAULT, "description": "Default security group"}
         missing = [
-            self.new_document(write, names | {"project_id": project}) | {"_default_for": project}
+            write.new_document(self.name, names | {"project_id": project})
+            | {"_default_for": project}
             for project in sorted(set(projects) - found.keys())
         ]
         return found | {each["_default_for"]: each["id"] for each in self._insert(write, missing)}
@@ -144,12 +151,12 @@ class Groups(Resource):
     ) -> list[Document]:
         rules = [self._first_rules(write, group) for group in bare]
         flat = [rule for own in rules for rule in own]
-        # A group that a client asks for needs room for its rules; a default group is never refused.
-        for admit in self.plugin.admissions if requests else ():
-            admit(write, self._rules.name, flat)
+        if requests:
+            # A group that a client asks for needs room for its rules; a default one does not.
+            write.charge_quota(self._rules.name, flat)
         groups = list(map(self._rules.with_rules, bare, rules))
-        write.insert(self.name, groups, requests)
-        write.insert(self._rules.name, flat)
+        write.add(self.name, groups, requests)
+        write.add(self._rules.name, flat)
         return groups
 
     def _first_rules(self, write: Write, group: Document) -> list[Document]:

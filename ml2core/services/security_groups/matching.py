@@ -7,8 +7,7 @@ from collections.abc import Hashable
 from ipaddress import ip_interface, ip_network
 from typing import Any
 
-from ml2core.api import BadRequest, parsers
-from ml2core.plugin.resource import Document
+from ml2core.api import BadRequest, Document, parsers
 
 _NUMBERS = {
     "ah": 51,

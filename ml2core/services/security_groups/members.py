@@ -1,22 +1,32 @@
 """A port's `security_groups`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, BadRequest, Conflict, parsers
-from ml2core.db.tables import ports
-from ml2core.plugin.resource import Document, Index
-from ml2core.plugin.write import Edit, Write
+from ml2core.api import (
+    Attribute,
+    BadRequest,
+    Conflict,
+    Document,
+    Edit,
+    FilterClause,
+    Index,
+    Reference,
+    Request,
+    RequestContext,
+    ResourceExtension,
+    Write,
+    parsers,
+)
 
 from . import tables
 from .groups import Groups
 
 _KEY = "security_groups"
+_DEFAULT = "_default_group"
 _SECURED = "port_security_enabled"
 _IDS = parsers.list_of(parsers.identifier, unique=True)
-
-ATTRIBUTE = Attribute(_KEY, lambda value: sorted(_IDS(value)), default=[])
 
 
 def addresses_of(port: Document) -> list[str]:
@@ -29,56 +39,83 @@ def _rows(port: Document) -> list[dict[str, str]]:
     return [{"security_group_id": each, "addresses": addresses} for each in port.get(_KEY, ())]
 
 
-INDEX = Index(tables.members.c.port_id, _rows)
+class MemberRows(ResourceExtension):
+    """Kept in step even while security groups are off, so that they can be turned on again."""
+
+    name = "port"
+    indexes = (Index(tables.members.c.port_id, _rows),)
 
 
-def port_filter(values: Sequence[str]) -> sa.ColumnElement[bool]:
-    members = tables.members.c
-    return ports.c.id.in_(sa.select(members.port_id).where(members.security_group_id.in_(values)))
+class Members(ResourceExtension):
+    name = "port"
+    attributes = (Attribute(_KEY, lambda value: sorted(_IDS(value)), default=[]),)
+    references = (Reference(_KEY, Groups.name, column=tables.members.c.security_group_id),)
+    aliases = {"port-security-groups-filtering": "Finding the ports of a security group"}
 
+    def __init__(self, groups: Groups) -> None:
+        self._groups = groups
 
-def prepare(groups: Groups, write: Write, edits: Sequence[Edit]) -> None:
-    """Check the groups that requests name, and put other new ports in their default group."""
-    named: set[str] = set()
-    defaulted = []
-    for edit in edits:
-        if edit.document is None or edit.request is None:
-            continue
-        port, request = edit.document, edit.request
-        secured = _is_secured(write, edit, port)
-        if request.get(_KEY):
-            if not secured:
+    def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
+        ids, members = self.core.store.columns("port")["id"], tables.members.c
+        ports = sa.select(members.port_id)
+        return {_KEY: lambda groups: ids.in_(ports.where(members.security_group_id.in_(groups)))}
+
+    def before_create(self, write: Write, requests: Sequence[Request]) -> None:
+        """Find the default group of each port that needs it, with the groups that others name."""
+        own = write.context.project_id or ""
+        if bare := [each for each in requests if self._needs_default(write, each)]:
+            named = {group for request in requests for group in request.get(_KEY, ())}
+            defaults = self._groups.use(write, {r.get("project_id", own) for r in bare}, named)
+            for request in bare:
+                request[_DEFAULT] = defaults[request.get("project_id", own)]
+
+    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
+        for edit in edits:
+            if edit.document is None or edit.request is None:
+                continue
+            port, request = edit.document, edit.request
+            if _DEFAULT in request:
+                port[_KEY] = [request[_DEFAULT]]
+            elif request.get(_KEY) and not self._is_secured(edit, port):
                 raise BadRequest(
                     f"A port needs {_SECURED} to have security_groups.",
                     error_type="PortSecurityAndIPRequiredForSecurityGroups",
                 )
-            named.update(set(request[_KEY]) - set((edit.original or {}).get(_KEY, ())))
-        elif port.get(_KEY) and _SECURED in request and not secured:
-            raise Conflict(
-                f"Port {port['id']} has security groups. To turn off {_SECURED}, also set "
-                "security_groups to [].",
-                error_type="PortSecurityPortHasSecurityGroup",
-            )
-        elif edit.original is None and _KEY not in request and secured and not _is_trusted(port):
-            defaulted.append(port)
-    if named or defaulted:
-        defaults = groups.use(write, {port["project_id"] for port in defaulted}, named)
-        for port in defaulted:
-            port[_KEY] = [defaults[port["project_id"]]]
+            elif port.get(_KEY) and request.get(_SECURED) is False:
+                raise Conflict(
+                    f"Port {port['id']} has security groups. To turn off {_SECURED}, also set "
+                    "security_groups to [].",
+                    error_type="PortSecurityPortHasSecurityGroup",
+                )
+
+    def _needs_default(self, write: Write, request: Request) -> bool:
+        if _KEY in request or _is_trusted(request):
+            return False
+        return bool(
+            request.get(_SECURED, write.view("network", request["network_id"]).get(_SECURED, True))
+        )
+
+    def _is_secured(self, edit: Edit, port: Document) -> bool:
+        if (secured := self.core.store.show("port", port).get(_SECURED)) is None:
+            return True
+        # The extension driver, which runs later, turns it off for a trusted port that does not ask.
+        if edit.original is None and _is_trusted(port) and _SECURED not in (edit.request or ()):
+            return False
+        return bool(secured)
 
 
-def _is_trusted(port: Document) -> bool:
-    return bool(port["device_owner"].startswith("network:"))
+class FirstNetwork(ResourceExtension):
+    """A project gets its default group with its first network, so no port's create pays for it."""
+
+    name = "network"
+
+    def __init__(self, groups: Groups) -> None:
+        self._groups = groups
+
+    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
+        if projects := {e.document["project_id"] for e in edits if e.document and not e.original}:
+            self._groups.defaults(write, projects)
 
 
-def _is_secured(write: Write, edit: Edit, port: Document) -> bool:
-    if _SECURED not in write.plugin.resources["port"].by_name:
-        return True
-    # The extension driver, which runs later, turns it off for a trusted port that does not ask.
-    if edit.original is None and _is_trusted(port) and _SECURED not in (edit.request or ()):
-        return False
-    return bool(port.get(_SECURED, True))
-
-
-def projects_in(group_id: str) -> sa.Select[str]:
-    return sa.select(ports.c.project_id).where(port_filter([group_id]))
+def _is_trusted(port: Request) -> bool:
+    return bool(port.get("device_owner", "").startswith("network:"))

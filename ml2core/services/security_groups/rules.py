@@ -3,9 +3,17 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from ml2core.api import Attribute, BadRequest, InUse, parsers
-from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request
-from ml2core.plugin.write import Write
+from ml2core.api import (
+    STANDARD_ATTRIBUTES,
+    Attribute,
+    BadRequest,
+    Document,
+    InUse,
+    Reference,
+    Request,
+    Write,
+    parsers,
+)
 
 from ..listed_rule import ListedRule
 from . import matching, tables
@@ -36,7 +44,12 @@ class Rules(ListedRule):
     path = "security-group-rules"
     table = tables.rules
     first_revision = 0
-    parent_kind, parent_key, listed_in = "security_group", "security_group_id", collection
+    listed_in = collection
+    # A group's delete sees to the rules.
+    references = (
+        Reference("security_group_id", "security_group", lock="parent", on_delete=None),
+        Reference("remote_group_id", "security_group", on_delete=None),
+    )
     attributes = (
         *(a for a in STANDARD_ATTRIBUTES if a.name not in ("name", "description", "tags")),
         Attribute("description", parsers.text(), default="", allow_put=False),
@@ -71,21 +84,16 @@ class Rules(ListedRule):
                 "The rules of one request must have the same security_group_id.",
                 error_type="SecurityGroupNotSingleGroupRules",
             )
-        # Remote groups are locked too, since deleting one must find every rule that names it.
-        remote = [each["remote_group_id"] for each in requests if each.get("remote_group_id")]
-        write.lock(self.parent_kind, [group_id, *remote])
-        group = write.lock_one(self.parent_kind, group_id)
+        group = write.get_one(self.parent.kind, group_id)
         rules = [self.new_rule(write, group, request) for request in requests]
-        for remote_id in remote:
-            write.lock_one(self.parent_kind, remote_id)
         _refuse_duplicates(group, rules)
-        write.insert(self.name, rules, requests)
-        write.update(self.parent_kind, [self.with_rules(group, rules)])
+        write.add(self.name, rules, requests)
+        write.replace(self.parent.kind, [self.with_rules(group, rules)])
         return rules
 
     def new_rule(self, write: Write, group: Document, request: Request) -> Document:
         known = {"security_group_id": group["id"], "project_id": group["project_id"]}
-        rule = self.new_document(write, known | request)
+        rule = write.new_document(self.name, known | request)
         return matching.completed(rule) | {"belongs_to_default_sg": "_default_for" in group}
 
 

@@ -11,57 +11,77 @@ from operator import itemgetter
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, BadRequest, Conflict, InvalidInput, parsers
-from ml2core.db.tables import subnets
-from ml2core.plugin.resource import Document, Request
-from ml2core.plugin.subnet_rules import is_automatic, spell
-from ml2core.plugin.write import Edit, Write
-
-from .pools import Pools
-from .spans import BITS, Span, as_cidr, as_prefixes, span_of
-
-ATTRIBUTES = (
-    Attribute("subnetpool_id", parsers.optional(parsers.identifier), default=None, allow_put=False),
-    Attribute("prefixlen", parsers.integer(0, 128), allow_put=False, stored=False),
-    Attribute("use_default_subnetpool", parsers.boolean, allow_put=False, stored=False),
+from ml2core.api import (
+    Attribute,
+    BadRequest,
+    Conflict,
+    Document,
+    Edit,
+    InvalidInput,
+    Reference,
+    Request,
+    ResourceExtension,
+    Store,
+    Write,
+    parsers,
+    stored,
 )
 
-
-def fill_requests(pools: Pools, write: Write, requests: Sequence[Request]) -> None:
-    """Set the `cidr` and `subnetpool_id` of each request that draws on a pool."""
-    ledgers: dict[str, _Ledger] = {}
-    # Named prefixes go first, or a free choice earlier in the request could take one of them.
-    for request in sorted(requests, key=lambda r: not (r.get("cidr") or r.get("gateway_ip"))):
-        if request.get("cidr") and "prefixlen" in request:
-            raise BadRequest("Give either cidr or prefixlen, not both.")
-        if request.get("use_default_subnetpool"):
-            if request.get("subnetpool_id"):
-                raise BadRequest("Give either subnetpool_id or use_default_subnetpool, not both.")
-            default = {"is_default": [True], "ip_version": [request["ip_version"]]}
-            found = write.plugin.search(write.context, pools.name, default, for_caller=True)
-            if not found:
-                raise BadRequest(f"IPv{request['ip_version']} has no default subnet pool.")
-            request["subnetpool_id"] = found[0]["id"]
-        if pool_id := request.get("subnetpool_id"):
-            if pool_id not in ledgers:
-                ledgers[pool_id] = _Ledger(write, write.lock_one(pools.name, pool_id))
-            project_id = request.get("project_id") or write.context.project_id or ""
-            request["cidr"] = ledgers[pool_id].take(request, project_id)
-    _check_one_pool_a_network(write, requests)
-    for ledger in ledgers.values():
-        ledger.save()
+from .pools import Pools
+from .spans import BITS, Span, as_cidr, as_prefixes, span_of, spell
 
 
-def take_back(write: Write, edits: Sequence[Edit]) -> None:
-    """Return the prefixes of deleted subnets to their pools."""
-    gone = [e.original for e in edits if e.original and not e.document]
-    drawn = [subnet for subnet in gone if subnet["subnetpool_id"]]
-    for pool in write.lock(Pools.name, (subnet["subnetpool_id"] for subnet in drawn)).values():
-        ledger = _Ledger(write, pool)
-        for subnet in drawn:
-            if subnet["subnetpool_id"] == pool["id"]:
-                ledger.give_back(subnet["cidr"])
-        ledger.save()
+class PooledSubnets(ResourceExtension):
+    name = "subnet"
+    references = (Reference("subnetpool_id", Pools.name, lock="exclusive"),)
+    attributes = (
+        Attribute(
+            "subnetpool_id", parsers.optional(parsers.identifier), default=None, allow_put=False
+        ),
+        Attribute("prefixlen", parsers.integer(0, 128), allow_put=False, stored=False),
+        Attribute("use_default_subnetpool", parsers.boolean, allow_put=False, stored=False),
+    )
+
+    def before_create(self, write: Write, requests: Sequence[Request]) -> None:
+        """Set the `cidr` and `subnetpool_id` of each request that draws on a pool."""
+        ledgers: dict[str, _Ledger] = {}
+        # Named prefixes go first, or a free choice earlier in the request could take one of them.
+        for request in sorted(requests, key=lambda r: not (r.get("cidr") or r.get("gateway_ip"))):
+            if request.get("cidr") and "prefixlen" in request:
+                raise BadRequest("Give either cidr or prefixlen, not both.")
+            if request.get("use_default_subnetpool"):
+                if request.get("subnetpool_id"):
+                    raise BadRequest(
+                        "Give either subnetpool_id or use_default_subnetpool, not both."
+                    )
+                pools, visible = Pools.table.c, self.core.store.visible(Pools.name, write.context)
+                found = write.find(
+                    Pools.name, pools.is_default, pools.ip_version == request["ip_version"], visible
+                )
+                if not found:
+                    raise BadRequest(f"IPv{request['ip_version']} has no default subnet pool.")
+                request["subnetpool_id"] = found[0]["id"]
+            if pool_id := request.get("subnetpool_id"):
+                if pool_id not in ledgers:
+                    ledgers[pool_id] = _Ledger(
+                        self.core.store, write, write.lock_one(Pools.name, pool_id)
+                    )
+                project_id = request.get("project_id") or write.context.project_id or ""
+                request["cidr"] = ledgers[pool_id].take(request, project_id)
+        _check_one_pool_a_network(write, requests)
+        for ledger in ledgers.values():
+            ledger.save()
+
+    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
+        """Return the prefixes of deleted subnets to their pools."""
+        gone = [e.original for e in edits if e.original and not e.document]
+        drawn = [subnet for subnet in gone if subnet["subnetpool_id"]]
+        for pool in write.lock(Pools.name, (subnet["subnetpool_id"] for subnet in drawn)).values():
+            ledger = _Ledger(self.core.store, write, pool)
+            for subnet in drawn:
+                if subnet["subnetpool_id"] == pool["id"]:
+                    ledger.give_back(subnet["cidr"])
+            ledger.save()
 
 
 def _check_one_pool_a_network(write: Write, requests: Sequence[Request]) -> None:
@@ -80,7 +100,8 @@ def _check_one_pool_a_network(write: Write, requests: Sequence[Request]) -> None
 class _Ledger:
     """What one pool has handed out."""
 
-    def __init__(self, write: Write, pool: Document) -> None:
+    def __init__(self, store: Store, write: Write, pool: Document) -> None:
+        self._subnets = store.columns("subnet")
         self._write, self._pool, self._version = write, pool, pool["ip_version"]
         self._room = list(map(span_of, pool["prefixes"]))
         self._taken: list[list[int]] = list(pool["_taken"])
@@ -100,7 +121,7 @@ class _Ledger:
             raise InvalidInput(f"cidr {named} does not match the ip_version.")
         if named is None and request.get("allocation_pools"):
             raise BadRequest("allocation_pools needs a cidr.")
-        automatic = is_automatic({"ipv6_ra_mode": None, "ipv6_address_mode": None} | request)
+        automatic = stored.is_automatic({"ipv6_ra_mode": None, "ipv6_address_mode": None} | request)
         usual = 64 if automatic else int(self._pool["default_prefixlen"])
         length = named.prefixlen if named else request.get("prefixlen", usual)
         self._check_length(length)
@@ -150,8 +171,9 @@ class _Ledger:
         if not (quota := self._pool["default_quota"]):
             return
         if project_id not in self._used:
-            own = sa.select(subnets.c.cidr, subnets.c.subnetpool_id)
-            rows = self._write.connection.execute(own.where(subnets.c.project_id == project_id))
+            subnets = self._subnets
+            own = sa.select(subnets["cidr"], subnets["subnetpool_id"])
+            rows = self._write.connection.execute(own.where(subnets["project_id"] == project_id))
             drawn = (row.cidr for row in rows if row.subnetpool_id == self._pool["id"])
             self._used[project_id] = sum(ip_network(cidr).num_addresses for cidr in drawn)
         self._used[project_id] += size

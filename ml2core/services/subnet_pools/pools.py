@@ -3,14 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-import sqlalchemy as sa
-
-from ml2core.api import Attribute, BadRequest, InvalidInput, NotFound, parsers
+from ml2core.api import (
+    STANDARD_ATTRIBUTES,
+    ApiError,
+    Attribute,
+    BadRequest,
+    Document,
+    InvalidInput,
+    NotFound,
+    Request,
+    Resource,
+    Write,
+    parsers,
+)
 from ml2core.api.rules import ADMIN, READER
-from ml2core.db.tables import subnets
-from ml2core.plugin.plugin import Plugin
-from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
-from ml2core.plugin.write import Write
 
 from .spans import BITS, as_cidr, as_prefixes, joined, span_of, version_of
 from .tables import subnetpools
@@ -66,19 +72,22 @@ class Pools(Resource):
     aliases = {
         "subnet_allocation": "Subnets whose prefix comes from a pool",
         "default-subnetpools": "A default subnet pool for each IP version",
+        "rbac-subnetpool": "Sharing subnetpools with chosen projects",
     }
+    shareable = True
 
-    def __init__(self, plugin: Plugin) -> None:
-        super().__init__(plugin)
-        users = sa.select(subnets.c.project_id)
-        self.used_by.append(lambda pool_id: users.where(subnets.c.subnetpool_id == pool_id))
+    def in_use(self, resource_id: str, user: str) -> ApiError:
+        return BadRequest(
+            f"Subnet pool {resource_id} still has subnets. Delete them first.",
+            error_type="SubnetPoolDeleteError",
+        )
 
     def not_found(self, resource_id: str) -> NotFound:
         message = f"Subnet pool {resource_id} could not be found."
         return NotFound(message, error_type="SubnetPoolNotFound")
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
-        pools = [self.new_document(write, request) for request in requests]
+        pools = [write.new_document(self.name, request) for request in requests]
         for pool in pools:
             pool |= {"prefixes": _merged(pool["prefixes"]), "_taken": []}
             version = pool["ip_version"] = version_of(pool["prefixes"][0])
@@ -86,12 +95,12 @@ class Pools(Resource):
             pool.setdefault("max_prefixlen", str(BITS[version]))
             pool.setdefault("default_prefixlen", pool["min_prefixlen"])
             _check_lengths(pool)
-        write.insert(self.name, pools, requests)
+        write.add(self.name, pools, requests)
         self._check_one_default(write, pools)
         return pools
 
     def update(self, write: Write, document: Document, request: Request) -> None:
-        new = document | self.stored_part(request)
+        new = document | request
         new["prefixes"] = new["prefixes"] and _merged(new["prefixes"])
         same_version = new["prefixes"] and version_of(new["prefixes"][0]) == new["ip_version"]
         if not same_version or _merged(new["prefixes"] + document["prefixes"]) != new["prefixes"]:
@@ -100,21 +109,12 @@ class Pools(Resource):
                 error_type="IllegalSubnetPoolPrefixUpdate",
             )
         _check_lengths(new)
-        write.update(self.name, [new], [request])
+        write.replace(self.name, [new], [request])
         self._check_one_default(write, [new])
-
-    def delete(self, write: Write, document: Document) -> None:
-        taken = sa.select(subnets.c.id).where(subnets.c.subnetpool_id == document["id"])
-        if write.connection.scalar(taken.limit(1)):
-            raise BadRequest(
-                f"Subnet pool {document['id']} still has subnets. Delete them first.",
-                error_type="SubnetPoolDeleteError",
-            )
-        write.delete(self.name, [document])
 
     def _check_one_default(self, write: Write, written: Sequence[Document]) -> None:
         for version in {pool["ip_version"] for pool in written if pool["is_default"]}:
-            write.tx.lock_names(["default subnet pool"])
+            write.lock_name("default subnet pool")
             columns = self.table.c
             if len(write.find(self.name, columns.is_default, columns.ip_version == version)) > 1:
                 raise InvalidInput(f"is_default: IPv{version} has a default subnet pool already.")

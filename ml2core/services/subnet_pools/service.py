@@ -1,15 +1,15 @@
-"""Add subnet pools to a server."""
+"""The service plugin of subnet pools, which needs no entry in `service_plugins`."""
 
-import functools
+from collections.abc import Sequence
 
-from ml2core.plugin.ml2 import Ml2Plugin
+from ml2core.api import ResourceExtension, ServicePlugin
 
-from . import allocation
+from .allocation import PooledSubnets
 from .pools import Pools
 
 
-def attach(plugin: Ml2Plugin) -> None:
-    plugin.add_resource(pools := Pools(plugin))
-    plugin.subnets.add_attributes("subnet pools", allocation.ATTRIBUTES)
-    plugin.subnets.prefix_sources.append(functools.partial(allocation.fill_requests, pools))
-    plugin.preparers["subnet"].append(allocation.take_back)
+class SubnetPoolService(ServicePlugin):
+    """Subnet pools, which hand out prefixes."""
+
+    def get_api_resources(self) -> Sequence[ResourceExtension]:
+        return [Pools(), PooledSubnets()]

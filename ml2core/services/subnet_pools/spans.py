@@ -1,9 +1,9 @@
 """Prefixes as ranges of numbers, which are several times quicker to merge and split."""
 
 import math
+import socket
 from collections.abc import Iterable, Iterator
-
-from ml2core.plugin.subnet_rules import as_number, spell
+from ipaddress import IPv4Address, IPv6Address
 
 BITS = {4: 32, 6: 128}
 
@@ -45,3 +45,14 @@ def as_prefixes(first: int, last: int) -> Iterator[tuple[int, int]]:
         size = math.gcd(first, largest)
         yield size, first
         first += size
+
+
+def as_number(address: str) -> int:
+    """It is much quicker than `ip_address`, for one that has been parsed already."""
+    return int.from_bytes(
+        socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
+    )
+
+
+def spell(version: int, number: int) -> str:
+    return str(IPv4Address(number) if version == 4 else IPv6Address(number))

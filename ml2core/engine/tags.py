@@ -1,43 +1,30 @@
 """Tags, for every resource that has the standard attributes."""
 
-from __future__ import annotations
-
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import BadRequest, InvalidInput, NotFound, RequestContext, parsers
+from ml2core.api import (
+    Action,
+    BadRequest,
+    FilterClause,
+    Index,
+    InvalidInput,
+    NotFound,
+    RequestContext,
+    Resource,
+    ResourceExtension,
+    Write,
+    parsers,
+)
 from ml2core.db.tables import tags
-
-from .resource import Action, Index, Resource
-from .write import Write
-
-if TYPE_CHECKING:
-    from .plugin import Plugin
 
 MAX_TAGS = 50
 parse_tags = parsers.list_of(parsers.text(), unique=True)
 
-_INDEX = Index(tags.c.resource_id, lambda document: [{"tag": tag} for tag in document["tags"]])
-
-
-def attach(plugin: Plugin, resource: Resource) -> None:
-    plugin.stores[resource.name].indexes.append(_INDEX)
-    for name in ("tags", "tags-any", "not-tags", "not-tags-any"):
-        resource.filters[name] = functools.partial(_filter, resource.table, name)
-    routes = _Routes(plugin, resource)
-    get, update, delete = (f"{op}_{resource.rule_name}:tags" for op in ("get", "update", "delete"))
-    resource.actions += [
-        Action("GET", "{id}/tags", routes.show_all, rule=get),
-        Action("PUT", "{id}/tags", routes.replace_all, rule=update),
-        Action("POST", "{id}/tags", routes.add_many, rule=update),
-        Action("DELETE", "{id}/tags", routes.remove_all, rule=delete),
-        Action("GET", "{id}/tags/{tag}", routes.check, rule=get),
-        Action("PUT", "{id}/tags/{tag}", routes.add, status=201, rule=update),
-        Action("DELETE", "{id}/tags/{tag}", routes.remove, rule=delete),
-    ]
+_FILTERS = ("tags", "tags-any", "not-tags", "not-tags-any")
 
 
 def checked(wanted: Sequence[str]) -> list[str]:
@@ -70,12 +57,36 @@ def _without(present: list[str], tag: str) -> list[str]:
     return [each for each in present if each != tag]
 
 
-class _Routes:
-    def __init__(self, plugin: Plugin, resource: Resource) -> None:
-        self._plugin, self._kind = plugin, resource.name
+class Tags(ResourceExtension):
+    indexes = (
+        Index(tags.c.resource_id, lambda each: [{"tag": tag} for tag in each.get("tags", ())]),
+    )
+
+    def __init__(self, resource: Resource[Any]) -> None:
+        self.name, name = resource.name, resource.rule_name
+        self._filters = {
+            each: functools.partial(_filter, resource.table, each) for each in _FILTERS
+        }
+        reading = functools.partial(Action, rule=f"get_{name}:tags", default=f"rule:get_{name}")
+        changing = functools.partial(
+            Action, rule=f"update_{name}:tags", default=f"rule:update_{name}"
+        )
+        removing = functools.partial(changing, rule=f"delete_{name}:tags")
+        self.actions = [
+            reading("GET", "{id}/tags", self.show_all),
+            changing("PUT", "{id}/tags", self.replace_all),
+            changing("POST", "{id}/tags", self.add_many),
+            removing("DELETE", "{id}/tags", self.remove_all),
+            reading("GET", "{id}/tags/{tag}", self.check),
+            changing("PUT", "{id}/tags/{tag}", self.add, status=201),
+            removing("DELETE", "{id}/tags/{tag}", self.remove),
+        ]
+
+    def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
+        return self._filters
 
     def show_all(self, context: RequestContext, body: Any, id: str) -> dict[str, Any]:
-        return {"tags": self._plugin.show(context, self._kind, id)["tags"]}
+        return {"tags": self.core.get_resource(context, self.name, id)["tags"]}
 
     def replace_all(self, context: RequestContext, body: Any, id: str) -> dict[str, Any]:
         self._edit(context, id, lambda present: _sent(body))
@@ -102,7 +113,7 @@ class _Routes:
         self, context: RequestContext, resource_id: str, edit: Callable[[list[str]], list[str]]
     ) -> None:
         def work(write: Write) -> None:
-            document = self._plugin.lock(write, self._kind, resource_id)
-            write.update(self._kind, [document | {"tags": checked(edit(document["tags"]))}])
+            document = write.lock_one(self.name, resource_id)
+            write.replace(self.name, [document | {"tags": checked(edit(document["tags"]))}])
 
-        self._plugin.write(context, work)
+        self.core.store.write(context, work)

@@ -7,15 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ml2core.api import MechanismDriver, Segment, constants, parsers, placement
+from ml2core.api import Change, Document, MechanismDriver, Segment, constants, parsers, placement
 from ml2core.db.database import DatabaseUnavailable
-from ml2core.journal.change import Change
+from ml2core.engine.store import clone
 
-from . import segments
-from .contexts import HostAgents, PortContext
-from .plugin import Plugin
-from .resource import Document
-from .store import clone
+from .. import segments
+from ..contexts import Contexts, HostAgents, PortContext
 
 LOG = logging.getLogger(__name__)
 
@@ -31,7 +28,7 @@ class _Offer(PortContext):
 
     def __init__(self, attempt: "BindAttempt", levels: list[Level], offered: list[Segment]) -> None:
         change = replace(attempt.change, levels=levels)
-        super().__init__(attempt.plugin, change, attempt.context, attempt.agents)
+        super().__init__(attempt.contexts, change, attempt.context, attempt.agents)
         self._attempt = attempt
         self._offered = offered
         self.reasons: list[str] = []
@@ -81,8 +78,13 @@ class _Offer(PortContext):
 
 
 class BindAttempt:
-    def __init__(self, plugin: Plugin, change: Change, agents: HostAgents) -> None:
-        self.plugin, self.context, self.change, self.agents = plugin, change.context, change, agents
+    def __init__(self, contexts: Contexts, change: Change, agents: HostAgents) -> None:
+        self.contexts, self.context, self.change, self.agents = (
+            contexts,
+            change.context,
+            change,
+            agents,
+        )
         self.known_segments = {segment["id"]: segment for segment in change.segments}
         self._declined: list[dict[str, Any]] = []
         #: The driver that must bind the last level, or why none may.
@@ -98,7 +100,7 @@ class BindAttempt:
     def stored_segment(self, segment_id: str | None) -> Segment:
         if segment_id not in self.known_segments:
             network_id = self.change.current["network_id"]
-            for network in self.plugin.documents("network", [network_id]).values():
+            for network in self.contexts.engine.get("network", [network_id]).values():
                 self.known_segments.update((s["id"], s) for s in segments.every_segment(network))
         if segment_id not in self.known_segments:
             raise ValueError(f"it offered segment {segment_id}, which is not one of the network's")
@@ -113,7 +115,7 @@ class BindAttempt:
         if not providers:
             return None, None
         owners = []
-        for name, driver in self.plugin.drivers.mechanisms.binders.items():
+        for name, driver in self.contexts.drivers.mechanisms.binders.items():
             try:
                 if driver.responsible_for_ports_allocation(_Offer(self, [], [])):
                     owners.append(name)
@@ -127,7 +129,7 @@ class BindAttempt:
         return None, f"{who} the allocation in binding:profile, which is on {providers}"
 
     def _bind_level(self, levels: list[Level], offered: list[Segment]) -> Document | None:
-        for name, driver in self.plugin.drivers.mechanisms.binders.items():
+        for name, driver in self.contexts.drivers.mechanisms.binders.items():
             offer = _Offer(self, levels, offered)
             if obstacle := self._obstacle(name, driver, levels, offered) or self._ask(
                 name, driver, offer
@@ -153,7 +155,7 @@ class BindAttempt:
 
     def _ask(self, name: str, driver: MechanismDriver, offer: _Offer) -> str | None:
         """An exception counts as declining; its text is the reason."""
-        with self.plugin.journal.places.take(f"{name} bind_port") as has_place:
+        with self.contexts.engine.journal.places.take(f"{name} bind_port") as has_place:
             if not has_place:
                 raise DriverHung(f"driver {name} does not return from bind_port")
             try:

@@ -3,12 +3,17 @@
 import logging
 from collections.abc import Callable, Collection, Iterable
 
-from ml2core.api import ApiError, InvalidInput, RequestContext, ServiceUnavailable, constants
-
-from .binding import is_bound
-from .plugin import Plugin
-from .resource import Document
-from .write import Write
+from ml2core.api import (
+    ApiError,
+    Document,
+    InvalidInput,
+    RequestContext,
+    ServiceUnavailable,
+    constants,
+    stored,
+)
+from ml2core.engine.engine import Engine
+from ml2core.engine.write import Write
 
 LOG = logging.getLogger(__name__)
 
@@ -19,8 +24,8 @@ class Provisioning:
     With a `host`, a port that is bound elsewhere is left alone, like one that does not exist.
     """
 
-    def __init__(self, plugin: Plugin) -> None:
-        self._plugin = plugin
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
 
     def set_status(
         self, context: RequestContext, ids: Iterable[str], status: str, host: str | None = None
@@ -30,7 +35,7 @@ class Provisioning:
         return self.edit(context, ids, lambda port: port | {"status": status}, host)
 
     def block(self, context: RequestContext, ids: Iterable[str], entity: str) -> list[str]:
-        return self.edit(context, ids, lambda p: p | {"_blocks": sorted({*p["_blocks"], entity})})
+        return self.edit(context, ids, lambda port: stored.with_block(port, entity))
 
     def unblock(self, context: RequestContext, ids: Iterable[str], entity: str) -> list[str]:
         return self.edit(context, ids, lambda port: _without_block(port, entity))
@@ -38,9 +43,9 @@ class Provisioning:
     def complete(
         self, context: RequestContext, ids: Iterable[str], entity: str, host: str | None = None
     ) -> list[str]:
-        if self._plugin.database.in_transaction:
+        if self._engine.database.in_transaction:
             raise RuntimeError("provisioning_complete must be called outside any transaction")
-        return self.edit(context, ids, lambda port: completed(port, entity), host)
+        return self.edit(context, ids, lambda port: stored.without_block(port, entity), host)
 
     def edit(
         self,
@@ -53,7 +58,7 @@ class Provisioning:
         ids = list(ids)
 
         def work(write: Write) -> list[str]:
-            found = self._plugin.resources["port"].lock_many(write, ids).values()
+            found = write.lock("port", ids).values()
             ports = [port for port in found if host in (None, port["binding:host_id"])]
             changed = []
             for port in ports:
@@ -62,10 +67,10 @@ class Provisioning:
                     write.amend("port", new)
                 else:
                     changed.append(new)
-            write.update("port", changed)
+            write.replace("port", changed)
             return [port["id"] for port in ports]
 
-        return self._plugin.write(context, work) if ids else []
+        return self._engine.write(context, work) if ids else []
 
 
 def try_each(
@@ -82,13 +87,6 @@ def try_each(
         LOG.warning("The status of port %s stays as it is: %s", *ids, refusal)
         return dict.fromkeys(ids, refusal)
     return {}
-
-
-def completed(port: Document, entity: str) -> Document:
-    port = _without_block(port, entity)
-    if not port["_blocks"] and is_bound(port) and port["admin_state_up"]:
-        port["status"] = constants.PORT_STATUS_ACTIVE
-    return port
 
 
 def _without_block(port: Document, entity: str) -> Document:

@@ -1,18 +1,21 @@
 """A committed change, and those who must hear of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import msgspec
 
-from ml2core.api import ActivePort, RequestContext, ResourceDict, Segment
+from .contexts import ActivePort, RequestContext, ResourceDict, Segment
 
-Operation = Literal["create", "update", "delete", "refresh"]
+Operation = Literal["create", "update", "delete", "refresh", "finish"]
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """All that a hook will see. Its JSON is in the database: add fields only with a default."""
+    """A resource's create, update or delete, as extensions and the journal's recipients see it.
+
+    Its JSON is in the database, so a field may be added only with a default.
+    """
 
     kind: str
     operation: Operation
@@ -21,6 +24,10 @@ class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     original: ResourceDict | None = None
     #: The fields of the `RequestContext`.
     request: dict[str, Any]
+    #: What the resource has begun to refer to: each id with its kind.
+    needs: dict[str, str] = {}
+    #: The ids that it referred to before.
+    had: list[str] = []
     #: A subnet's or a port's network.
     network: ResourceDict | None = None
     #: The static segments of that network, or of the network itself.
@@ -63,6 +70,10 @@ class Recipient(ABC):
     deferred: bool = True
     #: The most changes in one `deliver`. They succeed or fail together, but see `BadChange`.
     batch_size: int = 1
+
+    #: The kinds whose changes it hears of in the order of their references: each after what it
+    #: refers to, and a delete after all that referred to it.
+    ordered_kinds: Collection[str] = ()
 
     @abstractmethod
     def wants(self, change: Change) -> bool:

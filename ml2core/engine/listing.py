@@ -6,12 +6,22 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import ApiError, Attribute, Filters, InvalidInput, ResourceDict, parsers
+from ml2core.api import (
+    ApiError,
+    Attribute,
+    Document,
+    Filters,
+    HTTPBadRequest,
+    InvalidInput,
+    RequestContext,
+    ResourceDict,
+    parsers,
+)
+from ml2core.api.parsers import parse_value
 
-from .resource import Document, Resource
-from .store import Store, decode
-from .validation import HTTPBadRequest, parse_value
-from .visibility import Viewer
+from .kind import Kind
+from .store import decode
+from .visibility import viewer_of
 
 # How many rows to read at a time, when a filter that runs in Python must fill a page.
 _SCAN = 1000
@@ -41,25 +51,27 @@ def split_pair(name: str, text: str) -> tuple[str, str]:
 class Listing:
     def __init__(
         self,
-        resource: Resource,
-        store: Store,
+        kind: Kind,
+        context: RequestContext,
         filters: Filters,
         page: Page,
-        where: Sequence[sa.ColumnElement[bool]] = (),
-        viewer: Viewer | None = None,
+        *,
+        for_caller: bool = False,
     ) -> None:
-        """With a `viewer`, it lists only what that project may see."""
-        self._resource, self._store, self._page, self._viewer = resource, store, page, viewer
+        """It lists every project's resources or, `for_caller`, what the caller may see."""
+        store, viewer = kind.rows, viewer_of(context) if for_caller else None
+        self._kind, self._store, self._page, self._viewer = kind, store, page, viewer
+        self._filters = kind.filters(context) if filters else {}
         self._columns = {n: c for n, c in store.columns.items() if not n.startswith("_")}
         if "project_id" in self._columns:
             self._columns["tenant_id"] = self._columns["project_id"]
-        self._where = list(where)
+        self._where: list[sa.ColumnElement[bool]] = []
         self._tests: list[Callable[[ResourceDict], bool]] = []
         for name, values in filters.items():
             self._add_filter(name, [values] if isinstance(values, str) else values)
         if viewer is not None:
             is_narrow = any(self._columns.get(name) in store.indexed for name in filters)
-            self._where.append(resource.visible_to(viewer.project_id, by_index=not is_narrow))
+            self._where.append(kind.visible_to(viewer.project_id, by_index=not is_narrow))
         if unsortable := [name for name, _ in page.sorts if name not in self._columns]:
             raise HTTPBadRequest(
                 f"{unsortable} is invalid attribute for sort_keys; use {', '.join(self._columns)}."
@@ -109,20 +121,20 @@ class Listing:
             return None
         marked = [self._store.table.c.id == marker]
         if self._viewer is not None:
-            marked.append(self._resource.visible_to(self._viewer.project_id))
+            marked.append(self._kind.visible_to(self._viewer.project_id))
         if not (found := marker.isprintable() and self._store.find(connection, *marked)):
-            raise self._resource.not_found(marker)
+            raise self._kind.resource.not_found(marker)
         return found[0]
 
     def _add_filter(self, name: str, values: Sequence[Any]) -> None:
-        attribute = self._resource.by_name.get(name)
-        if attribute is None and name not in self._resource.filters:
+        attribute = self._kind.by_name.get(name)
+        if attribute is None and name not in self._filters:
             raise HTTPBadRequest(f"[{name!r}] is invalid attribute for filtering.")
         for value in values:
             if isinstance(value, str):
                 parse_value(name, parsers.text(8192), value)
-        if name in self._resource.filters:
-            self._where.append(self._resource.filters[name](values))
+        if name in self._filters:
+            self._where.append(self._filters[name](values))
         elif attribute is not None and name in self._columns:
             self._where.append(_column_filter(attribute, self._columns[name], values))
         elif attribute is not None:

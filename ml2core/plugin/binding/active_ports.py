@@ -6,9 +6,8 @@ from collections.abc import Iterable
 import msgspec
 import sqlalchemy as sa
 
-from ml2core.api import ActivePort, ResourceDict, Segment, constants
+from ml2core.api import ActivePort, ResourceDict, Segment, chunks, constants
 from ml2core.db.tables import ports
-from ml2core.db.transaction import chunks
 
 _IDS = sa.bindparam("ids", expanding=True, type_=sa.String)
 _ACTIVE = sa.select(ports.c.document).where(ports.c.status == constants.PORT_STATUS_ACTIVE)

@@ -8,35 +8,51 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from ml2core.api import ActivePort, RequestContext, ResourceDict, constants
+from ml2core.api import (
+    ActivePort,
+    Change,
+    RequestContext,
+    ResourceDict,
+    ResourceExtension,
+    constants,
+)
 from ml2core.db.tables import journal, ports
-from ml2core.journal.change import Change
+from ml2core.engine.engine import Engine
+from ml2core.engine.write import Write
+from ml2core.managers.mechanism_manager import MechanismManager
 
 from . import active_ports
-from .plugin import Plugin
-from .write import Write
 
 
-def refresh_networks(
-    plugin: Plugin, context: RequestContext, host: str, network_ids: Collection[str]
-) -> None:
-    if plugin.drivers.mechanisms.refreshers:
-        plugin.write(context, lambda write: _queue(write, _describe(write, network_ids), host))
+class Refreshes(ResourceExtension[Write]):
+    name = "agent"
 
+    def __init__(self, engine: Engine, mechanisms: MechanismManager) -> None:
+        self._engine, self._mechanisms = engine, mechanisms
 
-def on_agent_changes(write: Write, changes: Sequence[Change]) -> None:
-    for change in changes if write.plugin.drivers.mechanisms.refreshers else ():
-        now, before = change.current, change.original
-        if change.operation == "delete":
-            _refresh_after(write, now)
-        elif before and _settings(now) != _settings(before):
-            _refresh_after(write, before)
-        elif (
-            before is None
-            or now["started_at"] == now["heartbeat_timestamp"]
-            or now["alive"] != before["alive"]
-        ):
-            _queue(write, _describe(write, _networks_on(write, now["host"])), now["host"])
+    def of_networks(self, context: RequestContext, host: str, ids: Collection[str]) -> None:
+        if self._mechanisms.refreshers:
+            self._engine.write(context, lambda w: self._queue(w, _describe(w, ids), host))
+
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
+        if not (drivers := self._mechanisms.refreshers):
+            return
+        for change in changes:
+            now, before, host = change.current, change.original, change.current["host"]
+            if change.operation == "delete":
+                self._queue(write, _after_agent(write, now, drivers), host)
+            elif before and _settings(now) != _settings(before):
+                self._queue(write, _after_agent(write, before, drivers), host)
+            elif (
+                before is None
+                or now["started_at"] == now["heartbeat_timestamp"]
+                or now["alive"] != before["alive"]
+            ):
+                self._queue(write, _describe(write, _networks_on(write, host)), host)
+
+    def _queue(self, write: Write, refreshes: Sequence[Change], host: str) -> None:
+        for name in self._mechanisms.refreshers:
+            self._engine.journal.queue(write.tx, name, [replace(r, host=host) for r in refreshes])
 
 
 def _settings(agent: ResourceDict) -> dict[str, Any]:
@@ -44,14 +60,14 @@ def _settings(agent: ResourceDict) -> dict[str, Any]:
     return {k: v for k, v in agent["configurations"].items() if type(v) is not int}
 
 
-def _refresh_after(write: Write, former: ResourceDict) -> None:
+def _after_agent(write: Write, former: ResourceDict, drivers: Collection[str]) -> list[Change]:
     """Keep the agent's ports with the calls: by their delivery, nothing else may link the two."""
     host = former["host"]
     networks = {each.current["id"]: each for each in _describe(write, _networks_on(write, host))}
     served = defaultdict(list)
     for port in active_ports.find(write.connection, networks, host):
         served[port.network_id].append(port)
-    for change, port in _undelivered(write, host):
+    for change, port in _undelivered(write, host, drivers):
         served[port.network_id].append(port)
         if port.network_id not in networks:
             networks[port.network_id] = Change(
@@ -61,18 +77,19 @@ def _refresh_after(write: Write, former: ResourceDict) -> None:
                 segments=change.segments,
                 request=write.context.to_dict(),
             )
-    refreshes = [
+    return [
         replace(each, original_agent=former, original_ports=served[each.current["id"]])
         for each in networks.values()
     ]
-    _queue(write, refreshes, host)
 
 
-def _undelivered(write: Write, host: str) -> Iterable[tuple[Change, ActivePort]]:
+def _undelivered(
+    write: Write, host: str, drivers: Collection[str]
+) -> Iterable[tuple[Change, ActivePort]]:
     """The changes still owed for ports that were ACTIVE on the host, and each port as it was."""
     call = journal.c
     owed = sa.select(call.snapshot).where(
-        call.driver.in_(write.plugin.drivers.mechanisms.refreshers),
+        call.driver.in_(drivers),
         call.resource_type == "port",
         call.snapshot.contains(msgspec.json.encode(host).decode(), autoescape=True),
     )
@@ -95,8 +112,3 @@ def _describe(write: Write, network_ids: Collection[str]) -> list[Change]:
     # Under the networks' locks, so that the calls take their turn among the ports' changes.
     networks = write.lock("network", network_ids).values()
     return [write.describe("network", "refresh", network) for network in networks]
-
-
-def _queue(write: Write, refreshes: Sequence[Change], host: str) -> None:
-    for name in write.plugin.drivers.mechanisms.refreshers:
-        write.plugin.journal.queue(write.tx, name, [replace(each, host=host) for each in refreshes])

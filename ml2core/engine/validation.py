@@ -1,43 +1,33 @@
 """Check a request's body against its resource's description."""
 
 import difflib
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
-from ml2core.api import ApiError, BadRequest
+from ml2core.api import HTTPBadRequest, Request
+from ml2core.api.parsers import parse_value
 
-from .resource import Request, Resource
-
-_T = TypeVar("_T")
-
-
-class HTTPBadRequest(BadRequest):
-    """Neutron's type for a request that is malformed, whatever the state of the database."""
+from .kind import Kind
 
 
-def parse_value(name: str, parse: Callable[[Any], _T], value: Any) -> _T:
-    """Run a parser, and name the attribute in its complaint."""
-    try:
-        return parse(value)
-    except ApiError as error:
-        if isinstance(error, ValueError):
-            error.message = f"Invalid input for {name}. Reason: {error.message}."
-            error.args = (error.message,)
-        raise
-    except (ValueError, TypeError, AttributeError, LookupError, OverflowError) as error:
-        raise HTTPBadRequest(f"Invalid input for {name}. Reason: {error}.") from None
+def parse_own(kind: Kind, request: Request) -> Request:
+    """For a service's own request, which may also set what clients cannot."""
+    parsed = dict(request)
+    for name, value in request.items():
+        if not name.startswith("_") and (parser := kind.by_name[name].parse):
+            parsed[name] = parse_value(name, parser, value)
+    return parsed
 
 
-def parse(resource: Resource, body: Any, *, creating: bool) -> Request:
+def parse(kind: Kind, body: Any, *, creating: bool) -> Request:
     if not isinstance(body, dict):
-        raise HTTPBadRequest(f"A {resource.name} must be a JSON object of attributes.")
+        raise HTTPBadRequest(f"A {kind.name} must be a JSON object of attributes.")
     request = {}
     for name, value in body.items():
-        attribute = resource.by_name.get(name)
+        attribute = kind.by_name.get(name)
         if attribute is None:
-            close = difflib.get_close_matches(name[:100], resource.by_name, n=1, cutoff=0.8)
+            close = difflib.get_close_matches(name[:100], kind.by_name, n=1, cutoff=0.8)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise HTTPBadRequest(f"Unrecognized attribute(s) {name[:100]!r}.{hint}")
         if attribute.parse is None or not (
@@ -52,12 +42,12 @@ def parse(resource: Resource, body: Any, *, creating: bool) -> Request:
         # An extension's own parser may let through what JSON in UTF-8 cannot hold.
         parse_value(name, msgspec.json.encode, request[name])
     if creating:
-        _complete(resource, request)
+        _complete(kind, request)
     return request
 
 
-def _complete(resource: Resource, request: Request) -> None:
-    for name in resource.required:
+def _complete(kind: Kind, request: Request) -> None:
+    for name in kind.required:
         if name not in request:
             raise HTTPBadRequest(f"Required attribute {name!r} not specified.")
     if "tenant_id" in request:

@@ -7,10 +7,8 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from ml2core.db.locks import Lockable
-from ml2core.db.transaction import chunks
-
-from .resource import Document, Index, Resource
+from ml2core.api import Document, Index, chunks
+from ml2core.db.locks import Lockable, Query
 
 _KEYS = (sa.Index, sa.PrimaryKeyConstraint, sa.UniqueConstraint)
 
@@ -30,11 +28,11 @@ def possible_ids(ids: Iterable[str]) -> list[str]:
     return sorted({each for each in ids if each.isprintable()})
 
 
-class Store:
-    """Each method is one statement a table, however many documents it is given."""
+class Rows:
+    """The rows of one kind. Each method is one statement a table, for any number."""
 
-    def __init__(self, resource: Resource, indexes: Sequence[Index], rank: int) -> None:
-        self.table = table = resource.table
+    def __init__(self, table: sa.Table, indexes: Sequence[Index], rank: int) -> None:
+        self.table = table
         self.indexes = list(indexes)
         #: The columns, by the attribute that they copy.
         self.columns = {c.info.get("attribute", c.name): c for c in table.c if c.name != "document"}
@@ -44,15 +42,35 @@ class Store:
         self._column_names = [(name, column.name) for name, column in self.columns.items()]
         with_ids = table.c.id.in_(sa.bindparam("ids", expanding=True))
         self.documents = sa.select(table.c.document)
-        self.rows = Lockable(rank, table.c.id, table.c.document)
+        self.lockable = Lockable(rank, table.c.id, table.c.document)
+        #: Statements are slow to build, so these two keep theirs.
+        self.parent_of = functools.cache(self._parent_of)
+        self.meeting = functools.lru_cache(64)(self._meeting)
         self._update = table.update().where(table.c.id == sa.bindparam("old_id"))
         self._delete = table.delete().where(with_ids)
 
     def get(self, connection: sa.Connection, ids: Iterable[str]) -> list[Document]:
-        return decode(self.rows.read(connection, possible_ids(ids)).values())
+        return decode(self.lockable.read(connection, possible_ids(ids)).values())
 
-    def find(self, connection: sa.Connection, *where: sa.ColumnElement[bool]) -> list[Document]:
-        return decode(connection.scalars(self.documents.where(*where)))
+    def find(
+        self, connection: sa.Connection, *where: sa.ColumnElement[bool], limit: int | None = None
+    ) -> list[Document]:
+        return decode(connection.scalars(self.documents.where(*where).limit(limit)))
+
+    def values(self, connection: sa.Connection, column: str, ids: Iterable[str]) -> set[str]:
+        """What these rows have in a column."""
+        query, own_id = sa.select(self.table.c[column]).distinct(), self.table.c.id
+        return {
+            v for some in chunks(ids) for v in connection.scalars(query.where(own_id.in_(some)))
+        }
+
+    def _parent_of(self, link: sa.Column[str]) -> Query:
+        """Finds the row that another table's row, with the parameter `id`, names in `link`."""
+        named = sa.select(link).where(link.table.c.id == sa.bindparam("id"))
+        return self.lockable.where(self.lockable.key == named.scalar_subquery())
+
+    def _meeting(self, condition: sa.ColumnElement[bool]) -> Query:
+        return Query(sa.select(self.table.c.id, self.table.c.document).where(condition))
 
     def insert(self, connection: sa.Connection, documents: Sequence[Document]) -> None:
         connection.execute(_insert_into(self.table), list(map(self._row, documents)))

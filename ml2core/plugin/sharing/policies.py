@@ -6,17 +6,31 @@ follows.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Attribute, BadRequest, Conflict, InUse, InvalidInput, parsers
+from ml2core.api import (
+    STANDARD_ATTRIBUTES,
+    Attribute,
+    BadRequest,
+    Conflict,
+    Document,
+    Edit,
+    InUse,
+    InvalidInput,
+    Request,
+    Resource,
+    parsers,
+)
 from ml2core.api.rules import ADMIN
-from ml2core.plugin.resource import STANDARD_ATTRIBUTES, Document, Request, Resource
-from ml2core.plugin.write import Edit, Write
-
-from .tables import policies
+from ml2core.db.tables import rbac_policies as policies
+from ml2core.engine import references, visibility
+from ml2core.engine.engine import Engine
+from ml2core.engine.kind import Kind
+from ml2core.engine.views import SHARED_WITH
+from ml2core.engine.write import Write
 
 EVERYONE = "*"
 SHARED, EXTERNAL = "access_as_shared", "access_as_external"
@@ -26,7 +40,7 @@ FLAGS = {SHARED: "shared", EXTERNAL: "router:external"}
 _NOT_EVERYONE = f"{ADMIN} or not field:rbac_policy:target_tenant=*"
 
 
-class Policies(Resource):
+class Policies(Resource[Write]):
     name = "rbac_policy"
     collection = "rbac_policies"
     path = "rbac-policies"
@@ -37,25 +51,29 @@ class Policies(Resource):
         Attribute("object_id", parsers.identifier, required=True, allow_put=False),
         Attribute("action", parsers.text(32), required=True, allow_put=False),
         Attribute(
-            "target_tenant", parsers.text(min_length=1), required=True, write_rule=_NOT_EVERYONE
+            "target_tenant",
+            parsers.as_invalid_input(parsers.text(min_length=1)),
+            required=True,
+            write_rule=_NOT_EVERYONE,
         ),
     )
     aliases = {"rbac-policies": "Sharing networks and other resources with chosen projects"}
 
-    def lock_many(self, write: Write, ids: Iterable[str]) -> dict[str, Document]:
-        found = write.get(self.name, ids)
-        for policy in found.values():
-            # An object that has gone meanwhile has taken its policies along.
-            write.lock(self._kind(policy), [policy["object_id"]])
-        return write.lock(self.name, found, by_parent=True)
+    def __init__(self, engine: Engine) -> None:
+        self._kinds = engine.kinds
+
+    def lock_guard(self, write: Write, ids: Collection[str]) -> bool:
+        for kind, objects in self._by_kind(list(write.get(self.name, ids).values())).items():
+            write.lock(kind, objects)
+        return True
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
-        documents = [self.new_document(write, request) for request in requests]
+        documents = [write.new_document(self.name, request) for request in requests]
         for target in self._lock_objects(write, documents):
             if target["project_id"] != write.context.project_id and not write.context.is_admin:
                 raise InvalidInput("Only its owner, or an admin, can share a resource.")
         self._refuse_twins(write, documents)
-        write.insert(self.name, documents, requests)
+        write.add(self.name, documents, requests)
         self._update_objects(write, documents)
         return documents
 
@@ -63,24 +81,24 @@ class Policies(Resource):
         if (new := document | request) != document:
             self._refuse_twins(write, [new])
             self._keep_default_external(write, document)
-            write.update(self.name, [new], [request])
+            write.replace(self.name, [new], [request])
             self._refuse_if_needed(write, [document])
             self._update_objects(write, [new])
 
     def delete(self, write: Write, document: Document) -> None:
         self._keep_default_external(write, document)
-        write.delete(self.name, [document])
+        write.remove(self.name, [document])
         self._refuse_if_needed(write, [document])
         self._update_objects(write, [document])
 
-    def follow_flags(self, resource: Resource, write: Write, edits: Sequence[Edit]) -> None:
+    def follow_flags(self, resource: Resource[Any], write: Write, edits: Sequence[Edit]) -> None:
         """Add and remove policies as objects of this kind come, go, or have a flag changed."""
         wanted = []
         for edit in edits:
             old, new = edit.original or {}, edit.document
             if new is None:
-                if any(old.get(key) for key in (*FLAGS.values(), "_shared_with")):
-                    write.delete(self.name, self._of_objects(write, [old["id"]]))
+                if any(old.get(key) for key in (*FLAGS.values(), SHARED_WITH)):
+                    write.remove(self.name, self._of_objects(write, [old["id"]]))
             elif edit.request is not None:
                 for action, flag in FLAGS.items():
                     if new.get(flag) and not old.get(flag):
@@ -90,10 +108,10 @@ class Policies(Resource):
                             "action": action,
                         }
                         owner = {"project_id": new["project_id"], "target_tenant": EVERYONE}
-                        wanted.append(self.new_document(write, about | owner))
+                        wanted.append(write.new_document(self.name, about | owner))
                     elif old.get(flag) and not new.get(flag):
                         self._withdraw(write, old, action)
-        write.insert(self.name, wanted)
+        write.add(self.name, wanted)
 
     def _withdraw(self, write: Write, target: Document, action: str) -> None:
         withdrawn = [
@@ -102,14 +120,16 @@ class Policies(Resource):
             if policy["action"] == action
             and (action == EXTERNAL or policy["target_tenant"] == EVERYONE)
         ]
-        write.delete(self.name, withdrawn)
+        write.remove(self.name, withdrawn)
         if withdrawn:
-            title = self.plugin.resources[self._kind(withdrawn[0])].title
+            title = self._kinds[self._kind(withdrawn[0])].resource.title
             in_use = "InvalidSharedSetting" if title == "Network" else f"{title}InUse"
             self._refuse_if_needed(write, withdrawn, in_use)
 
     def _kind(self, policy: Document) -> str:
-        kinds = {r.object_type: r.name for r in self.plugin.resources.values() if r.used_by}
+        kinds = {
+            k.resource.object_type: k.name for k in self._kinds.values() if k.resource.shareable
+        }
         if (object_type := policy["object_type"]) not in kinds:
             raise InvalidInput(f"object_type {object_type!r} is not one of {', '.join(kinds)}.")
         return kinds[object_type]
@@ -124,7 +144,7 @@ class Policies(Resource):
     def _lock_objects(self, write: Write, documents: Sequence[Document]) -> list[Document]:
         for policy in documents:
             kind, action = self._kind(policy), policy["action"]
-            attributes = self.plugin.resources[kind].by_name
+            attributes = self._kinds[kind].by_name
             actions = [each for each, flag in FLAGS.items() if flag in attributes]
             if action not in actions:
                 raise BadRequest(
@@ -134,7 +154,10 @@ class Policies(Resource):
                 )
         found: dict[str, Document] = {}
         for kind, ids in self._by_kind(documents).items():
-            found |= write.all_of(kind, ids, write.lock(kind, ids))
+            found |= self._kinds[kind].all_of(ids, write.lock(kind, ids))
+            visibility.check(
+                write.connection, write.context, self._kinds[kind], map(found.__getitem__, ids)
+            )
         return [found[policy["object_id"]] for policy in documents]
 
     def _of_objects(self, write: Write, ids: Iterable[str]) -> list[Document]:
@@ -167,17 +190,16 @@ class Policies(Resource):
         if EVERYONE in allowed:
             return
         allowed |= {"", write.get_one(kind, object_id)["project_id"]}
-        for used_by in self.plugin.resources[kind].used_by:
-            users = used_by(object_id)
-            project: sa.ColumnElement[Any] = users.selected_columns[0]
-            users = users.where(project.not_in(allowed))
-            if EVERYONE not in losers:
-                users = users.where(project.in_(losers))
-            if write.connection.scalar(users.limit(1)) is not None:
-                raise InUse(
-                    f"The {kind} {object_id} must stay shared while another project uses it.",
-                    error_type=error_type,
-                )
+
+        def is_loser(project: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+            among = sa.true() if EVERYONE in losers else project.in_(losers)
+            return sa.and_(project.not_in(allowed), among)
+
+        if _is_used(write, self._kinds[kind], object_id, is_loser):
+            raise InUse(
+                f"The {kind} {object_id} must stay shared while another project uses it.",
+                error_type=error_type,
+            )
 
     def _update_objects(self, write: Write, changed: Sequence[Document]) -> None:
         present = defaultdict(list)
@@ -185,14 +207,32 @@ class Policies(Resource):
             present[policy["object_id"]].append(policy)
         for kind, ids in self._by_kind(changed).items():
             targets = write.get(kind, ids).values()
-            write.update(kind, [_flagged(each, present[each["id"]]) for each in targets])
+            write.replace(kind, [_flagged(each, present[each["id"]]) for each in targets])
 
 
 def _flagged(target: Document, own: Sequence[Document]) -> Document:
     """The object, showing what its policies say."""
     sharers = sorted(each["target_tenant"] for each in own if each["action"] == SHARED)
     new = target | {"shared": EVERYONE in sharers}
-    new["_shared_with"] = [project for project in sharers if project != EVERYONE]
+    new[SHARED_WITH] = [project for project in sharers if project != EVERYONE]
     if "router:external" in target:
         new["router:external"] = any(each["action"] == EXTERNAL for each in own)
     return new
+
+
+def _is_used(
+    write: Write,
+    kind: Kind,
+    object_id: str,
+    by: Callable[[sa.ColumnElement[Any]], sa.ColumnElement[bool]],
+) -> bool:
+    """Whether a project that meets the condition `by` uses the object."""
+    for users in (query for part in kind.parts for query in part.projects_using(object_id)):
+        if write.connection.execute(users.where(by(users.selected_columns[0])).limit(1)).first():
+            return True
+    for other, reference in kind.referrers:
+        if reference.lock and reference.on_delete == "refuse" and "project_id" in other.table.c:
+            theirs, documents = by(other.table.c.project_id), write.documents[other]
+            if references.users(documents, other, reference, [object_id], theirs, limit=1):
+                return True
+    return False

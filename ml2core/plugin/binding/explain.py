@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ml2core.api import BadRequest, RequestContext, Segment, constants
+from ml2core.api import BadRequest, Document, RequestContext, Segment, constants
+from ml2core.engine.engine import Engine
 from ml2core.journal.backlog import Backlog, OwedCall, Selection
 
-from .binding import is_bound
-from .ml2 import Ml2Plugin
-from .resource import Document
+from .binder import is_bound
 
 
 @dataclass(frozen=True)
@@ -28,16 +27,16 @@ class Explanation:
     dead_agents: list[dict[str, str]] = field(default_factory=list)
 
 
-def explain(plugin: Ml2Plugin, id_or_name: str) -> Explanation:
-    port = _find_port(plugin, id_or_name)
+def explain(engine: Engine, id_or_name: str) -> Explanation:
+    port = _find_port(engine, id_or_name)
     # A port's calls also wait for the creates of its network and subnets.
     related = [port["id"], port["network_id"], *(ip["subnet_id"] for ip in port["fixed_ips"])]
-    pending = Backlog(plugin.database).calls(Selection(resource_ids=related), limit=20)
+    pending = Backlog(engine.database).calls(Selection(resource_ids=related), limit=20)
     name = f" ({port['name']})" if port["name"] else ""
     lines = [f"Port {port['id']}{name} is {port['status']}.", *_binding_lines(port)]
     if is_bound(port) and port["status"] != constants.PORT_STATUS_ACTIVE:
         lines += _status_lines(port)
-    dead = _dead_agents(plugin, port)
+    dead = _dead_agents(engine, port)
     for agent in dead:
         lines.append(
             f"The {agent['agent_type']} on {agent['host']} is dead; "
@@ -66,13 +65,13 @@ def explain(plugin: Ml2Plugin, id_or_name: str) -> Explanation:
     )
 
 
-def _find_port(plugin: Ml2Plugin, id_or_name: str) -> Document:
+def _find_port(engine: Engine, id_or_name: str) -> Document:
     ids = [id_or_name]
-    if named := plugin.search(RequestContext(), "port", {"name": ids}):
+    if named := engine.search(RequestContext(), "port", {"name": ids}):
         ids += [port["id"] for port in named]
-    found = plugin.documents("port", ids)
+    found = engine.get("port", ids)
     if not found:
-        raise plugin.ports.not_found(id_or_name)
+        raise engine.kinds["port"].resource.not_found(id_or_name)
     if id_or_name not in found and len(found) > 1:
         some = ", ".join(sorted(found)[:5])
         raise BadRequest(
@@ -119,13 +118,13 @@ def _status_lines(port: Document) -> list[str]:
     return lines
 
 
-def _dead_agents(plugin: Ml2Plugin, port: Document) -> list[dict[str, str]]:
+def _dead_agents(engine: Engine, port: Document) -> list[dict[str, str]]:
     host = port["binding:host_id"]
-    network = plugin.documents("network", [port["network_id"]]).get(port["network_id"], {})
+    network = engine.get("network", [port["network_id"]]).get(port["network_id"], {})
     filters = {"host": [host, *network.get("_hosts", ())], "alive": [False]}
     return [
         {key: agent[key] for key in ("id", "agent_type", "host", "heartbeat_timestamp")}
-        for agent in plugin.search(RequestContext(), "agent", filters)
+        for agent in engine.search(RequestContext(), "agent", filters)
         if agent["host"] == host or agent["agent_type"] == constants.AGENT_TYPE_DHCP
     ]
 

@@ -5,9 +5,9 @@ Only growth is refused, so what is already too large can still be shrunk and del
 
 import msgspec
 
-from ml2core.api import BadRequest
+from ml2core.api import BadRequest, Document, Request
 
-from .resource import Document, Request, Resource
+from .kind import Kind
 
 #: Of a list that clients set, unless its parser takes a longer one in one request.
 MAX_SET_ITEMS = 1000
@@ -21,26 +21,26 @@ class LimitExceeded(BadRequest):
     pass
 
 
-def check(resource: Resource, new: Document, old: Document | None, request: Request | None) -> None:
+def check(kind: Kind, new: Document, old: Document | None, request: Request | None) -> None:
     before, sent = old or {}, request or {}
     longer = [
         name
         for name, value in new.items()
         if type(value) is list and len(value) > len(before.get(name) or ())
     ]
-    shown = [name for name in longer if name in resource.by_name]
+    shown = [name for name in longer if name in kind.by_name]
     for name in shown:
-        limit = MAX_SET_ITEMS if resource.by_name[name].parse else MAX_KEPT_ITEMS
+        limit = MAX_SET_ITEMS if kind.by_name[name].parse else MAX_KEPT_ITEMS
         if len(new[name]) > max(limit, len(sent.get(name) or ())):
             raise LimitExceeded(
-                f"The {name} of {resource.name} {new['id']} would have {len(new[name])} items, "
+                f"The {name} of {kind.name} {new['id']} would have {len(new[name])} items, "
                 f"and the limit is {limit}. Remove some first."
             )
     if not (longer or sent) or (size := _size(new)) <= MAX_BYTES:
         return
     if shown or _size(before) <= MAX_BYTES:
         raise LimitExceeded(
-            f"The {resource.name} {new['id']} would be {size} bytes of JSON, and the limit is "
+            f"The {kind.name} {new['id']} would be {size} bytes of JSON, and the limit is "
             f"{MAX_BYTES}. Remove some of what it lists first."
         )
 

@@ -1,0 +1,158 @@
+"""How a service plugin reads and writes stored resources."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from .changes import Change
+from .contexts import RequestContext, ResourceDict
+
+if TYPE_CHECKING:
+    import sqlalchemy as sa
+
+_T = TypeVar("_T")
+
+#: A resource as it is stored: its attributes, and keys that start with "_", which the API hides.
+#: Never change one that you have read; make a new one, as in `document | {"name": "x"}`.
+Document = dict[str, Any]
+#: The attributes that a client sent, once they are validated. A service may add keys that start
+#: with "_" as notes for its later hooks; they are not stored.
+Request = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A change that is about to be stored."""
+
+    #: None for a delete. It may still be altered in place.
+    document: Document | None
+    #: None for a create.
+    original: Document | None
+    #: None unless this very change was asked for.
+    request: Request | None
+
+
+class Write(Protocol):
+    """One transaction. Its methods take many resources of a kind, so a bulk costs what one does.
+
+    Its code may run again from the start, so it must do nothing outside the database.
+    """
+
+    @property
+    def context(self) -> RequestContext:
+        """Who asked."""
+
+    @property
+    def connection(self) -> sa.Connection:
+        """For SQL on the service's own tables."""
+
+    def get(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:
+        """Those that exist, by id. Another write may change what this one has not locked."""
+
+    def get_one(self, kind: str, resource_id: str) -> Document:
+        """Like `get`, or raise `NotFound`."""
+
+    def find(self, kind: str, *where: sa.ColumnElement[bool]) -> list[Document]:
+        """Those whose rows meet the conditions."""
+
+    def lock(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:
+        """Like `get`, and no other write can change or use them until the commit.
+
+        Ask in any order: the server keeps writes from deadlocking.
+        """
+
+    def lock_one(self, kind: str, resource_id: str) -> Document:
+        """Like `lock`, or raise `NotFound`."""
+
+    def require(self, kind: str, resource_id: str) -> Document:
+        """Like `lock_one`, for an id that the client sent: it must be visible to the client."""
+
+    def use_found(
+        self, kind: str, condition: sa.ColumnElement[bool], **values: Any
+    ) -> list[Document]:
+        """Find resources and hold them as a `Reference` would, in one statement.
+
+        One that another write is changing is left out. Build the condition once, with `bindparam`.
+        """
+
+    def lock_name(self, name: str) -> None:
+        """Take turns with every write that locks this name. It is for what has no row yet."""
+
+    def view(self, kind: str, resource_id: str) -> ResourceDict:
+        """The resource as the API shows it."""
+
+    def create(self, kind: str, requests: Sequence[Request]) -> list[Document]:
+        """Create resources as a POST would, but with no policy or quota in the way."""
+
+    def update(self, kind: str, resource_id: str, request: Request) -> Document:
+        """Change a resource as a PUT would."""
+
+    def delete(self, kind: str, resource_id: str) -> None:
+        """Delete a resource as a DELETE would, if it exists."""
+
+    def new_document(self, kind: str, request: Request, parent: Document | None = None) -> Document:
+        """What the request says, with an id, an owner, timestamps and the defaults."""
+
+    def add(
+        self, kind: str, documents: Sequence[Document], requests: Sequence[Request] | None = None
+    ) -> None:
+        """Store new documents, and tell extensions and drivers."""
+
+    def replace(
+        self, kind: str, documents: Sequence[Document], requests: Sequence[Request] | None = None
+    ) -> None:
+        """Store new revisions of locked documents, and tell extensions and drivers.
+
+        One that is unchanged is skipped.
+        """
+
+    def remove(self, kind: str, documents: Sequence[Document]) -> None:
+        """Tell extensions and drivers, and remove the rows of locked documents."""
+
+    def amend(self, kind: str, document: Document) -> None:
+        """Store bookkeeping in a locked document. It is no new revision, and nobody is told."""
+
+    def announce(self, change: Change) -> None:
+        """Offer the journal's recipients a change of the service's own making, such as a notice."""
+
+    def afterwards(self, step: Callable[[], object]) -> None:
+        """Run `step` after the commit, as for a line in the log. A crash may lose it."""
+
+    def is_waiting(self, recipient: str, resource_id: str) -> bool:
+        """Whether the recipient is owed a call about this resource that has not begun."""
+
+    def charge_quota(self, kind: str, documents: Sequence[Document]) -> None:
+        """Count resources that the request did not ask for against their projects' quotas."""
+
+    def quota(self, project_id: str, name: str) -> int:
+        """A project's limit, for one of `Resource.quotas`. A negative one is no limit."""
+
+
+class Store(Protocol):
+    """The stored resources of every kind and project. Inside a write, each method joins it."""
+
+    def write(self, context: RequestContext, work: Callable[[Write], _T]) -> _T:
+        """Run `work` in a transaction, deliver its changes, and return its result."""
+
+    def get(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:
+        """Those that exist, by id."""
+
+    def find(self, kind: str, *where: sa.ColumnElement[bool]) -> list[Document]:
+        """Those whose rows meet the conditions."""
+
+    def select(self, query: sa.Executable) -> Sequence[Any]:
+        """The rows of a query."""
+
+    def columns(self, kind: str) -> Mapping[str, sa.Column[Any]]:
+        """A column for each attribute that the API can sort by, to build conditions from."""
+
+    def visible(self, kind: str, context: RequestContext) -> sa.ColumnElement[bool]:
+        """The condition for the rows that the context's caller may see."""
+
+    def owned_or_shared(self, kind: str, project_id: str) -> sa.ColumnElement[bool]:
+        """The same for a project, in a form that suits a subquery of `also_visible`."""
+
+    def show(self, kind: str, document: Document) -> ResourceDict:
+        """The document's attributes, without those that are computed on reading."""

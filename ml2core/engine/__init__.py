@@ -1,0 +1,1 @@
+"""What every resource shares: one write, storage, locks, lists, validation, tags and quotas."""

@@ -1,0 +1,1 @@
+"""Binding a port to a host, and the status that follows from it."""
