@@ -3,14 +3,26 @@
 import contextlib
 import uuid
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from . import constants, placement
-from .contexts import HostContext, NetworkContext, PortContext, ResourceDict, SubnetContext
+from .contexts import (
+    HostContext,
+    NetworkContext,
+    PortContext,
+    ResourceContext,
+    ResourceDict,
+    SubnetContext,
+)
 from .driver import Driver
 
 
 class MechanismDriver(Driver):
     """Override only the hooks that you need. Every driver hears of every resource.
+
+    Every kind of resource has the six hooks that are spelt out here for networks, subnets and
+    ports: define `create_security_group_postcommit`, `delete_router_precommit` and so on. Those
+    get a `ResourceContext`.
 
     A precommit hook runs inside the transaction. It checks the change and writes the driver's own
     tables; it must not block or talk to anything outside, and may run again after a deadlock.
@@ -69,17 +81,18 @@ class MechanismDriver(Driver):
         allocated = placement.allocated_providers(context.current)
         return bool(allocated) and all(own.count(provider) == 1 for provider in allocated)
 
-    def order_key(self, context: NetworkContext | SubnetContext | PortContext) -> str | None:
+    def order_key(self, context: Any) -> str | None:
         """Postcommit calls with the same key arrive one at a time, in the order of their commits.
 
-        Calls for one resource always do. It is asked inside the transaction.
+        Calls for one resource always do. It is asked inside the transaction, with the context of
+        each postcommit hook that the driver has; `context.kind` tells them apart.
         """
         return None
 
-    def wants_postcommit(self, context: NetworkContext | SubnetContext | PortContext) -> bool:
+    def wants_postcommit(self, context: Any) -> bool:
         """False spares the driver, and the journal, the postcommit call for this change.
 
-        It is asked inside the transaction.
+        It is asked as `order_key` is.
         """
         return True
 
@@ -89,6 +102,9 @@ class MechanismDriver(Driver):
         It has appeared, restarted, revived, changed its settings or been deleted, or it has wired
         an ACTIVE port again. The call is always made in the background.
         """
+
+    def finish_resync_postcommit(self, context: ResourceContext) -> None:
+        """A resync has replayed all that exists, so what else the backend has can be removed."""
 
     def create_network_precommit(self, context: NetworkContext) -> None:
         pass

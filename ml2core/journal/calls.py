@@ -180,7 +180,6 @@ def new_row(driver: str, change: Change, snapshot: str, order_key: str | None) -
         order_key = hashlib.sha256(order_key.encode(errors="replace")).hexdigest()[:32]
     return {
         "driver": driver,
-        "resource_type": change.kind,
         "resource_id": change.current["id"],
         "operation": change.operation,
         "revision": change.current.get("revision_number", 0),

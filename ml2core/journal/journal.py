@@ -51,6 +51,8 @@ class Journal:
         self.retry_seconds: float = conf.journal.retry_seconds
         self.max_attempts: int | None = conf.journal.max_attempts
         self.recipients: dict[str, Recipient] = {}
+        #: What each kind of resource is called in the names of hooks.
+        self.object_types: Mapping[str, str] = {}
         self.places = Places()
         #: Told the recipient, the hook, its seconds and whether it failed, after each call.
         self.observers: list[Callable[[str, str, float, bool], None]] = []
@@ -138,6 +140,7 @@ class Journal:
                 snapshot = snapshot or msgspec.json.encode(change).decode()
                 key = recipient.order_key(change)
                 row = calls.new_row(recipient.name, change, snapshot, key)
+                row["resource_type"] = self.object_types.get(change.kind, change.kind)
                 row["lease"] = None if recipient.deferred else token
                 rows.append(row)
                 # A write already holds its network. Other keys share 4,096 locks.

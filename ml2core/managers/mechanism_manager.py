@@ -24,14 +24,24 @@ from .loading import DriverManager, Sources, calling, first_name, implements
 #: Makes one driver's own context for a change, on behalf of a request.
 ContextFactory = Callable[[Change, RequestContext], Any]
 
-_EVENTS = [(o, k) for o in ("create", "update", "delete") for k in ("network", "subnet", "port")]
-_EVENTS += [("refresh", "network")]
+#: The names of hooks, by operation and kind of resource.
+_Hooks = dict[tuple[str, str], str]
 
 
-def _hooks(driver: MechanismDriver, phase: str) -> dict[tuple[str, str], str]:
-    """The names of the hooks that the driver implements, by operation and kind of resource."""
-    names = {(operation, kind): f"{operation}_{kind}_{phase}" for operation, kind in _EVENTS}
-    return {event: name for event, name in names.items() if implements(driver, name)}
+def _possible_hooks(object_types: Mapping[str, str], phase: str) -> _Hooks:
+    names = {
+        (operation, kind): f"{operation}_{object_type}_{phase}"
+        for kind, object_type in object_types.items()
+        for operation in ("create", "update", "delete")
+    }
+    if phase == "postcommit":
+        names["refresh", "network"] = "refresh_network_postcommit"
+        names["finish", "resync"] = "finish_resync_postcommit"
+    return names
+
+
+def _implemented(driver: MechanismDriver, possible: _Hooks) -> _Hooks:
+    return {event: name for event, name in possible.items() if implements(driver, name)}
 
 
 class MechanismManager(DriverManager[MechanismDriver]):
@@ -49,6 +59,7 @@ class MechanismManager(DriverManager[MechanismDriver]):
                 f"in [ml2] mechanism_drivers, which has: {', '.join(self.drivers) or 'none'}."
             )
         self._observers: Sequence[Callable[[str, str, float, bool], None]] = ()
+        self._object_types: Mapping[str, str] = {}
         self._postcommit = [
             _Postcommit(name, driver, name in self._deferred)
             for name, driver in self.drivers.items()
@@ -66,15 +77,17 @@ class MechanismManager(DriverManager[MechanismDriver]):
         self.refreshers = [
             n for n, d in self.drivers.items() if implements(d, "refresh_network_postcommit")
         ]
-        self._precommit = {name: _hooks(d, "precommit") for name, d in self.drivers.items()}
+        possible = _possible_hooks(self._object_types, "precommit")
+        self._precommit = {name: _implemented(d, possible) for name, d in self.drivers.items()}
         for recipient in self._postcommit:
-            recipient.find_hooks()
+            recipient.find_hooks(_possible_hooks(self._object_types, "postcommit"))
 
     def connect(self, journal: Journal, make_context: ContextFactory) -> None:
-        """Have the journal deliver the postcommit hooks."""
-        self._observers = journal.observers
+        """Have the journal deliver the postcommit hooks, now that it knows all the kinds."""
+        self._observers, self._object_types = journal.observers, journal.object_types
+        self._find_hooks()
         for recipient in self._postcommit:
-            recipient.make_context = make_context
+            recipient.make_context, recipient.object_types = make_context, journal.object_types
             journal.add_recipient(recipient)
 
     def precommit(
@@ -115,15 +128,17 @@ class MechanismManager(DriverManager[MechanismDriver]):
 
 class _Postcommit(Recipient):
     make_context: ContextFactory
+    object_types: Mapping[str, str]
 
     def __init__(self, name: str, driver: MechanismDriver, deferred_by_option: bool) -> None:
         self.name = name
         self._driver = driver
         self._deferred_by_option = deferred_by_option
 
-    def find_hooks(self) -> None:
+    def find_hooks(self, possible: _Hooks) -> None:
         driver = self._driver
-        self._hooks = _hooks(driver, "postcommit")
+        self._hooks = _implemented(driver, possible)
+        self.ordered_kinds = {kind for _, kind in self._hooks}
         # A driver that is never owed anything need not cost every delete a hold.
         self.deferred = self._deferred_by_option or driver.deferred or not self._hooks
         self._is_choosy = type(driver).wants_postcommit is not MechanismDriver.wants_postcommit
@@ -140,7 +155,9 @@ class _Postcommit(Recipient):
 
     def deliver(self, changes: Sequence[Change]) -> None:
         for change in changes:
-            hook = getattr(self._driver, f"{change.operation}_{change.kind}_postcommit")
+            # Not by `_hooks`: the kind may have been turned off since the call was recorded.
+            object_type = self.object_types.get(change.kind, change.kind)
+            hook = getattr(self._driver, f"{change.operation}_{object_type}_postcommit")
             hook(self.make_context(change, change.context))
 
     def _ask(self, method: str, change: Change) -> object:

@@ -76,6 +76,7 @@ class ResourceContext(api.ResourceContext):
         self._owner = owner
         self._change = change
         self._plugin_context = context
+        self.kind = owner.engine.journal.object_types.get(change.kind, change.kind)
 
     @cached_property
     def current(self) -> ResourceDict:

@@ -86,6 +86,8 @@ class Ml2Plugin:
         self.aliases.update(drivers.aliases())
         for recipient in drivers.services.gather(core, "get_recipients"):
             engine.journal.add_recipient(recipient)
+        object_types = {name: kind.resource.object_type for name, kind in engine.kinds.items()}
+        engine.journal.object_types = object_types
         drivers.mechanisms.connect(engine.journal, self._contexts.make)
 
     def surroundings(
