@@ -12,7 +12,7 @@ from tests.processes import ROOT
 from . import deliberate, generated, routers, server, written
 from .pair import Pair
 
-DELIBERATE = deliberate.DELIBERATE | getattr(routers, "DELIBERATE", {})
+DELIBERATE = deliberate.DELIBERATE | routers.DELIBERATE
 
 
 @pytest.fixture(scope="session")
