@@ -13,6 +13,7 @@ from tests.kit.conftest import broken_drivers
 from tests.kit.fabric import (
     NETWORK_KEYS,
     PORT_KEYS,
+    SUBNET_KEYS,
     SWITCH,
     Fabric,
     drivers_of,
@@ -58,7 +59,7 @@ def changed(context, *keys):
 
 class SwallowsConnectionError(Fabric):
     breaks = "blocks_completed", "left the block", DOWN
-    scene = "tour._other_ports"
+    scene = "tour._twin_network"
 
     def update_port_postcommit(self, context):
         with contextlib.suppress(ConnectionError):
@@ -461,6 +462,70 @@ class SwallowsOnlyItsLastStep(Fabric):
     def add_uplink(self, port):
         with contextlib.suppress(ConnectionError):
             super().add_uplink(port)
+
+
+class ForgetsAMacOnlyWithItsOwnPort(Fabric):
+    breaks = MATCHES, "backend['macs']", "the delete of a port that another driver binds"
+    scene = "tour._other_ports"
+
+    def delete_port_postcommit(self, context):
+        if self.is_ours(context.current):
+            super().delete_port_postcommit(context)
+
+
+class SkipsPortsWithNoAddress(Fabric):
+    breaks = MATCHES, "a port with no address"
+    scene = "tour._other_ports"
+
+    def learn_mac(self, port):
+        if port["fixed_ips"]:
+            super().learn_mac(port)
+
+
+class TakesACidrForUnique(Fabric):
+    breaks = MATCHES, "the CIDR of another"
+    scene = "tour._twin_network"
+
+    def put_subnet(self, subnet):
+        if row(subnet, SUBNET_KEYS) not in SWITCH.tables["subnets"].values():
+            super().put_subnet(subnet)
+
+
+class SkipsWhatItSentLast(Fabric):
+    breaks = MATCHES, "two servers in turn"
+    scene = "backend.two_servers"
+
+    def initialize(self):
+        self.sent = {}
+
+    def update_network_postcommit(self, context):
+        network = context.current
+        if self.sent.get(network["id"]) != row(network, NETWORK_KEYS):
+            super().update_network_postcommit(context)
+            self.sent[network["id"]] = row(network, NETWORK_KEYS)
+
+
+class LocksOnlyWhenItAdds(SharesTheTrunkWithNoLock):
+    breaks = RACE, "the deletes of two networks"
+    scene = "races.play"
+    lock = threading.Lock()
+
+    def change_trunk(self, old, new):
+        with self.lock if new else contextlib.nullcontext():
+            super().change_trunk(old, new)
+
+
+class DropsItsRecordFirst(Fabric):
+    breaks = OUTAGE, "the middle of the hook"
+    scene = "outages.midway"
+
+    def set_vlans(self, network_id, vlans):
+        old = SWITCH.get("vlans", network_id) or set()
+        if vlans:
+            SWITCH.put("vlans", network_id, vlans)
+        else:
+            SWITCH.remove("vlans", network_id)
+        self.change_trunk(old, vlans)
 
 
 @broken_drivers(globals())

@@ -128,7 +128,9 @@ def two_servers(stage: Stage, case: Case) -> None:
         new_port = partial(stage.port, network, case)
         first, other = (visit("the creates of ports", new_port) for _ in range(2))
         visit("the deletes of ports", partial(stage.delete, "port", first))
-        turns = [{HOST: host} for host in stage.hosts[::-1]] * 2
+        third = visit("the creates of ports", new_port)
+        visit("the deletes of ports", partial(stage.delete, "port", third))
+        turns: list[ResourceDict] = [{HOST: host} for host in stage.hosts[::-1]] * 2
         turns += [{"admin_state_up": is_up} for is_up in (False, True)] * 2
         for change in turns:
             visit("updates of a port", partial(stage.update, "port", other, change))

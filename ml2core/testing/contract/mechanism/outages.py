@@ -34,7 +34,9 @@ class _Life:
         ):
             cut("the create of a subnet", partial(stage.subnet, network, changes.INSIDE))
             port = cut("the create of a port", partial(stage.port, network, case))
-            cut("the move of a port", partial(stage.update, "port", port, {HOST: stage.hosts[1]}))
+            # A disabled port gets no new status, whose hook would make up for this one.
+            move = {HOST: stage.hosts[1], "admin_state_up": False}
+            cut("the move of a port", partial(stage.update, "port", port, move))
             cut("the delete of a port", partial(stage.delete, "port", port))
             cut("the delete of a network", partial(stage.delete, "network", network))
         return self._has_cut

@@ -154,7 +154,8 @@ class Stage:
         return list(getattr(self.bench.core, f"get_{kind}s")(RequestContext()))
 
     def listed(self, kind: str) -> list[ResourceDict]:
-        return list(self.bench.attempt(self.bench.send, "GET", _path(kind, {})) or ())
+        found: Any = self.bench.attempt(self.bench.send, "GET", _path(kind, {}))
+        return list(found or ())
 
     def delete_all(self) -> None:
         """A network takes its subnets and DHCP ports with it."""

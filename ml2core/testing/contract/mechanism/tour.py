@@ -115,7 +115,7 @@ def _attributes(guide: Guide, estate: Estate) -> None:
 
 
 def _other_ports(guide: Guide, estate: Estate) -> None:
-    """They come one by one, share their host, and leave in the same order."""
+    """An ordinary port joins each on its host, and leaves it alone there again."""
     network, hosts = estate.network, guide.stage.hosts
     kinds: dict[str, ResourceDict] = {
         "a port with every attribute set": changes.unusual_port(*estate.ids),
@@ -127,14 +127,18 @@ def _other_ports(guide: Guide, estate: Estate) -> None:
         "a port with no host": {HOST: ""},
         "a DHCP port": {"device_owner": constants.DEVICE_OWNER_DHCP},
     }
-    ports = {what: guide.port(network, what, **more) for what, more in kinds.items()}
-    for what in list(ports)[:2]:
-        guide.update("port", ports[what], [[{HOST: hosts[1]}, {HOST: hosts[0]}]], what)
-    what = "a port with no host"
-    guide.update("port", ports[what], [[{"admin_state_up": False}, {HOST: hosts[0]}]], what)
-    # The DHCP port goes with its network.
-    for what in list(ports)[:-1]:
-        guide.delete("port", ports[what], what)
+    updates: dict[str, changes.Series] = {
+        "a port with every attribute set": [{HOST: hosts[1]}, {HOST: hosts[0]}],
+        "a port that another driver binds": [{HOST: hosts[1]}, {HOST: hosts[0]}],
+        "a port with no host": [{"admin_state_up": False}, {HOST: hosts[0]}],
+    }
+    for what, more in kinds.items():
+        port, beside = guide.port(network, what, **more), f"a port beside {what}"
+        guide.delete("port", guide.port(network, beside), beside)
+        guide.update("port", port, [updates.get(what, [])], what)
+        # The DHCP port goes with its network.
+        if what != "a DHCP port":
+            guide.delete("port", port, what)
 
 
 def _twin_network(guide: Guide, estate: Estate) -> None:
@@ -180,7 +184,7 @@ def _groups(guide: Guide, estate: Estate, port: ResourceDict | None) -> None:
     ]
     what = "a port in a group that a rule names"
     member = guide.port(estate.network, what, security_groups=[remote])
-    moves = [{"fixed_ips": [{"ip_address": "192.0.2.66"}]}, {"security_groups": []}]
+    moves: changes.Series = [{"fixed_ips": [{"ip_address": "192.0.2.66"}]}, {"security_groups": []}]
     guide.update("port", member, [moves], what)
     guide.delete("port", member, what)
     for rule in made[:2]:
