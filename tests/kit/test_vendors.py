@@ -465,8 +465,8 @@ class SwallowsOnlyItsLastStep(Fabric):
 
 
 class ForgetsAMacOnlyWithItsOwnPort(Fabric):
-    breaks = MATCHES, "backend['macs']", "the delete of a port that another driver binds"
-    scene = "tour._other_ports"
+    breaks = "backend_cleaned_up", "backend['macs'] should not be there"
+    scene = ""
 
     def delete_port_postcommit(self, context):
         if self.is_ours(context.current):
