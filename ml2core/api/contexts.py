@@ -72,6 +72,9 @@ class RequestContext:
 class ResourceContext(ABC):
     """Each driver gets its own copy: what it does to these dicts reaches nobody else."""
 
+    #: As in the name of the hook, such as "port" or "qos_policy".
+    kind: str
+
     @property
     @abstractmethod
     def current(self) -> ResourceDict:

@@ -27,6 +27,7 @@ from ml2core.engine.write import Write
 from ml2core.managers.type_manager import SEGMENT_KEYS, TypeManager
 
 from . import segments
+from .binding.model import Binding
 
 #: Ports that agents and controllers make for themselves. They do not keep a network in use.
 SELF_MADE_OWNERS = (
@@ -125,7 +126,7 @@ class Networks(Resource[Write]):
         new = document | {k: v for k, v in request.items() if k not in provider}
         if provider:
             ports = self._ports(write, document)
-            bound = any(port["_levels"] for port in ports)
+            bound = any(Binding.of(port).is_bound for port in ports)
             new = segments.change(self._types, write, new, request, in_use=bound)
         if new["mtu"] != document["mtu"]:
             new["mtu"] = self._mtu(write, new, new["mtu"])

@@ -1,9 +1,7 @@
 """Ports."""
 
-import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import sqlalchemy as sa
 from oslo_config import cfg
@@ -29,25 +27,25 @@ from ml2core.engine import tags
 from ml2core.engine.write import Write
 
 from . import addresses, port_attributes
-from .binding.binder import UNBOUND, is_bound, snapshots
+from .binding import model
+from .binding.binder import snapshots
+from .binding.model import Binding
 from .networks import ON_NETWORK, on_networks
 
-_BINDING_INPUTS = ("binding:host_id", "binding:vnic_type", "binding:profile")
 _MAC_TRIES = 16
 
 _MACS_IN_USE = sa.select(tables.ports.c.network_id, tables.ports.c.mac_address).where(
     tables.ports.c.mac_address.in_(sa.bindparam("macs", expanding=True))
 )
 
-
-_for_services = functools.partial(
-    Attribute, read_rule=rules.ADMIN_OR_SERVICE, write_rule=rules.ADMIN_OR_SERVICE
-)
 _ON_OWN_OR_SHARED = f"{rules.NETWORK_MEMBER} or (role:member and rule:shared)"
 
 
-def _host(value: Any) -> str:
-    return "" if value is None else parsers.text()(value)
+def _unbound(port: Document) -> Document:
+    """The port while no driver has been asked to bind it."""
+    down = Binding.of(port).unbound().stored_in(port) | {"status": constants.PORT_STATUS_DOWN}
+    blocks = [each for each in port.get("_blocks", ()) if each != constants.L2_AGENT_ENTITY]
+    return down | {"_blocks": blocks}
 
 
 class Ports(Resource[Write]):
@@ -79,17 +77,7 @@ class Ports(Resource[Write]):
             write_rule=rules.NETWORK_MEMBER,
         ),
         Attribute("extra_dhcp_opts", port_attributes.parse_dhcp_options, default=[]),
-        _for_services("binding:host_id", _host, default=""),
-        Attribute(
-            "binding:vnic_type",
-            parsers.one_of(*constants.VNIC_TYPES),
-            default=constants.VNIC_NORMAL,
-        ),
-        _for_services(
-            "binding:profile", parsers.json_object(constants.MAX_BINDING_JSON), default={}
-        ),
-        _for_services("binding:vif_type", default=constants.VIF_TYPE_UNBOUND),
-        _for_services("binding:vif_details", default={}),
+        *model.ATTRIBUTES,
     )
     rules = {
         "network_device": "field:port:device_owner=~^network:",
@@ -135,10 +123,8 @@ class Ports(Resource[Write]):
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         """The engine has locked the networks, and binds what is left `unbound`."""
         networks = write.get("network", (request["network_id"] for request in requests))
-        ports: list[Document] = [
-            write.new_document(self.name, request, networks[request["network_id"]])
-            | UNBOUND
-            | {"_blocks": []}
+        ports = [
+            _unbound(write.new_document(self.name, request, networks[request["network_id"]]))
             for request in requests
         ]
         self._assign_macs(write, ports)
@@ -160,11 +146,11 @@ class Ports(Resource[Write]):
                     error_type="UnsupportedPortDeviceOwner",
                 )
             self._assign_macs(write, [new])
-        if new["binding:vnic_type"] != document["binding:vnic_type"]:
-            self._refuse_if_bound(document, "binding:vnic_type")
-        if any(new[key] != document[key] for key in _BINDING_INPUTS):
-            blocks = [each for each in new["_blocks"] if each != constants.L2_AGENT_ENTITY]
-            new |= UNBOUND | {"_blocks": blocks}
+        present, wanted = Binding.of(document), Binding.of(new)
+        if wanted.vnic_type != present.vnic_type:
+            self._refuse_if_bound(document, model.VNIC_TYPE)
+        if wanted.unbound() != present.unbound():
+            new = _unbound(new)
         if "fixed_ips" in request or new["mac_address"] != document["mac_address"]:
             allocator = addresses.Allocator(write, [write.get_one("network", new["network_id"])])
             new["fixed_ips"] = allocator.reassign(document, new, request.get("fixed_ips"))
@@ -187,10 +173,10 @@ class Ports(Resource[Write]):
             port["extra_dhcp_opts"] = options
 
     def _refuse_if_bound(self, port: Document, attribute: str) -> None:
-        if is_bound(port):
+        if (binding := Binding.of(port)).is_bound:
             raise InUse(
                 f"The {attribute} of port {port['id']} cannot change while it is bound to host "
-                f"{port['binding:host_id']}. Clear its binding:host_id first.",
+                f"{binding.host}. Clear its binding:host_id first.",
                 error_type="PortBound",
             )
 

@@ -9,6 +9,8 @@ import sqlalchemy as sa
 from ml2core.api import ActivePort, ResourceDict, Segment, chunks, constants
 from ml2core.db.tables import ports
 
+from .model import HOST, LEVELS, Binding
+
 _IDS = sa.bindparam("ids", expanding=True, type_=sa.String)
 _ACTIVE = sa.select(ports.c.document).where(ports.c.status == constants.PORT_STATUS_ACTIVE)
 _EVERYWHERE = _ACTIVE.where(ports.c.network_id.in_(_IDS))
@@ -20,7 +22,7 @@ class _FixedIp(msgspec.Struct):
     ip_address: str
 
 
-class _Document(msgspec.Struct, rename={"host": "binding:host_id", "levels": "_levels"}):
+class _Document(msgspec.Struct, rename={"host": HOST, "levels": LEVELS}):
     id: str
     network_id: str
     host: str
@@ -62,12 +64,12 @@ def find(
     ]
 
 
-def from_view(port: ResourceDict, bottom_segment: Segment) -> ActivePort:
+def from_view(port: ResourceDict, binding: Binding) -> ActivePort:
     return ActivePort(
         port["id"],
         port["network_id"],
-        port["binding:host_id"],
-        bottom_segment,
+        binding.host,
+        binding.segments[-1],
         port["mac_address"],
         tuple(fixed["ip_address"] for fixed in port["fixed_ips"]),
         port["revision_number"],

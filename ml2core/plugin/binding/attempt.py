@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,20 +13,66 @@ from ml2core.engine.store import clone
 
 from .. import segments
 from ..contexts import Contexts, HostAgents, PortContext
+from .model import Binding, BindingLevel
 
 LOG = logging.getLogger(__name__)
 
-Level = dict[str, Any]
+# Drivers that continue each other's bindings could otherwise fill the document.
+_MAX_REASONS = 100
 
 
 class DriverHung(Exception):
     """Too many threads are stuck in a driver's `bind_port`. The port must be tried later."""
 
 
+class Outcome(NamedTuple):
+    """What the drivers made of a port, as they saw it."""
+
+    snapshot: Change
+    binding: Binding
+    #: The port's new status, if the driver gave one.
+    status: str | None = None
+
+    @property
+    def port_id(self) -> str:
+        return str(self.snapshot.current["id"])
+
+    def still_fits(self, port: Document, network: Document) -> bool:
+        """Whether what the drivers went by is unchanged, and their segments still exist."""
+        present = segments.every_segment(network)
+        return (
+            Binding.of(port).unbound() == self.binding.unbound()
+            and port["fixed_ips"] == self.snapshot.current["fixed_ips"]
+            and all(segment in present for segment in self.binding.segments)
+        )
+
+    def stored_in(self, port: Document) -> Document:
+        return self.binding.stored_in(port | {"status": self.status} if self.status else port)
+
+    def refused(self, refusal: Exception) -> "Outcome":
+        """The failure that takes its place when a precommit hook refuses it."""
+        if not self.binding.is_bound:
+            return self
+        *above, last = self.binding.levels
+        reason = f"it bound the port, but a precommit hook refused that: {refusal}"
+        failed = self.binding.failed().declined_by(last["bound_driver"], len(above), reason)
+        return Outcome(self.snapshot, failed)
+
+
+class _Vif(NamedTuple):
+    """What a driver gave to `set_binding`."""
+
+    type: str
+    details: dict[str, Any]
+    status: str | None
+
+
 class _Offer(PortContext):
     """What one driver sees in `bind_port`, and what it chose."""
 
-    def __init__(self, attempt: "BindAttempt", levels: list[Level], offered: list[Segment]) -> None:
+    def __init__(
+        self, attempt: "BindAttempt", levels: list[BindingLevel], offered: list[Segment]
+    ) -> None:
         change = replace(attempt.change, levels=levels)
         super().__init__(attempt.contexts, change, attempt.context, attempt.agents)
         self._attempt = attempt
@@ -34,7 +80,7 @@ class _Offer(PortContext):
         self.reasons: list[str] = []
         self.segment: Segment | None = None
         self.next_segments: list[Segment] = []
-        self.binding: Document = {}
+        self.vif: _Vif | None = None
 
     @cached_property
     def segments_to_bind(self) -> list[Segment]:
@@ -48,14 +94,10 @@ class _Offer(PortContext):
     ) -> None:
         if parsers.text(64, min_length=1)(vif_type) in constants.UNBOUND_VIF_TYPES:
             raise ValueError(f"set_binding needs a real vif type, not {vif_type}")
-        binding = {
-            "binding:vif_type": vif_type,
-            "binding:vif_details": parsers.json_object(constants.MAX_BINDING_JSON)(vif_details),
-        }
-        if status is not None:
-            binding["status"] = parsers.one_of(*constants.PORT_STATUSES)(status)
+        details = parsers.json_object(constants.MAX_BINDING_JSON)(vif_details)
+        status = None if status is None else parsers.one_of(*constants.PORT_STATUSES)(status)
         self._choose(segment_id)
-        self.binding = binding
+        self.vif = _Vif(vif_type, details, status)
 
     def continue_binding(self, segment_id: str, next_segments_to_bind: Sequence[Segment]) -> None:
         if not next_segments_to_bind:
@@ -79,23 +121,17 @@ class _Offer(PortContext):
 
 class BindAttempt:
     def __init__(self, contexts: Contexts, change: Change, agents: HostAgents) -> None:
-        self.contexts, self.context, self.change, self.agents = (
-            contexts,
-            change.context,
-            change,
-            agents,
-        )
+        self.contexts, self.change, self.agents = contexts, change, agents
+        self.context = change.context
         self.known_segments = {segment["id"]: segment for segment in change.segments}
-        self._declined: list[dict[str, Any]] = []
+        #: It gathers the reasons of the drivers that decline.
+        self._binding = Binding.of(change.current).unbound()
         #: The driver that must bind the last level, or why none may.
         self._owner, self._unowned = self._find_owner()
 
-    def run(self) -> Document:
-        """The keys of the port's document that the outcome sets."""
-        failed = {"binding:vif_type": constants.VIF_TYPE_BINDING_FAILED}
-        return (self._bind_level([], self.change.segments) or failed) | {
-            "_declined": self._declined
-        }
+    def run(self) -> Outcome:
+        bound = self._bind_level([], self.change.segments)
+        return bound or Outcome(self.change, self._binding.failed())
 
     def stored_segment(self, segment_id: str | None) -> Segment:
         if segment_id not in self.known_segments:
@@ -128,19 +164,19 @@ class BindAttempt:
         who = f"{' and '.join(owners)} each claim" if owners else "no driver on this host owns"
         return None, f"{who} the allocation in binding:profile, which is on {providers}"
 
-    def _bind_level(self, levels: list[Level], offered: list[Segment]) -> Document | None:
+    def _bind_level(self, levels: list[BindingLevel], offered: list[Segment]) -> Outcome | None:
         for name, driver in self.contexts.drivers.mechanisms.binders.items():
             offer = _Offer(self, levels, offered)
-            if obstacle := self._obstacle(name, driver, levels, offered) or self._ask(
-                name, driver, offer
-            ):
+            obstacle = self._obstacle(name, driver, levels, offered)
+            if obstacle := obstacle or self._ask(name, driver, offer):
                 offer.reasons.append(obstacle)
-            elif offer.binding and self._owner not in (None, name):
+            elif offer.vif and self._owner not in (None, name):
                 offer.reasons.append(f"the allocation in binding:profile is {self._owner}'s")
             elif offer.segment is not None:
                 deeper = [*levels, {"bound_driver": name, "bound_segment": offer.segment}]
-                if offer.binding:
-                    return _completed(offer.binding, deeper)
+                if vif := offer.vif:
+                    binding = self._binding.bound(vif.type, vif.details, deeper)
+                    return Outcome(self.change, binding, vif.status)
                 if len(deeper) == constants.MAX_BINDING_LEVELS:
                     offer.reasons.append(f"it asked for more than {len(deeper)} levels")
                 elif result := self._bind_level(deeper, offer.next_segments):
@@ -148,9 +184,8 @@ class BindAttempt:
                 else:
                     offer.reasons.append("it bound this level, but no driver bound the next")
             reason = "; ".join(dict.fromkeys(offer.reasons)) or "it gave no reason"
-            # Drivers that continue each other's bindings could otherwise fill the document.
-            if len(self._declined) < 100:
-                self._declined.append(_declining(name, len(levels), reason))
+            if len(self._binding.declined) < _MAX_REASONS:
+                self._binding = self._binding.declined_by(name, len(levels), reason)
         return None
 
     def _ask(self, name: str, driver: MechanismDriver, offer: _Offer) -> str | None:
@@ -168,7 +203,7 @@ class BindAttempt:
         return None
 
     def _obstacle(
-        self, name: str, driver: MechanismDriver, levels: list[Level], offered: list[Segment]
+        self, name: str, driver: MechanismDriver, levels: list[BindingLevel], offered: list[Segment]
     ) -> str | None:
         if self._unowned:
             return self._unowned
@@ -181,24 +216,3 @@ class BindAttempt:
                 f"such a port; this one's is {driver.connectivity}"
             )
         return None
-
-
-def refused(outcome: Document, refusal: Exception) -> Document:
-    """The outcome that takes the place of a binding that a precommit hook has refused."""
-    *above, last = outcome["_levels"]
-    reason = f"it bound the port, but a precommit hook refused that: {refusal}"
-    return {
-        "binding:vif_type": constants.VIF_TYPE_BINDING_FAILED,
-        "_declined": [*outcome["_declined"], _declining(last["bound_driver"], len(above), reason)],
-    }
-
-
-def _declining(driver: str, level: int, reason: str) -> dict[str, Any]:
-    text = reason[:1000].encode(errors="replace").decode()
-    return {"driver": driver, "level": level, "reason": text}
-
-
-def _completed(binding: Document, levels: list[Level]) -> Document:
-    drivers = {str(depth): level["bound_driver"] for depth, level in enumerate(levels)}
-    details = binding["binding:vif_details"] | {"bound_drivers": drivers}
-    return binding | {"binding:vif_details": details, "_levels": levels}

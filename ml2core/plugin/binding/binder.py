@@ -11,39 +11,21 @@ from ml2core.db.database import DatabaseUnavailable
 from ml2core.db.tables import ports as table
 from ml2core.engine.write import Write, timestamp
 
-from .. import segments
 from ..contexts import Contexts, HostAgents
-from .attempt import BindAttempt, DriverHung, refused
+from .attempt import BindAttempt, DriverHung, Outcome
+from .model import Binding
 
 LOG = logging.getLogger(__name__)
 
-#: The keys of a port's document while no driver has been asked.
-UNBOUND: Document = {
-    "binding:vif_type": constants.VIF_TYPE_UNBOUND,
-    "binding:vif_details": {},
-    "status": constants.PORT_STATUS_DOWN,
-    "_levels": [],
-    "_declined": [],
-}
+_MAX_ROUNDS = 10
 
-_INPUTS = ("binding:host_id", "binding:vnic_type", "binding:profile", "fixed_ips")
-_MAX_TRIES = 10
-
-#: The ports' views by id, and the ports that had moved on and must be tried again.
-_Stored = tuple[dict[str, ResourceDict], list[Change]]
-
-
-def is_bound(port: Document) -> bool:
-    return port["binding:vif_type"] not in constants.UNBOUND_VIF_TYPES
-
-
-def _needs_binding(port: Document) -> bool:
-    return bool(port["binding:host_id"]) and not is_bound(port)
+#: Kept for `resync`.
+UNBOUND: Document = {"binding:vif_type": "unbound", "binding:vif_details": {}, "status": "DOWN"}
 
 
 def snapshots(write: Write, ports: Iterable[Document]) -> list[Change]:
-    """What `bind_port` will see of those ports that have a host and no binding."""
-    return [write.describe("port", "update", port) for port in ports if _needs_binding(port)]
+    """What `bind_port` will see of those ports that have a host and are not bound."""
+    return [write.describe("port", "update", p) for p in ports if Binding.of(p).needs_drivers]
 
 
 class Binder:
@@ -53,11 +35,7 @@ class Binder:
     def bind_after(
         self, write: Write, undo: Callable[[Collection[str]], bool]
     ) -> dict[str, ResourceDict]:
-        """Bind what a committed write left unbound, and return the ports' new views.
-
-        If a precommit hook refuses a binding, a client's create is undone and fails. Any other
-        write stands and succeeds, with the binding failed.
-        """
+        """Bind what a committed write left unbound, and return the ports' new views."""
         # A write may have changed a port twice.
         latest = {each.current["id"]: each for each in write.unbound}
         try:
@@ -72,7 +50,7 @@ class Binder:
             table.c.vif_type.in_(constants.UNBOUND_VIF_TYPES), table.c.host > "", *where
         )
         for ids in chunks(self._engine.read(lambda tx: tx.connection.scalars(query).all()), 200):
-            self._retry(context, ids)
+            self._bind(context, self._snapshots(context, ids), undo=lambda: False)
 
     def bind_abandoned(self) -> None:
         """Bind the ports whose worker died between their commit and their binding."""
@@ -80,101 +58,93 @@ class Binder:
         unasked = table.c.vif_type == constants.VIF_TYPE_UNBOUND
         self.retry(RequestContext(), unasked, table.c.updated_at <= settled)
 
-    def _retry(self, context: RequestContext, ids: Sequence[str]) -> None:
-        unbound = self._engine.write(context, lambda w: snapshots(w, w.lock("port", ids).values()))
-        self._bind(context, unbound)
+    def _snapshots(self, context: RequestContext, ids: Sequence[str]) -> list[Change]:
+        return self._engine.write(context, lambda w: snapshots(w, w.lock("port", ids).values()))
 
     def _bind(
-        self,
-        context: RequestContext,
-        unbound: Sequence[Change],
-        undo: Callable[[], bool] | None = None,
+        self, context: RequestContext, unbound: list[Change], undo: Callable[[], bool]
     ) -> dict[str, ResourceDict]:
-        """After a refusal, `undo` may take the request back; the refusal is then raised."""
+        """Ask the drivers, store their answers, and go again for ports that changed meanwhile.
+
+        If a hook refuses a binding, a client's create is undone and fails. Any other write stands.
+        """
         views: dict[str, ResourceDict] = {}
-        for _ in range(_MAX_TRIES):
-            if not unbound:
-                break
-            agents = HostAgents(self._engine, {s.current["binding:host_id"] for s in unbound})
-            if not (outcomes := self._attempt(unbound, agents)):
-                break
-            try:
-                stored = [self._store(context, outcomes, agents)]
-            except DatabaseUnavailable:
-                raise
-            except ApiError:
-                if undo is not None and undo():
-                    raise
+        for _ in range(_MAX_ROUNDS):
+            batch = _Batch(self._contexts, context, unbound)
+            outcomes = batch.ask_drivers()
+            if outcomes and (refusal := batch.store(outcomes)):
+                if undo():
+                    raise refusal
                 # One port that a hook refuses must not keep the others unbound.
-                stored = [self._store_or_fail(context, *each, agents) for each in outcomes.values()]
-            views.update(pair for shown, _ in stored for pair in shown.items())
-            unbound = [snapshot for _, stale in stored for snapshot in stale]
+                for outcome in outcomes:
+                    batch.store_or_fail(outcome)
+            views |= batch.views
+            if not (unbound := batch.moved_on):
+                break
         return views
 
-    def _attempt(
-        self, unbound: Sequence[Change], agents: HostAgents
-    ) -> dict[str, tuple[Change, Document]]:
-        """The outcomes by port. One that a hung driver holds up is left to `bind_abandoned`."""
-        outcomes = {}
-        for each in unbound:
+
+class _Batch:
+    """One try at binding some ports. The drivers and the hooks see the same agents."""
+
+    def __init__(self, contexts: Contexts, context: RequestContext, unbound: list[Change]) -> None:
+        self._contexts, self._context, self._unbound = contexts, context, unbound
+        self._agents = HostAgents(contexts.engine, {Binding.of(s.current).host for s in unbound})
+        self.views: dict[str, ResourceDict] = {}
+        self.moved_on: list[Change] = []
+
+    def ask_drivers(self) -> list[Outcome]:
+        """A port that a hung driver holds up is left to `bind_abandoned`."""
+        outcomes = []
+        for each in self._unbound:
             try:
-                outcomes[each.current["id"]] = each, BindAttempt(self._contexts, each, agents).run()
+                outcomes.append(BindAttempt(self._contexts, each, self._agents).run())
             except DriverHung as error:
                 LOG.warning("port %s stays unbound for now, since %s", each.current["id"], error)
         return outcomes
 
-    def _store_or_fail(
-        self, context: RequestContext, snapshot: Change, outcome: Document, agents: HostAgents
-    ) -> _Stored:
+    def store(self, outcomes: list[Outcome], *, hooks: bool = True) -> ApiError | None:
+        """Store all in one write, or return the refusal of a hook."""
+        try:
+            views, moved_on = self._contexts.engine.write(
+                self._context, lambda write: self._write(write, outcomes, hooks)
+            )
+        except DatabaseUnavailable:
+            raise
+        except ApiError as refusal:
+            return refusal
+        self.views |= views
+        self.moved_on += moved_on
+        return None
+
+    def store_or_fail(self, outcome: Outcome) -> None:
         """Store one outcome or, if a hook refuses it, a failed binding with the hook's reason."""
-        port_id = snapshot.current["id"]
-        # A hook may refuse the failure too. Left unbound, the port would be tried for ever.
-        for _ in ("the outcome", "the failure"):
-            try:
-                return self._store(context, {port_id: (snapshot, outcome)}, agents)
-            except DatabaseUnavailable:
-                raise
-            except ApiError as refusal:
-                if is_bound(outcome):
-                    LOG.warning("a hook refused the binding of port %s: %s", port_id, refusal)
-                    outcome = refused(outcome, refusal)
-        return self._store(context, {port_id: (snapshot, outcome)}, agents, with_hooks=False)
+        if refusal := self.store([outcome]):
+            LOG.warning("a hook refused the binding of port %s: %s", outcome.port_id, refusal)
+            failure = [outcome.refused(refusal)]
+            # A hook may refuse the failure too. Left unbound, the port would be tried for ever.
+            if self.store(failure) and (error := self.store(failure, hooks=False)):
+                raise error
 
-    def _store(
-        self,
-        context: RequestContext,
-        outcomes: dict[str, tuple[Change, Document]],
-        agents: HostAgents,
-        *,
-        with_hooks: bool = True,
-    ) -> _Stored:
-        def work(write: Write) -> _Stored:
-            write.memo = agents
-            networks = (each.current["network_id"] for each, _ in outcomes.values())
-            ports = write.lock("port", outcomes, parents=networks)
-            decided, stale = [], []
-            for port in ports.values():
-                snapshot, outcome = outcomes[port["id"]]
-                if not _needs_binding(port):
-                    continue
-                if not _still_holds(write, port, snapshot, outcome):
-                    stale.append(port)
-                elif outcome["binding:vif_type"] == port["binding:vif_type"]:
-                    # It has failed again: only the reasons are news.
-                    write.amend("port", port | outcome)
-                elif with_hooks:
-                    decided.append(port | outcome)
-                else:
-                    write.amend("port", port | outcome)
-            # An agent's driver will add a provisioning block.
-            write.replace("port", decided, lazily=True)
-            return {each: write.view("port", each) for each in ports}, snapshots(write, stale)
-
-        return self._engine.write(context, work)
-
-
-def _still_holds(write: Write, port: Document, snapshot: Change, outcome: Document) -> bool:
-    present = segments.every_segment(write.get_one("network", port["network_id"]))
-    return all(port[key] == snapshot.current[key] for key in _INPUTS) and all(
-        level["bound_segment"] in present for level in outcome.get("_levels", ())
-    )
+    def _write(
+        self, write: Write, outcomes: list[Outcome], hooks: bool
+    ) -> tuple[dict[str, ResourceDict], list[Change]]:
+        write.memo = self._agents
+        by_port = {each.port_id: each for each in outcomes}
+        networks = (each.snapshot.current["network_id"] for each in outcomes)
+        ports = write.lock("port", by_port, parents=networks)
+        decided, moved_on = [], []
+        for port in ports.values():
+            outcome, present = by_port[port["id"]], Binding.of(port)
+            if not present.needs_drivers:
+                continue
+            if not outcome.still_fits(port, write.get_one("network", port["network_id"])):
+                moved_on.append(port)
+            elif hooks and outcome.binding.vif_type != present.vif_type:
+                decided.append(outcome.stored_in(port))
+            else:
+                # No hook hears of a port that has failed again: only the reasons are news.
+                write.amend("port", outcome.stored_in(port))
+        # An agent's driver will add a provisioning block.
+        write.replace("port", decided, lazily=True)
+        return {each: write.view("port", each) for each in ports}, snapshots(write, moved_on)

@@ -1,13 +1,12 @@
 """Why a port is, or is not, bound and active."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from ml2core.api import BadRequest, Document, RequestContext, Segment, constants
 from ml2core.engine.engine import Engine
 from ml2core.journal.backlog import Backlog, OwedCall, Selection
 
-from .binder import is_bound
+from .model import Binding, BindingLevel, Declined
 
 
 @dataclass(frozen=True)
@@ -17,8 +16,8 @@ class Explanation:
     status: str
     host: str
     vif_type: str
-    binding_levels: list[dict[str, Any]]
-    declined: list[dict[str, Any]]
+    binding_levels: list[BindingLevel]
+    declined: list[Declined]
     provisioning_blocks: list[str]
     pending_calls: list[OwedCall]
     #: The same in an operator's words, a line each.
@@ -29,21 +28,22 @@ class Explanation:
 
 def explain(engine: Engine, id_or_name: str) -> Explanation:
     port = _find_port(engine, id_or_name)
+    binding = Binding.of(port)
     # A port's calls also wait for the creates of its network and subnets.
     related = [port["id"], port["network_id"], *(ip["subnet_id"] for ip in port["fixed_ips"])]
     pending = Backlog(engine.database).calls(Selection(resource_ids=related), limit=20)
     name = f" ({port['name']})" if port["name"] else ""
-    lines = [f"Port {port['id']}{name} is {port['status']}.", *_binding_lines(port)]
-    if is_bound(port) and port["status"] != constants.PORT_STATUS_ACTIVE:
-        lines += _status_lines(port)
-    dead = _dead_agents(engine, port)
+    lines = [f"Port {port['id']}{name} is {port['status']}.", *_binding_lines(binding)]
+    if binding.is_bound and port["status"] != constants.PORT_STATUS_ACTIVE:
+        lines += _status_lines(port, binding.host)
+    dead = _dead_agents(engine, port, binding.host)
     for agent in dead:
         lines.append(
             f"The {agent['agent_type']} on {agent['host']} is dead; "
             f"last heard at {agent['heartbeat_timestamp']} UTC."
         )
     if port["status"] == constants.PORT_STATUS_ACTIVE and any(
-        agent["host"] == port["binding:host_id"] for agent in dead
+        agent["host"] == binding.host for agent in dead
     ):
         lines.append("  ACTIVE is only what its host last reported: it may pass no traffic.")
     for call in pending:
@@ -54,10 +54,10 @@ def explain(engine: Engine, id_or_name: str) -> Explanation:
         id=port["id"],
         name=port["name"],
         status=port["status"],
-        host=port["binding:host_id"],
-        vif_type=port["binding:vif_type"],
-        binding_levels=port["_levels"],
-        declined=port["_declined"],
+        host=binding.host,
+        vif_type=binding.vif_type,
+        binding_levels=binding.levels,
+        declined=binding.declined,
         provisioning_blocks=port["_blocks"],
         pending_calls=pending,
         lines=lines,
@@ -80,8 +80,8 @@ def _find_port(engine: Engine, id_or_name: str) -> Document:
     return found.get(id_or_name) or next(iter(found.values()))
 
 
-def _binding_lines(port: Document) -> list[str]:
-    host, vif_type = port["binding:host_id"], port["binding:vif_type"]
+def _binding_lines(binding: Binding) -> list[str]:
+    host, vif_type = binding.host, binding.vif_type
     if not host:
         return ["It is unbound, since it has no host. Set its binding:host_id."]
     if vif_type == constants.VIF_TYPE_UNBOUND:
@@ -90,23 +90,22 @@ def _binding_lines(port: Document) -> list[str]:
             "The server tries again by itself."
         ]
     declined = []
-    for each in port["_declined"]:
+    for each in binding.declined:
         where = f" at level {each['level']}" if each["level"] else ""
         declined.append(f"  {each['driver']} declined{where}: {each['reason']}")
-    if not is_bound(port):
+    if not binding.is_bound:
         lines = [f"No driver could bind it on host {host} (binding_failed):", *declined]
         if not declined:
             lines.append("  none of the drivers in [ml2] mechanism_drivers binds ports")
         return [*lines, "It is tried again when the port is updated, or an agent there changes."]
     levels = [
         f"  level {depth}: {level['bound_driver']} bound {_spell(level['bound_segment'])}"
-        for depth, level in enumerate(port["_levels"])
+        for depth, level in enumerate(binding.levels)
     ]
     return [f"It is bound on host {host}, with vif type {vif_type}:", *levels, *declined]
 
 
-def _status_lines(port: Document) -> list[str]:
-    host = port["binding:host_id"]
+def _status_lines(port: Document, host: str) -> list[str]:
     if not port["admin_state_up"]:
         return ["It stays down, since its admin_state_up is false."]
     if port["_blocks"]:
@@ -118,8 +117,7 @@ def _status_lines(port: Document) -> list[str]:
     return lines
 
 
-def _dead_agents(engine: Engine, port: Document) -> list[dict[str, str]]:
-    host = port["binding:host_id"]
+def _dead_agents(engine: Engine, port: Document, host: str) -> list[dict[str, str]]:
     network = engine.get("network", [port["network_id"]]).get(port["network_id"], {})
     filters = {"host": [host, *network.get("_hosts", ())], "alive": [False]}
     return [

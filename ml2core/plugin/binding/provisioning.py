@@ -15,6 +15,8 @@ from ml2core.api import (
 from ml2core.engine.engine import Engine
 from ml2core.engine.write import Write
 
+from .model import Binding
+
 LOG = logging.getLogger(__name__)
 
 
@@ -59,7 +61,7 @@ class Provisioning:
 
         def work(write: Write) -> list[str]:
             found = write.lock("port", ids).values()
-            ports = [port for port in found if host in (None, port["binding:host_id"])]
+            ports = [port for port in found if host in (None, Binding.of(port).host)]
             changed = []
             for port in ports:
                 new = edit(port)

@@ -22,6 +22,7 @@ from ml2core.engine.write import Write
 from ml2core.managers.mechanism_manager import MechanismManager
 
 from . import active_ports
+from .model import Binding
 
 
 class Refreshes(ResourceExtension[Write]):
@@ -96,10 +97,9 @@ def _undelivered(
     for snapshot in write.connection.scalars(owed).all():
         change = msgspec.json.decode(snapshot, type=Change)
         port = change.original or change.current
-        levels = change.original_levels if change.original else change.levels
-        is_active = levels and port["status"] == constants.PORT_STATUS_ACTIVE
-        if is_active and port["binding:host_id"] == host:
-            yield change, active_ports.from_view(port, levels[-1]["bound_segment"])
+        binding = Binding.before(change) or Binding.after(change)
+        if binding.is_bound_on(host) and port["status"] == constants.PORT_STATUS_ACTIVE:
+            yield change, active_ports.from_view(port, binding)
 
 
 def _networks_on(write: Write, host: str) -> Collection[str]:

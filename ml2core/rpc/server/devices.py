@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from ml2core.api import ApiError, Document, RequestContext, ResourceDict, chunks, constants
 from ml2core.db import tables
+from ml2core.plugin.binding.model import HOST, VNIC_TYPE, Binding
 from ml2core.plugin.binding.provisioning import try_each
 from ml2core.plugin.ml2 import Ml2Plugin
 
@@ -58,22 +59,23 @@ class DeviceCalls:
         plugin, context = self._plugin, as_service(context)
         asked, host = _parse(devices), _host(host)
         ports = self._find(asked, host)
-        if unbound := [p["id"] for p in ports.values() if _is_on(p, host) and not p["_levels"]]:
+        bindings = {port["id"]: Binding.of(port) for port in ports.values()}
+        if unbound := [key for key, b in bindings.items() if b.is_on(host) and not b.is_bound]:
             for some in chunks(unbound):
                 plugin.binder.retry(context, _ports.id.in_(some))
             ports = self._find(asked, host)
-        ours = {p["id"]: p for p in ports.values() if _is_on(p, host) and p["_levels"]}
+        ours = {p["id"]: p for p in ports.values() if Binding.of(p).is_bound_on(host)}
         if starting := [key for key, port in ours.items() if _being_wired(port) != port]:
             try_each(
                 starting, lambda ids: plugin.provisioning.edit(context, ids, _being_wired, host)
             )
             fresh = plugin.engine.get("port", ours).values()
-            ours = {p["id"]: p for p in fresh if _is_on(p, host) and p["_levels"]}
+            ours = {p["id"]: p for p in fresh if Binding.of(p).is_bound_on(host)}
         details = self._details(context, list(ours.values()))
         replies = []
         for device in asked:
             port = ports.get(device)
-            if port and port["_levels"] and not _is_on(port, host):
+            if port and (binding := Binding.of(port)).is_bound and not binding.is_on(host):
                 replies.append({"device": device.name, "no_active_binding": True})
             else:
                 replies.append(
@@ -96,8 +98,8 @@ class DeviceCalls:
         self, context: RequestContext, vnic_type: Any, host: Any, **_: Any
     ) -> list[ResourceDict]:
         filters = {
-            "binding:vnic_type": [checked("vnic_type", vnic_type, str)],
-            "binding:host_id": [checked("host", host, str)],
+            VNIC_TYPE: [checked("vnic_type", vnic_type, str)],
+            HOST: [checked("host", host, str)],
         }
         return self._plugin.engine.search(as_service(context), "port", filters)
 
@@ -141,7 +143,7 @@ class DeviceCalls:
     ) -> dict[_Device, ApiError]:
         plugin, context = self._plugin, as_service(context)
         ports = {
-            n: p for n, p in self._find(asked, host).items() if _is_on(p, host) and p["_levels"]
+            n: p for n, p in self._find(asked, host).items() if Binding.of(p).is_bound_on(host)
         }
         failed = try_each(
             {port["id"] for port in ports.values()},
@@ -151,7 +153,7 @@ class DeviceCalls:
         forgotten = defaultdict(set)
         for port in ports.values():
             if wants_tunnels or port["status"] == constants.PORT_STATUS_ACTIVE:
-                forgotten[port["binding:host_id"]].add(port["network_id"])
+                forgotten[Binding.of(port).host].add(port["network_id"])
         for port_host, network_ids in forgotten.items():
             plugin.refreshes.of_networks(context, port_host, network_ids)
         return {d: failed[port["id"]] for d, port in ports.items() if port["id"] in failed}
@@ -161,7 +163,7 @@ class DeviceCalls:
     ) -> tuple[list[dict[str, Any]], dict[_Device, ApiError]]:
         ports, context = self._find(asked, host), as_service(context)
         refusals = try_each(
-            {port["id"] for port in ports.values() if _is_on(port, host)},
+            {port["id"] for port in ports.values() if Binding.of(port).is_on(host)},
             lambda ids: self._plugin.provisioning.edit(context, ids, _unwired, host),
         )
         failed = {n: refusals[port["id"]] for n, port in ports.items() if port["id"] in refusals}
@@ -186,7 +188,7 @@ class DeviceCalls:
                     p for i, p in candidates[key[:_SHORTEST_ID]].items() if i.startswith(key)
                 ]
             if len(fitting) > 1:
-                fitting = [port for port in fitting if _is_on(port, host)]
+                fitting = [port for port in fitting if Binding.of(port).is_on(host)]
             if len(fitting) == 1:
                 found[device] = fitting[0]
         return found
@@ -200,21 +202,20 @@ class DeviceCalls:
             n["id"]: n for n in plugin.engine.views(context, "network", list(stored.values()))
         }
         return {
-            port["id"]: _describe(
-                view, networks[port["network_id"]], port["_levels"][-1]["bound_segment"]
-            )
+            port["id"]: _describe(view, networks[port["network_id"]], Binding.of(port))
             for port, view in zip(ports, plugin.engine.views(context, "port", ports), strict=True)
             if port["network_id"] in networks
         }
 
 
-def _describe(port: ResourceDict, network: ResourceDict, segment: Document) -> ResourceDict:
+def _describe(port: ResourceDict, network: ResourceDict, binding: Binding) -> ResourceDict:
+    segment = binding.segments[-1]
     return {
         **{key: port[key] for key in _PORT_KEYS},
         **{key: segment[key] for key in ("network_type", "segmentation_id", "physical_network")},
         "port_id": port["id"],
-        "host": port["binding:host_id"],
-        "profile": port["binding:profile"],
+        "host": binding.host,
+        "profile": binding.profile,
         "mtu": network["mtu"],
         "port_security_enabled": port.get("port_security_enabled", True),
         # None, unlike [], says that the server has no security groups.
@@ -229,7 +230,7 @@ def _being_wired(port: Document) -> Document:
     """An ACTIVE port stays so: peers would drop its addresses whenever its agent asked again."""
     if not port["admin_state_up"]:
         return port | {"status": constants.PORT_STATUS_DOWN}
-    if port["status"] == constants.PORT_STATUS_ACTIVE or not port["_levels"]:
+    if port["status"] == constants.PORT_STATUS_ACTIVE or not Binding.of(port).is_bound:
         return port
     return port | {"status": constants.PORT_STATUS_BUILD}
 
@@ -254,13 +255,9 @@ def _wants_tunnels(options: dict[str, Any]) -> bool:
     return any(checked(name, options.get(name), bool | None) for name in names)
 
 
-def _is_on(port: Document, host: str | None) -> bool:
-    return bool(port["binding:host_id"]) and host in (None, port["binding:host_id"])
-
-
 def _in_slot(ports: list[Document], pci_slot: str | None) -> list[Document]:
     """Of the ports with one MAC address. Where none names a slot, the address alone decides."""
-    slots = [port["binding:profile"].get("pci_slot") for port in ports]
+    slots = [Binding.of(port).profile.get("pci_slot") for port in ports]
     if not pci_slot or not any(slots):
         return ports
     return [port for port, slot in zip(ports, slots, strict=True) if slot == pci_slot]

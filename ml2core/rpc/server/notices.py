@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from ml2core.api import Bus, Change, Recipient, RequestContext, constants
+from ml2core.plugin.binding.model import Binding
 from ml2core.plugin.ml2 import Ml2Plugin
 
 from .. import topics
@@ -38,7 +38,7 @@ class Notices(Recipient):
         )
 
     def deliver(self, changes: Sequence[Change]) -> None:
-        crowded = self._with_several_agents(host for each in changes for host in _levels(each))
+        crowded = self._with_several_agents(host for each in changes for host in _by_host(each))
         for change in changes:
             if change.kind == "network":
                 arguments = {"network": lightened(change.current)}
@@ -50,13 +50,13 @@ class Notices(Recipient):
                 self._tell_hosts(change, crowded)
 
     def _tell_hosts(self, change: Change, crowded: set[str]) -> None:
-        for host, levels in _levels(change).items():
+        for host, binding in _by_host(change).items():
             if change.operation == "delete":
                 topic, method = topics.PORT_DELETE, "port_delete"
                 arguments = {"port_id": change.current["id"]}
             else:
                 topic, method = topics.PORT_UPDATE, "port_update"
-                segment = {key: levels[-1]["bound_segment"][key] for key in _SEGMENT_KEYS}
+                segment = {key: binding.segments[-1][key] for key in _SEGMENT_KEYS}
                 arguments = {"port": lightened(change.current), **segment}
             # A host has one queue, from which two agents would each get half the notices.
             fanout = host in crowded
@@ -70,7 +70,9 @@ class Notices(Recipient):
         return {host for host, count in counts.items() if count > 1}
 
 
-def _levels(change: Change) -> dict[str, list[dict[str, Any]]]:
-    """A port's binding levels on the host that it was bound to, and on the one that it is."""
-    states = ((change.original, change.original_levels), (change.current, change.levels))
-    return {port["binding:host_id"]: levels for port, levels in states if port and levels}
+def _by_host(change: Change) -> dict[str, Binding]:
+    """A port's bindings on the host that it was bound to, and on the one that it is."""
+    if change.kind != "port":
+        return {}
+    bindings = (Binding.before(change), Binding.after(change))
+    return {each.host: each for each in bindings if each and each.is_bound}

@@ -24,6 +24,7 @@ from ml2core.api import (
 from ml2core.api.changes import Operation
 from ml2core.engine.listing import Listing, Page
 from ml2core.engine.write import Write
+from ml2core.plugin.binding.model import LEVELS
 from ml2core.plugin.ml2 import Ml2Plugin
 
 from .. import topics
@@ -223,7 +224,7 @@ class Publisher(Recipient):
         def matching(_: str, filters: Filters, context: RequestContext) -> list[Any]:
             def views(found: Sequence[Document]) -> list[ResourceDict]:
                 return [
-                    _with_surroundings(kind, view, each.get("_segments"), each.get("_levels"))
+                    _with_surroundings(kind, view, each.get("_segments"), each.get(LEVELS))
                     for each, view in zip(
                         found, plugin.engine.views(context, kind, found), strict=True
                     )
