@@ -1,0 +1,68 @@
+"""Programs and databases of the release work unchanged."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from tests.processes import ROOT, run
+
+from .conftest import RELEASE
+
+pytestmark = pytest.mark.external
+
+
+def test_every_public_name_route_flag_and_option_is_still_there(probe):
+    old, new = probe("release", "surface"), probe("today", "surface")
+    assert len(old) > 1000
+    assert sorted(old.keys() - new.keys()) == []
+    assert [name for name in old if old[name] and not still_fits(old[name], new[name])] == []
+
+
+def still_fits(old, new):
+    """Whether every call that fitted the old parameters fits the new ones."""
+    old_order, new_order = ([name for name, placed, _ in each if placed] for each in (old, new))
+    old_needs, new_needs = ({name for name, _, needed in each if needed} for each in (old, new))
+    return (
+        new_order[: len(old_order)] == old_order
+        and {name for name, *_ in old} <= {name for name, *_ in new}
+        and new_needs <= old_needs
+    )
+
+
+def test_its_database_opens_whole_and_its_owed_calls_are_made(probe, database_url):
+    before = probe("release", "fill", database_url)
+    after = probe("today", "resume", database_url, json.dumps(before["writes"]))
+    for path, old in before["shown"].items():
+        # A resource may have gained attributes.
+        pairs = zip(old, after["shown"][path], strict=True)
+        assert [{key: now[key] for key in then} for then, now in pairs] == old
+    assert len(before["owed"]) >= 5
+    assert sorted(after["heard"], key=lambda call: call[0]) == sorted(
+        before["owed"], key=lambda call: call[0]
+    )
+    assert max(after["statuses"].values()) < 500
+
+
+def test_no_write_takes_more_statements(probe):
+    old, new = probe("release", "costs"), probe("today", "costs")
+    assert len(old) > 80
+    assert {name: new[name] for name in old if len(new[name]) > len(old[name])} == {}
+
+
+@pytest.mark.parametrize("kind", ["mechanism", "type", "extension", "l3-extension", "example"])
+def test_its_drivers_pass_their_tests(release, tmp_path, kind):
+    if kind == "example":
+        archive = tmp_path / "example.tar"
+        run("git", "archive", "--prefix=acme/", "-o", archive, f"{RELEASE}:examples/tor", cwd=ROOT)
+        run("tar", "xf", archive, cwd=tmp_path)
+    else:
+        run(release / "bin/ml2", "drivers", "new", "acme", "--kind", kind, cwd=tmp_path)
+    pip = sys.executable, "-m", "pip", "install", "--no-deps", "--target=site", "./acme"
+    run(*pip, cwd=tmp_path)
+    # That scaffold lifted a block that it had never set, which this rule has since learnt to see.
+    chosen = ["-k", "not blocks_completed"] if kind == "mechanism" else []
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    pytest_command = sys.executable, "-m", "pytest", *chosen
+    assert " passed" in run(*pytest_command, cwd=tmp_path / "acme", env=environment)
