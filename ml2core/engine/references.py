@@ -14,16 +14,20 @@ from .visibility import viewer_of
 _Named = Mapping[str, Any]
 
 
-def newly_named(reference: Reference, pairs: Iterable[tuple[_Named, _Named | None]]) -> list[str]:
-    """The ids that the first of each pair holds, and the second does not."""
-    ids: list[str] = []
-    for new, old in pairs:
-        named = named_by(reference, new)
-        if old and named:
-            had = set(named_by(reference, old))
-            named = [each for each in named if each not in had]
-        ids += named
-    return ids
+def newly_named(
+    references: Iterable[Reference], pairs: Sequence[tuple[_Named, _Named | None]]
+) -> dict[tuple[str, bool], list[str]]:
+    """The ids that the first of a pair holds and the second does not, by kind and shared lock."""
+    found: dict[tuple[str, bool], list[str]] = {}
+    for reference in references:
+        for new, old in pairs:
+            named = named_by(reference, new)
+            if old and named:
+                had = set(named_by(reference, old))
+                named = [each for each in named if each not in had]
+            if named:
+                found.setdefault((reference.kind, reference.lock == "shared"), []).extend(named)
+    return found
 
 
 def for_the_journal(kind: Kind, document: Document, original: Document | None) -> dict[str, Any]:

@@ -150,15 +150,6 @@ class Write:
             # With an IN subquery MariaDB would lock these rows too, and out of order.
             self.lock(outer.name, kind.rows.values(self.connection, parent.path, ids))
 
-    def _hold(self, reference: Reference, ids: Sequence[str]) -> Iterable[Document]:
-        """Keep what is named from being changed, deleted or unshared, or raise `NotFound`."""
-        named = self._kinds[reference.kind]
-        if reference.lock == "shared" and named.has_own_locks:
-            self.documents[named].share(ids)
-        else:
-            self.lock(named.name, ids)
-        return named.all_of(ids, self.documents[named].among(ids)).values()
-
     def _hold_named(
         self,
         among: Iterable[Reference],
@@ -166,12 +157,16 @@ class Write:
         *,
         as_client: bool = False,
     ) -> None:
-        for reference in among:
-            if ids := references.newly_named(reference, pairs):
-                held = self._hold(reference, ids)
-                if as_client:
-                    kind = self._kinds[reference.kind]
-                    visibility.check(self.connection, self.context, kind, held)
+        """Keep what is newly named from being changed, deleted or unshared, or raise `NotFound`."""
+        for (name, is_shared), ids in references.newly_named(among, pairs).items():
+            kind = self._kinds[name]
+            if is_shared and kind.has_own_locks:
+                self.documents[kind].share(ids)
+            else:
+                self.lock(name, ids)
+            held = kind.all_of(ids, self.documents[kind].among(ids))
+            if as_client:
+                visibility.check(self.connection, self.context, kind, held.values())
 
     # Whole operations, as a resource defines them.
 

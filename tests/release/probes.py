@@ -82,7 +82,8 @@ def surface():
             value = getattr(module, each)
             found[f"{name}.{each}"] = _parameters(value)
             for member in dir(value) if inspect.isclass(value) else ():
-                if not member.startswith("_") and not hasattr(dict, member):
+                # A contract's rules are run, not called, so they may be merged or split.
+                if not member.startswith(("_", "test_")) and not hasattr(dict, member):
                     found[f"{name}.{each}.{member}"] = _parameters(getattr(value, member, None))
     for route in Tenants(tempfile.mkdtemp(dir=".")).cloud._server.app._routes.values():
         found |= {f"{method} {route.template}": None for method in route.methods}

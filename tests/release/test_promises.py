@@ -47,8 +47,13 @@ def test_its_database_opens_whole_and_its_owed_calls_are_made(probe, database_ur
 
 def test_no_write_takes_more_statements(probe):
     old, new = probe("release", "costs"), probe("today", "costs")
+    dearer = {
+        "create a network": "it holds its project's default QoS policy against a delete",
+        "add a route": "it reads the quota of routes",
+    }
     assert len(old) > 80
-    assert {name: new[name] for name in old if len(new[name]) > len(old[name])} == {}
+    assert {name for name in old if len(new[name]) > len(old[name])} == dearer.keys()
+    assert [len(new[name]) - len(old[name]) for name in dearer] == [1, 1]
 
 
 @pytest.mark.parametrize("kind", ["mechanism", "type", "extension", "l3-extension", "example"])

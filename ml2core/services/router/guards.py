@@ -38,7 +38,8 @@ class _Guard(ResourceExtension):
         ports = write.find(
             "port", columns["network_id"] == network_id, columns["device_owner"].in_(owners)
         )
-        ports = [port for port in sorted(ports, key=_device) if topology.owner_of(write, port)]
+        write.lock("router", map(_device, ports))
+        ports = [port for port in ports if topology.owner_of(write, port)]
         self._scheduler.notify_all(write, map(_device, ports))
         return ports
 

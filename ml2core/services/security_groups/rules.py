@@ -48,7 +48,7 @@ class Rules(ListedRule):
     # A group's delete sees to the rules.
     references = (
         Reference("security_group_id", "security_group", lock="parent", on_delete=None),
-        Reference("remote_group_id", "security_group", on_delete=None),
+        Reference("remote_group_id", "security_group", lock="exclusive", on_delete=None),
     )
     attributes = (
         *(a for a in STANDARD_ATTRIBUTES if a.name not in ("name", "description", "tags")),
