@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ml2core.api import Action, rules
+from ml2core.api import Action, ConfigError, rules
 from ml2core.engine.kind import Kind
 from ml2core.plugin.ml2 import Ml2Plugin
 
@@ -47,21 +47,36 @@ class Defaults:
 
 
 def default_policy(plugin: Ml2Plugin) -> Defaults:
-    found, renamed = _BASE | _NEUTRONS_HELPERS | _of_actions(plugin.actions), {}
-    checkable = {action.rule for action in plugin.actions}
-    for kind in plugin.engine.kinds.values():
+    kinds = plugin.engine.kinds.values()
+    found, renamed, checkable = _BASE | _NEUTRONS_HELPERS, {}, set()
+    for kind in kinds:
         found |= _of_kind(kind)
-        checkable |= {action.rule for action in kind.actions}
         for operation in ("get", "create", "update", "delete"):
             rule = f"{operation}_{kind.resource.rule_name}"
             checkable |= {f"{rule}:{attribute}" for attribute in kind.by_name}
             if "tags" in kind.by_name:
                 renamed[f"{operation}_{kind.collection}_tags"] = f"{rule}:tags"
+    actions = [*plugin.actions, *(each for kind in kinds for each in kind.actions)]
+    _add_actions(found, actions)
+    for kind in kinds:
+        for part in kind.parts:
+            found |= part.rules
+    for action in actions:
+        if action.rule not in found:
+            raise ConfigError(
+                f"the action {action.method} {action.path} has the rule {action.rule}, which does "
+                "not exist, so nobody could use it. Give it a default, such as rules.MEMBER."
+            )
     return Defaults(found, checkable | found.keys(), renamed)
 
 
-def _of_actions(actions: Sequence[Action]) -> dict[str, str]:
-    return {action.rule: action.default for action in actions if action.default is not None}
+def _add_actions(found: dict[str, str], actions: Sequence[Action]) -> None:
+    for action in actions:
+        if action.default and found.setdefault(action.rule, action.default) != action.default:
+            raise ConfigError(
+                f"the action {action.method} {action.path} would change the rule {action.rule}, "
+                "which is another route's too. Name a rule of its own, or leave out its default."
+            )
 
 
 def _of_kind(kind: Kind) -> dict[str, str]:
@@ -83,9 +98,6 @@ def _of_kind(kind: Kind) -> dict[str, str]:
         ):
             if applies and rule is not None:
                 found[f"{operation}_{name}:{attribute.name}"] = rule
-    found |= _of_actions(kind.actions)
-    for part in kind.parts:
-        found |= part.rules
     return found
 
 

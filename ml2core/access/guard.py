@@ -226,7 +226,12 @@ class _Target(Mapping[str, Any]):
         link = link or f"{kind}_id"
         if (parent_id := self._own(link)) is None:
             raise KeyError(key)
-        return self._guard.parent(kind, link, parent_id)[attribute]
+        parent = self._guard.parent(kind, link, parent_id)
+        outer = self._kind.outer if self._kind and word == "ext_parent" else None
+        if outer and outer.container and attribute in ("project_id", "tenant_id"):
+            # However deep a part is nested, its owner is that of the whole.
+            return _Target(self._guard, outer, parent)[key]
+        return parent[attribute]
 
     def _own(self, key: str) -> Any:
         self.read[key] = None

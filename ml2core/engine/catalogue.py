@@ -5,6 +5,7 @@ from typing import Any
 
 from ml2core.api import ConfigError, Core, Reference, Resource, ResourceExtension
 
+from .checks import check_kind, check_part
 from .kind import Kind
 from .tags import Tags
 
@@ -51,29 +52,31 @@ class Catalogue(Mapping[str, Kind]):
             self._kinds[name] = self._by_any_name[name] = kind
             self._by_any_name[kind.resource.object_type] = kind
         for kind in self._kinds.values():
-            _check(kind)
             for part in kind.parts:
                 part.core = core
             for reference in kind.references:
                 self[reference.kind].referrers.append((kind, reference))
-            if kind.resource.nested and kind.parent:
-                kind.container = self[kind.parent.kind]
+            if kind.parent:
+                kind.outer = self[kind.parent.kind]
+                kind.container = kind.outer if kind.resource.nested else None
+        for kind in self._kinds.values():
+            check_kind(kind)
 
 
 def _resources(parts: Sequence[_Part]) -> dict[str, Resource[Any]]:
     resources: dict[str, Resource[Any]] = {}
     owners: dict[str, Resource[Any]] = {}
     for part in parts:
-        needed = ("name", "collection", "table") if isinstance(part, Resource) else ("name",)
-        if missing := [name for name in needed if not hasattr(part, name)]:
-            raise ConfigError(f"{part} must set {' and '.join(missing)}.")
+        check_part(part)
         if isinstance(part, Resource):
             path = (part.path or part.collection).replace("_", "-")
-            for name in (part.name, part.object_type, f"/{path}"):
+            names = part.name, part.object_type, part.rule_name, part.collection
+            claims = [f"the resource {name!r}" for name in names]
+            for name in (*claims, f"the path {path}", f"the table {part.table.name}"):
                 if owners.setdefault(name, part) is not part:
                     raise ConfigError(
-                        f"{owners[name]} and {part} both define the resource {name!r}. Take one "
-                        "of their plugins out of [DEFAULT] service_plugins."
+                        f"{owners[name]} and {part} both define {name}. Rename one, or take its "
+                        "plugin out of [DEFAULT] service_plugins."
                     )
             resources[part.name] = part
     return resources
@@ -117,28 +120,3 @@ def _referred_first(referred: Mapping[str, Sequence[str]]) -> list[str]:
     for name in referred:
         enter(name)
     return order
-
-
-def _check(kind: Kind) -> None:
-    resource, columns = kind.resource, kind.table.c
-    if "id" not in kind.by_name or "id" not in columns or "document" not in columns:
-        raise ConfigError(
-            f"{resource} needs the attribute id, and the columns id and document. "
-            "STANDARD_ATTRIBUTES and tables.resource_table have them."
-        )
-    if resource.nested and kind.parent is None:
-        raise ConfigError(f'{resource} is nested, so it needs a Reference with lock="parent".')
-    if kind.parent is not None:
-        attribute = kind.by_name.get(kind.parent.path)
-        if kind.parent.path not in columns or attribute is None or attribute.allow_put:
-            raise ConfigError(
-                f"{resource} names its parent in {kind.parent.path}, so that needs a column, and "
-                "an attribute with allow_put=False."
-            )
-    for reference in kind.references:
-        attribute_name = reference.path.partition(".")[0]
-        if attribute_name not in kind.by_name and not attribute_name.startswith("_"):
-            raise ConfigError(
-                f"a Reference of {kind.collection} names {attribute_name!r}, which is none of "
-                "their attributes."
-            )

@@ -1,5 +1,6 @@
 """A kind of resource as the server has it: the resource, with all that extends it."""
 
+import re
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -20,7 +21,16 @@ from ml2core.api import (
     ResourceExtension,
 )
 
-from .store import Rows
+from .store import Rows, clone
+
+
+def fields_of(path: str) -> list[str]:
+    """The names that a route's path has in braces."""
+    return re.findall(r"\{(\w+)\}", path)
+
+
+def stored_type(column: sa.Column[Any]) -> sa.types.TypeEngine[Any]:
+    return column.type.impl_instance if isinstance(column.type, sa.TypeDecorator) else column.type
 
 
 def named_by(reference: Reference, document: Mapping[str, Any]) -> list[str]:
@@ -65,7 +75,9 @@ class Kind:
         ]
         self.shared_references = [r for r in self.references if r.lock == "shared"]
         self.locking_references = self.exclusive_references + self.shared_references
-        #: For a nested kind, its parent's. The catalogue sets this and `referrers`.
+        #: Its parent's kind. The catalogue sets this and the next two.
+        self.outer: Kind | None = None
+        #: The same, if it is nested.
         self.container: Kind | None = None
         #: The references to this kind, each with the kind that has it.
         self.referrers: list[tuple[Kind, Reference]] = []
@@ -94,7 +106,8 @@ class Kind:
     def new_document(
         self, request: Request, parent: Document | None, project_id: str, now: str
     ) -> Document:
-        document = dict(self._defaults)
+        # A hook may alter a new document in place, its default lists too.
+        document: Document = clone(self._defaults)
         if parent is not None:
             inherited = (n for n, a in self.by_name.items() if a.inherit and n in parent)
             document.update((name, parent[name]) for name in inherited)

@@ -51,7 +51,7 @@ class Quotas:
         """For each kind that is counted: its usage and its own limit, by project."""
         counts: dict[str, sa.Executable] = {}
         for kind in self._kinds.values():
-            if "project_id" in kind.table.c and "{" not in (kind.resource.path or ""):
+            if "project_id" in kind.table.c:
                 owner = kind.table.c.project_id
                 own = sa.select(quotas.c.maximum).where(
                     quotas.c.project_id == owner, quotas.c.resource == kind.name

@@ -54,7 +54,8 @@ def in_use(
     """The refusal of a delete, which gives away no id of another project."""
     used = next(each for each in named_by(reference, user) if each in ids)
     viewer, what = viewer_of(context), other.resource.object_type.replace("_", " ")
-    is_hidden = viewer is not None and user.get("project_id") != viewer.project_id
+    is_foreign = viewer is not None and user.get("project_id") != viewer.project_id
+    is_hidden = is_foreign and not (other.container is kind and reference is other.parent)
     return kind.resource.in_use(
         used, f"another project's {what}" if is_hidden else f"{what} {user['id']}"
     )

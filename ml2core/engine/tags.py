@@ -58,6 +58,8 @@ def _without(present: list[str], tag: str) -> list[str]:
 
 
 class Tags(ResourceExtension):
+    """Below a parent its routes also get that one's id, which the engine has checked."""
+
     indexes = (
         Index(tags.c.resource_id, lambda each: [{"tag": tag} for tag in each.get("tags", ())]),
     )
@@ -85,28 +87,30 @@ class Tags(ResourceExtension):
     def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
         return self._filters
 
-    def show_all(self, context: RequestContext, body: Any, id: str) -> dict[str, Any]:
+    def show_all(self, context: RequestContext, body: Any, id: str, **_: str) -> dict[str, Any]:
         return {"tags": self.core.get_resource(context, self.name, id)["tags"]}
 
-    def replace_all(self, context: RequestContext, body: Any, id: str) -> dict[str, Any]:
+    def replace_all(self, context: RequestContext, body: Any, id: str, **_: str) -> dict[str, Any]:
         self._edit(context, id, lambda present: _sent(body))
         return {"tags": body["tags"]}
 
-    def add_many(self, context: RequestContext, body: Any, id: str) -> dict[str, Any]:
+    def add_many(self, context: RequestContext, body: Any, id: str, **_: str) -> dict[str, Any]:
         self._edit(context, id, lambda present: present + _sent(body))
         return {"tags": body["tags"]}
 
-    def remove_all(self, context: RequestContext, body: Any, id: str) -> None:
+    def remove_all(self, context: RequestContext, body: Any, id: str, **_: str) -> None:
         self._edit(context, id, lambda present: [])
 
-    def check(self, context: RequestContext, body: Any, id: str, tag: str) -> None:
+    def check(self, context: RequestContext, body: Any, id: str, tag: str, **_: str) -> None:
         _without(self.show_all(context, body, id)["tags"], tag)
 
-    def add(self, context: RequestContext, body: Any, id: str, tag: str) -> dict[str, Any]:
+    def add(
+        self, context: RequestContext, body: Any, id: str, tag: str, **_: str
+    ) -> dict[str, Any]:
         self.add_many(context, {"tags": [tag]}, id)
         return {}
 
-    def remove(self, context: RequestContext, body: Any, id: str, tag: str) -> None:
+    def remove(self, context: RequestContext, body: Any, id: str, tag: str, **_: str) -> None:
         self._edit(context, id, lambda present: _without(present, tag))
 
     def _edit(
@@ -114,6 +118,6 @@ class Tags(ResourceExtension):
     ) -> None:
         def work(write: Write) -> None:
             document = write.lock_one(self.name, resource_id)
-            write.replace(self.name, [document | {"tags": checked(edit(document["tags"]))}])
+            write.replace(self.name, [document | {"tags": checked(edit(document.get("tags", [])))}])
 
         self.core.store.write(context, work)

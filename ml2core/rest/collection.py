@@ -1,7 +1,7 @@
 """The routes of one resource, made from its description."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import falcon
@@ -15,8 +15,9 @@ from ml2core.api import (
     ResourceDict,
     parsers,
 )
+from ml2core.engine.checks import check_actions
 from ml2core.engine.engine import Engine
-from ml2core.engine.kind import Kind
+from ml2core.engine.kind import Kind, fields_of
 from ml2core.engine.operations import Create, Delete, Update, lock_revision
 from ml2core.engine.write import Write
 
@@ -30,7 +31,7 @@ Responder = Callable[..., None]
 
 
 class Collection:
-    """`scope` holds the attributes that the path gives, such as a rule's `policy_id`."""
+    """`scope` holds the parents' ids that the path gives, such as a rule's `qos_policy_id`."""
 
     def __init__(self, engine: Engine, kind: Kind) -> None:
         self._engine, self._kind = engine, kind
@@ -53,8 +54,8 @@ class Collection:
         **scope: str,
     ) -> None:
         query = Query(request)
-        page, filters = query.page(), query.filters | {name: [each] for name, each in scope.items()}
-        self._check_scope(context, scope)
+        link = _checked_link(self._engine, context, self._kind, scope)
+        page, filters = query.page(), query.filters | {name: [each] for name, each in link.items()}
         guard = _guard(request)
         guard.check_query(self._kind, [*filters, *dict(page.sorts)])
 
@@ -77,7 +78,9 @@ class Collection:
         body = read_json(request)
         bulk = isinstance(body, dict) and self._plural in body
         items = self._bulk_items(body[self._plural]) if bulk else [self._unwrap(body)]
-        scoped = [item | scope if scope and isinstance(item, dict) else item for item in items]
+        # The write itself checks the parent, but not that it is below the URL's grandparent.
+        link = _checked_link(self._engine, context, self._kind, scope) if len(scope) > 1 else scope
+        scoped = [item | link if link and isinstance(item, dict) else item for item in items]
         guard = _guard(request)
         views = guard.redacted(
             self._kind, self._engine.perform(context, Create(self._kind, scoped, guard))
@@ -92,7 +95,7 @@ class Collection:
         id: str,
         **scope: str,
     ) -> None:
-        guard, view = _guard(request), self._in_scope(context, id, scope)
+        guard, view = _guard(request), _in_scope(self._engine, context, self._kind, id, scope)
         if not guard.readable(self._kind, [view]):
             raise self._kind.resource.not_found(id)
         shown = Query(request).select_fields(guard.redacted(self._kind, [view]))
@@ -108,7 +111,7 @@ class Collection:
     ) -> None:
         body = self._unwrap(read_json(request))
         if scope:
-            self._in_scope(context, id, scope)
+            _in_scope(self._engine, context, self._kind, id, scope)
         guard = _guard(request)
         view = self._engine.perform(
             context, Update(self._kind, id, body, guard, _wanted_revision(request))
@@ -126,23 +129,11 @@ class Collection:
         if read_json(request) is not None:
             raise HTTPBadRequest("A DELETE takes no body.")
         if scope:
-            self._in_scope(context, id, scope)
+            _in_scope(self._engine, context, self._kind, id, scope)
         self._engine.perform(
             context, Delete(self._kind, id, _guard(request), _wanted_revision(request))
         )
         send(response, None)
-
-    def _check_scope(self, context: RequestContext, scope: dict[str, str]) -> None:
-        """Raise `NotFound` unless the caller can see the parent that the URL names."""
-        if (parent := self._kind.parent) and parent.path in scope:
-            self._engine.view(context, parent.kind, scope[parent.path], for_caller=True)
-
-    def _in_scope(self, context: RequestContext, id: str, scope: dict[str, str]) -> dict[str, Any]:
-        self._check_scope(context, scope)
-        view = self._engine.view(context, self._name, id, for_caller=True)
-        if any(view.get(name) != value for name, value in scope.items()):
-            raise self._kind.resource.not_found(id)
-        return view
 
     def _unwrap(self, body: Any) -> Any:
         if not isinstance(body, dict) or self._name not in body:
@@ -161,24 +152,56 @@ class Collection:
         return [i[self._name] if isinstance(i, dict) and [*i] == [self._name] else i for i in items]
 
 
+def _checked_link(
+    engine: Engine, context: RequestContext, kind: Kind, scope: Mapping[str, str]
+) -> dict[str, str]:
+    """The attribute that names the URL's parent. `NotFound` unless the caller can see that one."""
+    if not (kind.parent and kind.outer and kind.parent.path in scope):
+        return {}
+    above = dict(scope)
+    parent_id = above.pop(kind.parent.path)
+    _in_scope(engine, context, kind.outer, parent_id, above)
+    return {kind.parent.path: parent_id}
+
+
+def _in_scope(
+    engine: Engine, context: RequestContext, kind: Kind, id: str, scope: Mapping[str, str]
+) -> ResourceDict:
+    """The resource, if the caller can see it and it is below the parents that the URL names."""
+    link = _checked_link(engine, context, kind, scope)
+    view = engine.view(context, kind.name, id, for_caller=True)
+    if any(view[name] != value for name, value in link.items()):
+        raise kind.resource.not_found(id)
+    return view
+
+
 def action_routes(
-    engine: Engine, kind: Kind | None, actions: Iterable[Action]
+    engine: Engine, kind: Kind | None, actions: Sequence[Action]
 ) -> Iterator[tuple[str, str, Responder]]:
+    if kind is None:
+        check_actions("A service plugin", actions)
     paths = (kind.resource.path or kind.collection, *kind.resource.action_paths) if kind else ()
     for action in actions:
-        for base in [f"/v2.0/{path}/" for path in paths] or ["/v2.0"]:
-            yield action.method, base + action.path, functools.partial(_act, engine, kind, action)
+        for base in [f"/v2.0/{path}/" for path in paths] or ["/v2.0/"]:
+            act = functools.partial(_act, engine, kind, action, fields_of(base))
+            yield action.method, base + action.path.lstrip("/"), act
 
 
 def _act(
     engine: Engine,
     kind: Kind | None,
     action: Action,
+    parents: Sequence[str],
     request: falcon.Request,
     response: falcon.Response,
     context: RequestContext,
     **fields: str,
 ) -> None:
+    if kind and (scope := {name: fields[name] for name in parents}):
+        if "id" in fields:
+            _in_scope(engine, context, kind, fields["id"], scope)
+        else:
+            _checked_link(engine, context, kind, scope)
     _guard(request).check_action(kind, action, fields)
     run = functools.partial(action.run, context, read_json(request), **fields)
     if action.method == "GET":

@@ -33,10 +33,10 @@ class Discovery:
             {
                 "name": each.name,
                 "collection": each.collection,
-                "links": [{"rel": "self", "href": f"{request.prefix}/v2.0/{each.collection}"}],
+                "links": [{"rel": "self", "href": f"{request.prefix}/v2.0/{path}"}],
             }
             for each in self._plugin.engine.kinds.values()
-            if each.resource.path is None
+            if "{" not in (path := each.resource.path or each.collection)
         ]
         send(response, {"resources": resources})
 
