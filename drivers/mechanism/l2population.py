@@ -16,7 +16,9 @@ from ml2core.api import (
     ActivePort,
     HostContext,
     MechanismDriver,
+    Network,
     NetworkContext,
+    Port,
     PortContext,
     RequestContext,
     ResourceDict,
@@ -164,7 +166,7 @@ class L2populationMechanismDriver(MechanismDriver):
             if len(self._announced) > _ANNOUNCEMENTS_KEPT:
                 self._announced.popitem(last=False)
 
-    def _vouches(self, other: ActivePort, port: ResourceDict) -> bool:
+    def _vouches(self, other: ActivePort, port: Port) -> bool:
         """Whether this port on the same host proves that the flooding entry has been sent.
 
         It does if it was announced earlier and has not changed since. Counting ports would not
@@ -255,7 +257,7 @@ class _Endpoints:
         return set(self._by_host[host].values())
 
 
-def _placement(port: ResourceDict | None, segment: Segment | None) -> _Placement | None:
+def _placement(port: Port | None, segment: Segment | None) -> _Placement | None:
     if port and segment and port["status"] == constants.PORT_STATUS_ACTIVE:
         entries = [PortInfo(port["mac_address"], ip["ip_address"]) for ip in port["fixed_ips"]]
         return _Placement(port["binding:host_id"], segment, entries)
@@ -279,14 +281,17 @@ def _without(
 
 
 def _segment_for(
-    host: str | None, network: ResourceDict, ports: Sequence[ActivePort], endpoints: _Endpoints
+    host: str | None, network: Network, ports: Sequence[ActivePort], endpoints: _Endpoints
 ) -> Segment:
     """A table names one segment: the asker's, else one in use, else the first for tunnels."""
     for port in itertools.chain((port for port in ports if port.host == host), ports):
         if endpoints.of_port(port):
             return port.bottom_segment
     segments = [
-        {key: shown.get(f"provider:{key}") for key in ("network_type", "segmentation_id")}
+        Segment(
+            network_type=shown["provider:network_type"],
+            segmentation_id=shown.get("provider:segmentation_id"),
+        )
         for shown in network.get("segments") or [network]
     ]
     return next((s for s in segments if s["network_type"] not in _NO_TUNNELS), segments[0])

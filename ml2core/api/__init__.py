@@ -14,7 +14,6 @@ from .contexts import (
     RequestContext,
     ResourceContext,
     ResourceDict,
-    Segment,
     SubnetContext,
 )
 from .core import Core, Filters, IdPool
@@ -53,6 +52,7 @@ from .resources import (
     ResourceExtension,
 )
 from .service_plugin import ServicePlugin
+from .shapes import BindingLevel, Network, Port, Segment, Subnet
 from .type_driver import PoolUsage, TypeDriver
 from .workers import PeriodicWorker, Worker
 from .writes import Document, Edit, Request, Store, Write
@@ -67,6 +67,7 @@ __all__ = [
     "Attribute",
     "BadChange",
     "BadRequest",
+    "BindingLevel",
     "Bus",
     "Change",
     "ConfigError",
@@ -90,6 +91,7 @@ __all__ = [
     "Listener",
     "MechanismDriver",
     "MechanismDriverError",
+    "Network",
     "NetworkContext",
     "NoNetworkAvailable",
     "NotAuthorized",
@@ -97,6 +99,7 @@ __all__ = [
     "PeriodicWorker",
     "PermanentFailure",
     "PoolUsage",
+    "Port",
     "PortContext",
     "Producer",
     "Recipient",
@@ -114,6 +117,7 @@ __all__ = [
     "ServiceUnavailable",
     "SimpleAgentMechanismDriverBase",
     "Store",
+    "Subnet",
     "SubnetContext",
     "TunnelIdInUse",
     "TypeDriver",

@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .shapes import BindingLevels, Network, Port, Subnet
+from .shapes import Segment as Segment
+
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
-#: A network, subnet, port or agent, with the keys that the API shows.
+#: A resource of any kind, with the keys that the API shows.
 ResourceDict = dict[str, Any]
-#: `network_type`, `physical_network` and `segmentation_id`; once stored, `id` and `network_id`.
-Segment = dict[str, Any]
 
 
 class ActivePort(NamedTuple):
@@ -94,6 +95,14 @@ class ResourceContext(ABC):
 class NetworkContext(ResourceContext):
     @property
     @abstractmethod
+    def current(self) -> Network: ...  # type: ignore[override]
+
+    @property
+    @abstractmethod
+    def original(self) -> Network | None: ...  # type: ignore[override]
+
+    @property
+    @abstractmethod
     def network_segments(self) -> list[Segment]:
         """The network's own segments, in order. Dynamic ones are left out."""
 
@@ -119,6 +128,14 @@ class HostContext(NetworkContext):
 class SubnetContext(ResourceContext):
     @property
     @abstractmethod
+    def current(self) -> Subnet: ...  # type: ignore[override]
+
+    @property
+    @abstractmethod
+    def original(self) -> Subnet | None: ...  # type: ignore[override]
+
+    @property
+    @abstractmethod
     def network(self) -> NetworkContext:
         """The subnet's network."""
 
@@ -128,17 +145,25 @@ class PortContext(ResourceContext):
 
     @property
     @abstractmethod
+    def current(self) -> Port: ...  # type: ignore[override]
+
+    @property
+    @abstractmethod
+    def original(self) -> Port | None: ...  # type: ignore[override]
+
+    @property
+    @abstractmethod
     def network(self) -> NetworkContext:
         """The port's network."""
 
     @property
     @abstractmethod
-    def binding_levels(self) -> list[dict[str, Any]] | None:
+    def binding_levels(self) -> BindingLevels | None:
         """`bound_driver` and `bound_segment` of each level, top first; None if unbound."""
 
     @property
     @abstractmethod
-    def original_binding_levels(self) -> list[dict[str, Any]] | None:
+    def original_binding_levels(self) -> BindingLevels | None:
         """The levels before an update."""
 
     @property
@@ -174,15 +199,15 @@ class PortContext(ResourceContext):
 
     @property
     def status(self) -> str:
-        return str(self.current["status"])
+        return self.current["status"]
 
     @property
     def host(self) -> str:
-        return str(self.current["binding:host_id"])
+        return self.current["binding:host_id"]
 
     @property
     def vif_type(self) -> str:
-        return str(self.current["binding:vif_type"])
+        return self.current["binding:vif_type"]
 
     @property
     def vif_details(self) -> dict[str, Any]:
@@ -221,5 +246,5 @@ class PortContext(ResourceContext):
         return _segment_at(self.original_binding_levels, -1)
 
 
-def _segment_at(levels: list[dict[str, Any]] | None, index: int) -> Segment | None:
+def _segment_at(levels: BindingLevels | None, index: int) -> Segment | None:
     return levels[index]["bound_segment"] if levels else None

@@ -50,7 +50,7 @@ def trait(kind: str, name: str) -> str:
     return "CUSTOM_" + re.sub("[^0-9A-Za-z]+", "_", f"{kind}_{name}").upper()
 
 
-def allocated_providers(port: ResourceDict) -> set[str]:
+def allocated_providers(port: Mapping[str, Any]) -> set[str]:
     """Those in the `allocation` of the binding profile. Raises `ValueError` for a bad one."""
     allocation = port["binding:profile"].get("allocation") or {}
     providers = allocation.values() if isinstance(allocation, dict) else [allocation]

@@ -1,7 +1,7 @@
 """A network's segments: those that it was created with, and the dynamic ones that drivers add."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 
@@ -69,7 +69,7 @@ def with_segments(network: Document, own: Sequence[Segment]) -> Document:
 
 def _from_provider(attributes: Request) -> Segment:
     given = {key: attributes.get(f"provider:{key}") for key in SEGMENT_KEYS}
-    return {key: None if value == "" else value for key, value in given.items()}
+    return cast(Segment, {key: None if value == "" else value for key, value in given.items()})
 
 
 def _requested(request: Request) -> list[Segment]:
@@ -151,13 +151,14 @@ def allocate_dynamic(types: TypeManager, write: Write, network_id: str, wanted: 
     """Under the network's lock, so that two ports that bind at once share one segment."""
     network = write.lock_one("network", network_id)
     given = [key for key in SEGMENT_KEYS if wanted.get(key) is not None]
-    for present in network["_dynamic"]:
-        if given and all(present[key] == wanted[key] for key in given):
-            return dict(present)
+    dynamic: list[Segment] = network["_dynamic"]
+    for present in dynamic:
+        if given and all(present.get(key) == wanted.get(key) for key in given):
+            return present.copy()
     _take_turns(write)
     types.validate(write.context, wanted)
     segment = types.reserve(write.context, wanted, network)
-    write.amend("network", network | {"_dynamic": [*network["_dynamic"], segment]})
+    write.amend("network", network | {"_dynamic": [*dynamic, segment]})
     return segment
 
 

@@ -7,13 +7,22 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ml2core.api import Change, Document, MechanismDriver, Segment, constants, parsers, placement
+from ml2core.api import (
+    BindingLevel,
+    Change,
+    Document,
+    MechanismDriver,
+    Segment,
+    constants,
+    parsers,
+    placement,
+)
 from ml2core.db.database import DatabaseUnavailable
 from ml2core.engine.store import clone
 
 from .. import segments
 from ..contexts import Contexts, HostAgents, PortContext
-from .model import Binding, BindingLevel
+from .model import Binding
 
 LOG = logging.getLogger(__name__)
 
@@ -108,7 +117,7 @@ class _Offer(PortContext):
 
     def allocate_dynamic_segment(self, segment: Segment) -> Segment:
         allocated = super().allocate_dynamic_segment(segment)
-        self._attempt.known_segments[allocated["id"]] = dict(allocated)
+        self._attempt.known_segments[allocated["id"]] = allocated.copy()
         return allocated
 
     def _choose(self, segment_id: str) -> None:
@@ -173,7 +182,7 @@ class BindAttempt:
             elif offer.vif and self._owner not in (None, name):
                 offer.reasons.append(f"the allocation in binding:profile is {self._owner}'s")
             elif offer.segment is not None:
-                deeper = [*levels, {"bound_driver": name, "bound_segment": offer.segment}]
+                deeper = [*levels, BindingLevel(bound_driver=name, bound_segment=offer.segment)]
                 if vif := offer.vif:
                     binding = self._binding.bound(vif.type, vif.details, deeper)
                     return Outcome(self.change, binding, vif.status)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from ml2core.api import BadRequest, Document, RequestContext, Segment, constants
+from ml2core.api import BadRequest, BindingLevel, Document, RequestContext, Segment, constants
 from ml2core.engine.engine import Engine
 from ml2core.journal.backlog import Backlog, OwedCall, Selection
 
-from .model import Binding, BindingLevel, Declined
+from .model import Binding, Declined
 
 
 @dataclass(frozen=True)

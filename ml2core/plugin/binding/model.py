@@ -9,7 +9,16 @@ from typing import Any, Final, TypedDict
 import msgspec
 from msgspec.structs import replace
 
-from ml2core.api import Attribute, Change, Document, Segment, constants, parsers, rules
+from ml2core.api import (
+    Attribute,
+    BindingLevel,
+    Change,
+    Document,
+    Segment,
+    constants,
+    parsers,
+    rules,
+)
 
 HOST: Final = "binding:host_id"
 VNIC_TYPE: Final = "binding:vnic_type"
@@ -32,8 +41,6 @@ ATTRIBUTES = (
     _for_services(_VIF_TYPE, default=constants.VIF_TYPE_UNBOUND),
     _for_services(_VIF_DETAILS, default={}),
 )
-
-BindingLevel = dict[str, Any]
 
 
 class Declined(TypedDict):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Final
 
 from ml2core.api import Bus, Change, Recipient, RequestContext, constants
 from ml2core.plugin.binding.model import Binding
@@ -12,7 +13,7 @@ from ..sizes import lightened
 
 # An agent reports a port's status itself, and need not hear of it.
 _NOT_NEWS = frozenset({"status", "revision_number", "updated_at"})
-_SEGMENT_KEYS = ("network_type", "segmentation_id", "physical_network")
+_SEGMENT_KEYS: Final = ("network_type", "segmentation_id", "physical_network")
 _NOT_L2 = (constants.AGENT_TYPE_DHCP, constants.AGENT_TYPE_L3, "Metadata agent")
 
 
