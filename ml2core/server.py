@@ -10,6 +10,7 @@ from ml2core.config.options import SERVER_OPTIONS
 from ml2core.db.database import Database
 from ml2core.db.engine import database_url
 from ml2core.db.schema import Schema
+from ml2core.engine.checks import check_tables
 from ml2core.journal.sweep import Sweep
 from ml2core.managers.drivers import Drivers
 from ml2core.plugin.driver_core import DriverCore
@@ -52,6 +53,7 @@ class Server:
 
     def initialize(self) -> None:
         """Initialize the drivers. After this the server can take requests."""
+        self.database.read(lambda tx: check_tables(tx.connection, self.engine.kinds.values()))
         for manager in self.drivers.managers:
             manager.initialize(self.core)
 

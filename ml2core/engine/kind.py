@@ -52,7 +52,6 @@ class Kind:
         self.name, self.collection, self.table = resource.name, resource.collection, resource.table
         #: Their hooks are called in this order.
         self.parts: list[ResourceExtension[Any]] = [resource, *extensions]
-        self.rows = Rows(self.table, [i for part in self.parts for i in part.indexes], rank)
         self.references = [each for part in self.parts for each in part.references]
         self.actions = [each for part in self.parts for each in part.actions]
         self.by_name: dict[str, Attribute] = {}
@@ -64,6 +63,8 @@ class Kind:
         self._defaults = {
             a.name: a.default for a in attributes if a.default is not ATTR_NOT_SPECIFIED
         }
+        indexes = [each for part in self.parts for each in part.indexes]
+        self.rows = Rows(self.table, indexes, rank, self._defaults)
         #: The reference whose lock stands for this kind's own.
         self.parent = next((each for each in self.references if each.lock == "parent"), None)
         self.has_own_locks = (

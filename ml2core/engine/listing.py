@@ -149,7 +149,7 @@ class Listing:
     def _after(self, marker: Document, dialect: sa.Dialect) -> sa.ColumnElement[bool]:
         keys, bounds = [self._key(name) for name, _ in self._order], []
         for name, _ in self._order:
-            column, value = self._columns[name], marker.get(name)
+            column, value = self._columns[name], self._store.value(marker, name)
             bounds.append(sa.literal(_blank(column) if value is None else value, column.type))
         directions = [ascends for _, ascends in self._order]
         # MariaDB finds its place in an index only from the long form, the others only from this.

@@ -1,13 +1,13 @@
 """Keep one kind of resource as JSON documents, with its columns and side tables in step."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from ml2core.api import Document, Index, chunks
+from ml2core.api import BadRequest, Document, Index, chunks
 from ml2core.db.locks import Lockable, Query
 
 _KEYS = (sa.Index, sa.PrimaryKeyConstraint, sa.UniqueConstraint)
@@ -31,15 +31,17 @@ def possible_ids(ids: Iterable[str]) -> list[str]:
 class Rows:
     """The rows of one kind. Each method is one statement a table, for any number."""
 
-    def __init__(self, table: sa.Table, indexes: Sequence[Index], rank: int) -> None:
+    def __init__(
+        self, table: sa.Table, indexes: Sequence[Index], rank: int, defaults: Mapping[str, Any]
+    ) -> None:
         self.table = table
+        self._defaults = defaults
         self.indexes = list(indexes)
         #: The columns, by the attribute that they copy.
         self.columns = {c.info.get("attribute", c.name): c for c in table.c if c.name != "document"}
         keys = (*table.indexes, *table.constraints)
         #: The columns by which the database can find rows without reading all.
         self.indexed = {key.columns[0] for key in keys if isinstance(key, _KEYS) and key.columns}
-        self._column_names = [(name, column.name) for name, column in self.columns.items()]
         with_ids = table.c.id.in_(sa.bindparam("ids", expanding=True))
         self.documents = sa.select(table.c.document)
         self.lockable = Lockable(rank, table.c.id, table.c.document)
@@ -94,8 +96,16 @@ class Rows:
         for some in chunks(document["id"] for document in documents):
             connection.execute(self._delete, {"ids": some})
 
+    def value(self, document: Document, attribute: str) -> Any:
+        """What its column holds. A document may be older than the attribute."""
+        return document.get(attribute, self._defaults.get(attribute))
+
     def _row(self, document: Document) -> dict[str, Any]:
-        row = {column: document.get(attribute) for attribute, column in self._column_names}
+        row = {}
+        for attribute, column in self.columns.items():
+            row[column.name] = value = self.value(document, attribute)
+            if value is None and not column.nullable:
+                raise BadRequest(f"Each of the {self.table.name} needs a value for {attribute}.")
         row["document"] = msgspec.json.encode(document).decode()
         return row
 

@@ -172,7 +172,7 @@ class Write:
 
     def create(self, kind: str, requests: Sequence[Request]) -> list[Document]:
         described = self._kinds[kind]
-        parsed = [validation.parse_own(described, request) for request in requests]
+        parsed = [validation.parse_own(described, each, creating=True) for each in requests]
         return self.run_create(described, parsed, as_client=False) if parsed else []
 
     def update(self, kind: str, resource_id: str, request: Request) -> Document:

@@ -12,6 +12,7 @@ import falcon
 
 from ml2core import logs
 from ml2core.access.gate import Gate
+from ml2core.api import ConfigError
 from ml2core.plugin.ml2 import Ml2Plugin
 
 from . import tls
@@ -85,11 +86,15 @@ class Application:
 
     def add_routes(self, routes: Iterable[tuple[str, str, Responder]]) -> None:
         for method, template, respond in routes:
-            self._spellings.add(template)
-            parts, numbers = template.split("/"), itertools.count()
+            parts, numbers = self._spellings.add(template).split("/"), itertools.count()
             names = [part[1:-1] for part in parts if part.startswith("{")]
             path = "/".join(f"{{f{next(numbers)}}}" if p.startswith("{") else p for p in parts)
             route = self._routes[path]
+            if method in route.methods:
+                raise ConfigError(
+                    f"two routes are {method} {template}. Change the path of the plugin's resource "
+                    "or action, or take the plugin out of [DEFAULT] service_plugins."
+                )
             if not route.methods:
                 route.template = template
                 self._falcon.add_route(path, route)

@@ -5,9 +5,11 @@ class Spellings:
     def __init__(self) -> None:
         self._collections: dict[str, str] = {}
 
-    def add(self, template: str) -> None:
+    def add(self, template: str) -> str:
+        """Returns the template as it is routed: a collection's first spelling counts."""
         collection = template.partition("/{")[0]
-        self._collections[collection.replace("-", "_")] = collection
+        self._collections.setdefault(collection.replace("-", "_"), collection)
+        return self.as_routed(template)
 
     def as_routed(self, path: str) -> str:
         """The path, with its collection spelt as the routes spell it."""

@@ -140,6 +140,7 @@ def test_a_port_of_its_own_comes_and_goes_with_the_resource(tenants):
 @pytest.mark.parametrize(
     ("values", "complaint"),
     [
+        ({"network_id": ...}, "Required attribute 'network_id'"),
         ({"network_id": None}, "Invalid input for network_id"),
         ({"network_id": "00000000-0000-4000-8000-000000000001"}, "could not be found"),
         ({"device_ownr": "x"}, "Did you mean 'device_owner'?"),
