@@ -8,7 +8,7 @@ import msgspec
 
 from .contexts import ActivePort, RequestContext, ResourceDict, Segment
 
-Operation = Literal["create", "update", "delete", "refresh", "finish"]
+Operation = Literal["create", "update", "delete", "refresh", "request", "finish"]
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

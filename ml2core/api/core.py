@@ -106,7 +106,10 @@ class Core(Protocol):
         """
 
     def request_resync(self, driver: Any) -> None:
-        """Replay all that exists to this mechanism driver, usually `self`, in the background."""
+        """Replay all that exists to this mechanism driver, usually `self`, in the background.
+
+        It survives a restart. Requests made while one is under way add up to one more, after it.
+        """
 
     def get_network(self, context: RequestContext, network_id: str) -> ResourceDict:
         """Raises `NotFound`, as `get_subnet` and `get_port` do."""

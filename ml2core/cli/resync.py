@@ -31,7 +31,7 @@ def add_commands(drivers: Subparsers) -> None:
 
 
 def resync(args: argparse.Namespace) -> None:
-    """Replay every network, subnet and port to one mechanism driver."""
+    """Replay every resource to one mechanism driver."""
     from rich import progress
 
     from ml2core.api import RequestContext

@@ -47,6 +47,8 @@ class Call:
     snapshot: str
     #: The latest call of another delivery that must come first.
     blocker: int | None
+    #: The resources whose earlier calls must come first. See `order.py`.
+    needs: Sequence[str] = ()
 
     @property
     def hook(self) -> str:
@@ -64,6 +66,8 @@ class Call:
     def awaited_marks(self) -> Iterator[tuple[object, ...]]:
         """What holds this call up: the rule of `_BLOCKERS`, for calls of one delivery."""
         yield from self._queues()
+        for resource_id in self.needs:
+            yield self.driver, resource_id
         for stage in range(self.stage or 0):
             yield self.driver, self.network_id, stage
 
@@ -123,7 +127,7 @@ _MINE = _c.lease == sa.bindparam("token")
 _LATER = DatabaseNow() + sa.bindparam("seconds", type_=sa.Double)
 _IS_DUE = _c.due_at <= DatabaseNow()
 
-_COLUMNS = [_c[name] for name in Call.__annotations__ if name != "blocker"]
+_COLUMNS = [_c[name] for name in Call.__annotations__ if name in _c]
 _LEASED = sa.select(*_COLUMNS, *_BLOCKERS).where(_MINE)
 _MYSQL_LEASED = sa.select(*_COLUMNS, *_MYSQL_BLOCKERS).where(_MINE)
 _INSERT = journal.insert().inline().values(created_at=DatabaseNow(), due_at=_LATER)

@@ -81,6 +81,7 @@ class Delivery:
         self._unstruck: set[tuple[str, str]] = set()
         self._not_done: list[_Outcome] = []
         self._held_up: dict[tuple[object, ...], int] = {}
+        self._left: list[Call] = []
         self._reload = self._singly = False
         self._calling: str | None = None
 
@@ -95,11 +96,9 @@ class Delivery:
         try:
             while True:
                 with self._lock:
-                    leased = journal.database.read(
-                        lambda tx: calls.leased(tx.connection, self._token)
-                    )
+                    leased = journal.database.read(lambda tx: journal.leased(tx, self._token))
                     self._unstarted = {call.id: call for call in leased}
-                    self._reload, self._held_up = False, {}
+                    self._reload, self._held_up, self._left = False, {}, []
                 while batch := self._next_batch():
                     self._offer(batch)
                 self._settle()
@@ -166,7 +165,9 @@ class Delivery:
                     self._settle()
                     continue
                 del self._unstarted[call.id]
-                ours = (self._held_up.get(mark, 0) for mark in call.awaited_marks())
+                ours = [self._held_up.get(mark, 0) for mark in call.awaited_marks()]
+                if self._left:
+                    ours.append(self._journal.order_of(call.driver).among_own(call, self._left))
                 if blocker := max(call.blocker or 0, *ours):
                     self._leave(_Outcome(call, after=blocker))
                 else:
@@ -175,6 +176,7 @@ class Delivery:
 
     def _leave(self, outcome: _Outcome) -> None:
         self._not_done.append(outcome)
+        self._left.append(outcome.call)
         self._held_up.update(dict.fromkeys(outcome.call.marks(), outcome.call.id))
 
     def _offer(self, batch: Sequence[Call]) -> None:

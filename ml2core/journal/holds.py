@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from ml2core.api import chunks
+from ml2core.api import Change, chunks
 from ml2core.db.tables import holds, journal
 
 
@@ -40,6 +40,14 @@ _LOCK_UNOWED = (
     .with_for_update()
 )
 _DELETE = holds.delete().where(holds.c.id.in_(sa.bindparam("ids", expanding=True)))
+
+
+def scope_of(change: Change, freed_scopes: Collection[str]) -> str:
+    """What a call that is on no network counts as being on, in a write that frees something.
+
+    A floating IP's address is freed by its port's delete, of which a driver need not hear.
+    """
+    return next((each for each in change.had if each in freed_scopes), next(iter(freed_scopes)))
 
 
 def insert(connection: sa.Connection, new: Sequence[Hold]) -> None:

@@ -17,7 +17,9 @@ from ml2core.db.tables import journal
 from ml2core.db.transaction import Transaction
 
 from . import calls, holds
+from .calls import Call
 from .holds import Hold
+from .order import Link, Order
 from .places import Places
 
 LOG = logging.getLogger(__name__)
@@ -53,6 +55,9 @@ class Journal:
         self.recipients: dict[str, Recipient] = {}
         #: What each kind of resource is called in the names of hooks.
         self.object_types: Mapping[str, str] = {}
+        #: Which kinds refer to which.
+        self.links: Collection[Link] = ()
+        self._orders: dict[frozenset[str], Order] = {}
         self.places = Places()
         #: Told the recipient, the hook, its seconds and whether it failed, after each call.
         self.observers: list[Callable[[str, str, float, bool], None]] = []
@@ -73,6 +78,20 @@ class Journal:
         """The recipients whose calls hold back freed ids. One no longer configured holds none."""
         return [name for name, recipient in self.recipients.items() if not recipient.deferred]
 
+    def order_of(self, name: str) -> Order:
+        kinds = frozenset(self.recipients[name].ordered_kinds)
+        if kinds not in self._orders:
+            self._orders[kinds] = Order(self.links, [self.object_types.get(k, k) for k in kinds])
+        return self._orders[kinds]
+
+    def leased(self, tx: Transaction, token: str) -> list[Call]:
+        """A delivery's calls in order, each with what it must wait for."""
+        found, completed = calls.leased(tx.connection, token), []
+        for name in {call.driver for call in found}:
+            own = [call for call in found if call.driver == name]
+            completed += self.order_of(name).complete(tx.connection, token, own)
+        return sorted(completed, key=lambda call: call.id)
+
     def record(
         self, tx: Transaction, changes: Sequence[Change], freed: Sequence[Hold] = ()
     ) -> Recorded:
@@ -80,7 +99,8 @@ class Journal:
         token = uuid.uuid4().hex
         if freed and not self.holding:
             self.source.release(tx, [hold.freed for hold in freed])
-        rows = self._insert(tx, changes, self.recipients.values(), token)
+        scopes = dict.fromkeys(hold.scope for hold in freed)
+        rows = self._insert(tx, changes, self.recipients.values(), token, scopes)
         held: set[str] = set()
         if freed and self.holding:
             holds.insert(tx.connection, freed)
@@ -130,6 +150,7 @@ class Journal:
         changes: Sequence[Change],
         recipients: Collection[Recipient],
         token: str | None,
+        freed_scopes: Collection[str] = (),
     ) -> list[dict[str, Any]]:
         rows, locks = [], set()
         for change in changes:
@@ -142,6 +163,8 @@ class Journal:
                 row = calls.new_row(recipient.name, change, snapshot, key)
                 row["resource_type"] = self.object_types.get(change.kind, change.kind)
                 row["lease"] = None if recipient.deferred else token
+                if freed_scopes and not (row["network_id"] or recipient.deferred):
+                    row["network_id"] = holds.scope_of(change, freed_scopes)
                 rows.append(row)
                 # A write already holds its network. Other keys share 4,096 locks.
                 if key is not None and key != change.network_id:

@@ -23,7 +23,8 @@ from .loading import DriverManager, Sources, calling, first_name, implements
 
 #: Makes one driver's own context for a change, on behalf of a request.
 ContextFactory = Callable[[Change, RequestContext], Any]
-
+#: Queues the replay that the driver of this name has asked for.
+Resync = Callable[[RequestContext, str], None]
 #: The names of hooks, by operation and kind of resource.
 _Hooks = dict[tuple[str, str], str]
 
@@ -82,12 +83,13 @@ class MechanismManager(DriverManager[MechanismDriver]):
         for recipient in self._postcommit:
             recipient.find_hooks(_possible_hooks(self._object_types, "postcommit"))
 
-    def connect(self, journal: Journal, make_context: ContextFactory) -> None:
+    def connect(self, journal: Journal, make_context: ContextFactory, resync: Resync) -> None:
         """Have the journal deliver the postcommit hooks, now that it knows all the kinds."""
         self._observers, self._object_types = journal.observers, journal.object_types
         self._find_hooks()
         for recipient in self._postcommit:
             recipient.make_context, recipient.object_types = make_context, journal.object_types
+            recipient.resync = resync
             journal.add_recipient(recipient)
 
     def precommit(
@@ -129,6 +131,7 @@ class MechanismManager(DriverManager[MechanismDriver]):
 class _Postcommit(Recipient):
     make_context: ContextFactory
     object_types: Mapping[str, str]
+    resync: Resync
 
     def __init__(self, name: str, driver: MechanismDriver, deferred_by_option: bool) -> None:
         self.name = name
@@ -145,16 +148,24 @@ class _Postcommit(Recipient):
         self._has_keys = implements(driver, "order_key")
 
     def wants(self, change: Change) -> bool:
+        if change.kind == "resync":
+            # The next request waits for the end of this one, though the driver has no hook for it.
+            return change.current["requested"] or ("finish", "resync") in self._hooks
         if change.derived or (change.operation, change.kind) not in self._hooks:
             return False
         return not self._is_choosy or bool(self._ask("wants_postcommit", change))
 
     def order_key(self, change: Change) -> str | None:
-        key = self._ask("order_key", change) if self._has_keys else None
+        if not self._has_keys or change.kind == "resync":
+            return None
+        key = self._ask("order_key", change)
         return str(key) if key else None
 
     def deliver(self, changes: Sequence[Change]) -> None:
         for change in changes:
+            if change.operation == "request":
+                self.resync(change.context, self.name)
+                continue
             # Not by `_hooks`: the kind may have been turned off since the call was recorded.
             object_type = self.object_types.get(change.kind, change.kind)
             hook = getattr(self._driver, f"{change.operation}_{object_type}_postcommit")

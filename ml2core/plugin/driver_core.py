@@ -28,8 +28,9 @@ from ml2core.engine.store import clone
 from ml2core.engine.visibility import viewer_of
 from ml2core.managers.loading import first_name
 
-from . import segments
+from . import resync, segments
 from .binding import active_ports
+from .binding.model import Binding
 from .binding.provisioning import try_each
 from .ml2 import Ml2Plugin
 
@@ -94,6 +95,12 @@ class DriverCore:
     def report_agent(self, context: RequestContext, state: Mapping[str, Any]) -> str:
         return self._plugin.agents.report_state(context, {"topic": "N/A", **state})
 
+    def request_resync(self, driver: Any) -> None:
+        names = [name for name, each in self.mechanism_drivers.items() if each is driver]
+        if not names:
+            raise ValueError(f"request_resync takes a loaded mechanism driver, not {driver!r}")
+        resync.request(self._engine, names[0])
+
     def get_network(self, context: RequestContext, network_id: str) -> ResourceDict:
         return self.get_resource(context, "network", network_id)
 
@@ -138,7 +145,7 @@ class DriverCore:
         bound = [
             port
             for port in self._engine.find("port", on_network, ports.c.host > "")
-            if any(level["bound_segment"]["id"] == segment["id"] for level in port["_levels"])
+            if any(each["id"] == segment["id"] for each in Binding.of(port).segments)
         ]
         return list(clone(self._engine.views(context, "port", bound)))
 

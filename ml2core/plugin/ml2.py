@@ -1,5 +1,6 @@
 """The core plugin: networks, subnets, ports and agents, and the drivers that hear of changes."""
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -20,11 +21,13 @@ from ml2core.db.transaction import Transaction
 from ml2core.engine import quota_routes
 from ml2core.engine.engine import Engine
 from ml2core.engine.write import Write
+from ml2core.managers import misspelt
 from ml2core.managers.drivers import Drivers
 
-from . import sharing
+from . import resync, sharing
 from .agents import Agents
 from .binding.binder import Binder
+from .binding.model import Binding
 from .binding.provisioning import Provisioning
 from .binding.refresh import Refreshes
 from .contexts import Contexts
@@ -86,9 +89,19 @@ class Ml2Plugin:
         self.aliases.update(drivers.aliases())
         for recipient in drivers.services.gather(core, "get_recipients"):
             engine.journal.add_recipient(recipient)
-        object_types = {name: kind.resource.object_type for name, kind in engine.kinds.items()}
-        engine.journal.object_types = object_types
-        drivers.mechanisms.connect(engine.journal, self._contexts.make)
+        self._connect_drivers()
+        misspelt.warn(drivers, engine.journal.object_types)
+
+    def _connect_drivers(self) -> None:
+        kinds, journal = self.engine.kinds, self.engine.journal
+        journal.object_types = {name: kind.resource.object_type for name, kind in kinds.items()}
+        journal.links = {
+            (user.resource.object_type, used.resource.object_type)
+            for used in kinds.values()
+            for user, _ in used.referrers
+        }
+        serve_request = functools.partial(resync.serve_request, self.engine)
+        self.drivers.mechanisms.connect(journal, self._contexts.make, serve_request)
 
     def surroundings(
         self, write: Write, kind: str, document: Document, original: Document | None
@@ -100,8 +113,8 @@ class Ml2Plugin:
         network = write.get_one("network", document["network_id"])
         around = {"network": write.view("network", network["id"]), "segments": network["_segments"]}
         if kind == "port":
-            around["levels"] = document["_levels"]
-            around["original_levels"] = original["_levels"] if original else []
+            around["levels"] = Binding.of(document).levels
+            around["original_levels"] = Binding.of(original).levels if original else []
         return around
 
     def precommit(self, write: Write, changes: Sequence[Change]) -> None:

@@ -1,57 +1,113 @@
 """Owe one driver everything that exists, as if it had just been created."""
 
 import functools
+import graphlib
+import uuid
 from collections.abc import Iterator
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from ml2core.api import RequestContext, chunks
+from ml2core.api import Change, RequestContext, chunks, constants
+from ml2core.api.changes import Operation
 from ml2core.db import tables
+from ml2core.db.transaction import Transaction
 from ml2core.engine.engine import Engine
+from ml2core.engine.kind import Kind, named_by
 from ml2core.engine.write import Write
 from ml2core.journal.journal import Journal
 
-from .binding.binder import UNBOUND
+from .binding.model import Binding
+
+_STEP = 200
 
 
-def queue_everything(engine: Engine, context: RequestContext, driver: str) -> Iterator[int]:
+def request(engine: Engine, driver: str) -> None:
+    """Leave a call in the journal whose delivery is `serve_request`, unless one waits already."""
+
+    def work(tx: Transaction) -> None:
+        tx.lock_names(["resync"])
+        if not _is_owed(tx, driver, "request", tables.journal.c.lease.is_(None)):
+            # Under a new request id, or the client whose hook asks might have to deliver it.
+            engine.journal.queue(tx, driver, [_step(driver, "request", RequestContext(), True)])
+
+    engine.database.write(work)
+
+
+def serve_request(engine: Engine, context: RequestContext, driver: str) -> None:
+    if engine.read(lambda tx: _is_owed(tx, driver, "finish")):
+        # Go behind the replay that is under way, so that replays never pile up.
+        request(engine, driver)
+        return
+    for _ in queue_everything(engine, context, driver, requested=True):
+        pass
+
+
+def queue_everything(
+    engine: Engine, context: RequestContext, driver: str, *, requested: bool = False
+) -> Iterator[int]:
     """Yields the number of calls that each step has queued.
 
-    A step holds one network's lock for a few hundred resources, so the API stays up, and a change
-    made meanwhile lands before or after a resource's replay, never behind an older state.
+    A step locks a few hundred resources, so the API stays up, and a change made meanwhile lands
+    before or after a resource's replay, never behind an older state.
     """
-
-    def ids(query: sa.Select[str]) -> list[str]:
-        return engine.read(lambda tx: list(tx.connection.scalars(query)))
-
-    for network_id in ids(sa.select(tables.networks.c.id)):
-        yield engine.write(
-            context, functools.partial(_queue_network, engine.journal, driver, network_id)
-        )
-        on_network = sa.select(tables.ports.c.id).where(tables.ports.c.network_id == network_id)
-        for some in chunks(ids(on_network), 200):
-            yield engine.write(
-                context, functools.partial(_queue_ports, engine.journal, driver, some)
-            )
+    journal = engine.journal
+    for kind in engine.kinds.values():
+        if kind.name in journal.recipients[driver].ordered_kinds:
+            for some in chunks(_ids_in_order(engine, kind), _STEP):
+                yield engine.write(context, functools.partial(_queue, journal, driver, kind, some))
+    yield engine.write(
+        context,
+        lambda w: journal.queue(w.tx, driver, [_step(driver, "finish", w.context, requested)]),
+    )
 
 
-def _queue_network(journal: Journal, driver: str, network_id: str, write: Write) -> int:
+def _ids_in_order(engine: Engine, kind: Kind) -> list[str]:
+    """Each resource comes after those of its own kind that it refers to."""
+    inward = [each for each in kind.references if engine.kinds[each.kind] is kind]
+    if not inward:
+        # Those of one parent stand together, so that a step takes few locks.
+        order = kind.table.c[kind.parent.path if kind.parent else "id"]
+        return [row[0] for row in engine.select(sa.select(kind.table.c.id).order_by(order))]
+    named = {
+        document["id"]: {each for reference in inward for each in named_by(reference, document)}
+        for document in engine.find(kind.name)
+    }
+    while True:
+        try:
+            return list(graphlib.TopologicalSorter(named).static_order())
+        except graphlib.CycleError as circle:
+            used, user = circle.args[1][:2]
+            named[user].remove(used)
+
+
+def _queue(journal: Journal, driver: str, kind: Kind, ids: list[str], write: Write) -> int:
     changes = []
-    for network in write.lock("network", [network_id]).values():
-        changes.append(write.describe("network", "create", network))
-        subnets = write.get("subnet", network["subnets"]).values()
-        changes += [write.describe("subnet", "create", subnet) for subnet in subnets]
-    return journal.queue(write.tx, driver, changes)
-
-
-def _queue_ports(journal: Journal, driver: str, ids: list[str], write: Write) -> int:
-    changes = []
-    for port in write.lock("port", ids).values():
-        created = write.describe("port", "create", port)
+    found = write.lock(kind.name, ids)
+    for document in (found[each] for each in ids if each in found):
+        created = write.describe(kind.name, "create", document)
         changes.append(created)
-        if port["_levels"]:
+        if kind.name == "port" and (binding := Binding.of(document)).is_bound:
             # Drivers program a switch when a port becomes bound, so that step is replayed too.
-            before = created.current | {k: v for k, v in UNBOUND.items() if k in created.current}
+            before = created.current | binding.unbound().shown()
+            before["status"] = constants.PORT_STATUS_DOWN
             changes.append(replace(created, operation="update", original=before))
     return journal.queue(write.tx, driver, changes)
+
+
+def _resync_id(driver: str) -> str:
+    """All of a driver's resyncs are one resource to the journal, so their calls are in order."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, driver))
+
+
+def _step(driver: str, operation: Operation, context: RequestContext, requested: bool) -> Change:
+    current = {"id": _resync_id(driver), "requested": requested}
+    return Change(kind="resync", operation=operation, current=current, request=context.to_dict())
+
+
+def _is_owed(
+    tx: Transaction, driver: str, operation: Operation, *where: sa.ColumnElement[bool]
+) -> bool:
+    call = tables.journal.c
+    own = call.resource_id == _resync_id(driver), call.operation == operation
+    return tx.connection.scalar(sa.select(call.id).where(*own, *where).limit(1)) is not None

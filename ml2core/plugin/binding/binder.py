@@ -19,9 +19,6 @@ LOG = logging.getLogger(__name__)
 
 _MAX_ROUNDS = 10
 
-#: Kept for `resync`.
-UNBOUND: Document = {"binding:vif_type": "unbound", "binding:vif_details": {}, "status": "DOWN"}
-
 
 def snapshots(write: Write, ports: Iterable[Document]) -> list[Change]:
     """What `bind_port` will see of those ports that have a host and are not bound."""
