@@ -6,6 +6,7 @@ import pytest
 from ml2core.testing.contract import classes
 from ml2core.testing.contract.report import Report
 from tests import processes
+from tests.kit.fabric import SWITCH
 
 
 class Decided(BaseException):
@@ -77,3 +78,26 @@ def broken_drivers(namespace):
     """Parametrizes a test with each class of a module that says which rule it `breaks`."""
     found = [c for c in namespace.values() if isinstance(c, type) and "breaks" in vars(c)]
     return pytest.mark.parametrize("driver_class", found)
+
+
+#: The parts of a mechanism driver's examination that a test can do without.
+SCENES = (
+    *(f"scenes.{name}" for name in ("oddities", "shared_host", "rollbacks", "unseen", "delay")),
+    *(f"tour.{name}" for name in ("_attributes", "_other_ports", "_twin_network", "_bulks")),
+    *(f"backend.{name}" for name in ("leftovers", "same_id_twice", "look_alike", "two_servers")),
+    *("scenes.further_kinds", "tour.briefly", "outages.midway", "races.play", "dice.play"),
+)
+
+
+@pytest.fixture
+def empty_switch():
+    SWITCH.reset()
+
+
+@pytest.fixture
+def play_only(monkeypatch):
+    def play_only(*scenes):
+        for name in set(SCENES) - set(scenes):
+            monkeypatch.setattr(f"ml2core.testing.contract.mechanism.{name}", lambda *_: None)
+
+    return play_only

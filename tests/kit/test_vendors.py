@@ -22,6 +22,8 @@ from tests.kit.fabric import (
     vlans_of,
 )
 
+pytestmark = pytest.mark.usefixtures("empty_switch")
+
 MATCHES = "backend_matches_database"
 OUTAGE, RACE = "postcommit_bears_outage", "postcommit_bears_concurrency"
 DOWN = "while the backend was down"
@@ -31,26 +33,6 @@ FOUND_BY = {
     "a gateway": "ports?device_owner=network:router_gateway",
     "a floating IP in use": "floatingips?fixed_ip_address=192.0.2.2",
 }
-SCENES = (
-    *(f"scenes.{name}" for name in ("oddities", "shared_host", "rollbacks", "unseen", "delay")),
-    *(f"tour.{name}" for name in ("_attributes", "_other_ports", "_twin_network", "_bulks")),
-    *(f"backend.{name}" for name in ("leftovers", "same_id_twice", "look_alike", "two_servers")),
-    *("scenes.further_kinds", "tour.briefly", "outages.midway", "races.play", "dice.play"),
-)
-
-
-@pytest.fixture(autouse=True)
-def empty_switch():
-    SWITCH.reset()
-
-
-@pytest.fixture
-def play_only(monkeypatch):
-    def play_only(*scenes):
-        for name in set(SCENES) - set(scenes):
-            monkeypatch.setattr(f"ml2core.testing.contract.mechanism.{name}", lambda *_: None)
-
-    return play_only
 
 
 def changed(context, *keys):
@@ -312,7 +294,7 @@ class LocksEachCallAlone(SharesTheTrunkWithNoLock):
 
 
 class CachesTheTrunk(Fabric):
-    breaks = MATCHES, "the creates of networks by two servers"
+    breaks = MATCHES, "the create of a network", "two servers"
     scene = "backend.two_servers"
 
     def initialize(self):

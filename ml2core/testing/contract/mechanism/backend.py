@@ -1,17 +1,13 @@
 """Scenes for a driver whose backend the kit can read."""
 
-import itertools
 from collections.abc import Sequence
-from functools import partial
-
-from ml2core.api import ResourceDict
 
 from .. import rules
 from . import dice, outages, races, tour
 from .bench import FURTHER_KINDS
-from .guide import Guide, OutageGuide
+from .guide import Guide, OutageGuide, TwoServersGuide
 from .neighbours import FOREIGN, NO_FALLBACK
-from .stage import HOST, Case, Request, Stage
+from .stage import HOST, Case, Stage
 
 
 def examine(stage: Stage, main: Sequence[Case], cases: Sequence[Case]) -> None:
@@ -30,7 +26,7 @@ def examine(stage: Stage, main: Sequence[Case], cases: Sequence[Case]) -> None:
         return
     same_id_twice(stage, [*main, *others])
     look_alike(stage, main[0])
-    two_servers(stage, main[0])
+    two_servers(stage, main[0], bool(services.effective))
     if stage.has_outage:
         tour.layer_2(OutageGuide(layer_2))
         if services.effective:
@@ -108,35 +104,24 @@ def look_alike(stage: Stage, case: Case) -> None:
             stage.compare()
 
 
-def two_servers(stage: Stage, case: Case) -> None:
+def two_servers(stage: Stage, case: Case, with_services: bool) -> None:
     """Each process has its own instance of the driver, which hears of only some changes."""
     if stage.bench.has_background:
         return
-    bench, guide = stage.bench, Guide(stage, case)
-    second = bench.second_server()
-    with bench.served_by(second):
-        stage.spy.attach()
-    servers = itertools.cycle([bench.server, second])
-
-    def visit(title: str, request: Request) -> ResourceDict | None:
-        with bench.served_by(next(servers)):
-            return guide.visit(f"{title} by two servers in turn", request)
-
+    guide = TwoServersGuide(stage, case)
     with stage.network(case, "on two servers") as network:
         if not network:
             return
-        new_port = partial(stage.port, network, case)
-        first, other = (visit("the creates of ports", new_port) for _ in range(2))
-        visit("the deletes of ports", partial(stage.delete, "port", first))
-        third = visit("the creates of ports", new_port)
-        visit("the deletes of ports", partial(stage.delete, "port", third))
-        turns: list[ResourceDict] = [{HOST: host} for host in stage.hosts[::-1]] * 2
-        turns += [{"admin_state_up": is_up} for is_up in (False, True)] * 2
-        for change in turns:
-            visit("updates of a port", partial(stage.update, "port", other, change))
-        visit("the deletes of ports", partial(stage.delete, "port", other))
-        new_network = partial(stage.create, "network", case.network)
-        for other in [visit("the creates of networks", new_network) for _ in range(3)]:
-            visit("the deletes of networks", partial(stage.delete, "network", other))
-        for mtu in (1300, network["mtu"], 1300):
-            visit("updates of a network", partial(stage.update, "network", network, {"mtu": mtu}))
+        first, second = (guide.port(network, "a port") for _ in range(2))
+        guide.delete("port", first, "a port")
+        guide.delete("port", guide.port(network, "a port"), "a port")
+        # Each server sets a value twice, and the other has changed it in between.
+        moves = [{HOST: host} for host in stage.hosts[::-1]] * 2
+        switches = [{"admin_state_up": is_up} for is_up in (False, True)] * 2
+        guide.update("port", second, [moves, switches])
+        guide.delete("port", second, "a port")
+        for other in [guide.create("network", case.network, "a network") for _ in range(3)]:
+            guide.delete("network", other, "a network")
+        guide.update("network", network, [[{"mtu": mtu} for mtu in (1300, network["mtu"], 1300)]])
+    if with_services:
+        tour.services(guide)

@@ -1,6 +1,7 @@
 """Make changes one at a time, and compare the backend after each."""
 
 import functools
+import itertools
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -84,6 +85,22 @@ class Guide:
         if stage.read_backend() != before:
             self.effective.append(stop)
         return result
+
+
+class TwoServersGuide(Guide):
+    """Starts a second server, with its own instance of the driver. The two take turns."""
+
+    def __init__(self, stage: Stage, case: Case) -> None:
+        super().__init__(stage, case)
+        self.aside = ", by two servers in turn"
+        second = stage.bench.second_server()
+        with stage.bench.served_by(second):
+            stage.spy.attach()
+        self._servers = itertools.cycle([stage.bench.server, second])
+
+    def visit(self, title: str, request: Request) -> ResourceDict | None:
+        with self.stage.bench.served_by(next(self._servers)):
+            return super().visit(title, request)
 
 
 class OutageGuide(Guide):

@@ -37,7 +37,25 @@ def play(stage: Stage, case: Case) -> None:
     for kind in sorted(stage.kinds & {"security_group", "router", "qos_policy"}):
         new = partial(stage.create, kind, {})
         _creates_and_deletes(stage, kind, f"two of the kind {kind}", new, new)
+    if one and "floatingip" in stage.kinds:
+        _floating_ips(stage, case, one)
     stage.clear_every_kind(rules.RACES)
+
+
+def _floating_ips(stage: Stage, case: Case, inside: ResourceDict) -> None:
+    if not (outside := stage.create("network", {**case.network, "router:external": True})):
+        return
+    stage.subnet(outside, changes.OUTSIDE)
+    router = stage.create("router", {"external_gateway_info": {"network_id": outside["id"]}})
+    ports = [port for _ in range(2) if (port := stage.port(inside, case))]
+    if not router or len(ports) < 2:
+        return
+    for address in ports[0]["fixed_ips"]:
+        path = f"routers/{router['id']}/add_router_interface"
+        stage.send("PUT", path, {"subnet_id": address["subnet_id"]})
+    on = {"floating_network_id": outside["id"]}
+    creates = [partial(stage.create, "floatingip", on | {"port_id": port["id"]}) for port in ports]
+    _creates_and_deletes(stage, "floatingip", "two floating IPs behind a router", *creates)
 
 
 def _creates_and_deletes(stage: Stage, kind: str, what: str, *creates: Request) -> None:
