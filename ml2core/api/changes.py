@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from .contexts import ActivePort, RequestContext, ResourceDict, Segment
+from .contexts import ActivePort, RequestContext, ResourceDict
+from .shapes import BindingLevel, Segment
 
 Operation = Literal["create", "update", "delete", "refresh", "request", "finish"]
 
@@ -32,8 +33,8 @@ class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     network: ResourceDict | None = None
     #: The static segments of that network, or of the network itself.
     segments: list[Segment] = []
-    levels: list[dict[str, Any]] = []
-    original_levels: list[dict[str, Any]] = []
+    levels: list[BindingLevel] = []
+    original_levels: list[BindingLevel] = []
     #: It only reflects another change, as a network lists a new subnet. No driver's hook fires.
     derived: bool = False
     #: Only for a network's refresh, which is owed to mechanism drivers alone. See `HostContext`.

@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from .bus import Bus, Producer
-from .contexts import ActivePort, RequestContext, ResourceDict, Segment
+from .contexts import ActivePort, RequestContext, ResourceDict
+from .shapes import Network, Port, Segment, Subnet
 from .writes import Store
 
 if TYPE_CHECKING:
@@ -111,24 +112,22 @@ class Core(Protocol):
         It survives a restart. Requests made while one is under way add up to one more, after it.
         """
 
-    def get_network(self, context: RequestContext, network_id: str) -> ResourceDict:
+    def get_network(self, context: RequestContext, network_id: str) -> Network:
         """Raises `NotFound`, as `get_subnet` and `get_port` do."""
 
-    def get_subnet(self, context: RequestContext, subnet_id: str) -> ResourceDict: ...
+    def get_subnet(self, context: RequestContext, subnet_id: str) -> Subnet: ...
 
-    def get_port(self, context: RequestContext, port_id: str) -> ResourceDict: ...
+    def get_port(self, context: RequestContext, port_id: str) -> Port: ...
 
     def get_networks(
         self, context: RequestContext, filters: Filters | None = None
-    ) -> list[ResourceDict]: ...
+    ) -> list[Network]: ...
 
     def get_subnets(
         self, context: RequestContext, filters: Filters | None = None
-    ) -> list[ResourceDict]: ...
+    ) -> list[Subnet]: ...
 
-    def get_ports(
-        self, context: RequestContext, filters: Filters | None = None
-    ) -> list[ResourceDict]: ...
+    def get_ports(self, context: RequestContext, filters: Filters | None = None) -> list[Port]: ...
 
     def get_agents(
         self, context: RequestContext, filters: Filters | None = None
@@ -139,7 +138,7 @@ class Core(Protocol):
     ) -> list[Segment]:
         """The network's own segments; with True its dynamic ones; with None all."""
 
-    def get_ports_on_segment(self, context: RequestContext, segment: Segment) -> list[ResourceDict]:
+    def get_ports_on_segment(self, context: RequestContext, segment: Segment) -> list[Port]:
         """The ports that are bound to this stored segment, at any level."""
 
     def get_active_ports(
@@ -149,7 +148,7 @@ class Core(Protocol):
 
     def update_port(
         self, context: RequestContext, port_id: str, changes: Mapping[str, Any]
-    ) -> ResourceDict:
+    ) -> Port:
         """Change a port as a PUT would, hooks and binding included."""
 
     def update_port_status(

@@ -3,6 +3,7 @@
 import logging
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Final, cast
 
 from oslo_config import cfg
 
@@ -22,7 +23,7 @@ from .loading import DriverManager, Sources, calling
 
 LOG = logging.getLogger(__name__)
 
-SEGMENT_KEYS = ("network_type", "physical_network", "segmentation_id")
+SEGMENT_KEYS: Final = ("network_type", "physical_network", "segmentation_id")
 
 
 class TypeManager(DriverManager[TypeDriver]):
@@ -106,7 +107,7 @@ class TypeManager(DriverManager[TypeDriver]):
             LOG.warning("cannot release %s, since its type driver is not loaded", _bare(segment))
             return
         with calling(TypeDriverError, network_type, "release_segment", RequestContext()):
-            self.by_type[network_type].release_segment(tx.session, dict(segment))
+            self.by_type[network_type].release_segment(tx.session, segment.copy())
 
     def max_mtu(self, context: RequestContext, segments: Iterable[Segment]) -> int:
         limits = []
@@ -118,7 +119,7 @@ class TypeManager(DriverManager[TypeDriver]):
 
 
 def _bare(segment: Segment) -> Segment:
-    return {key: segment.get(key) for key in SEGMENT_KEYS}
+    return cast(Segment, {key: segment.get(key) for key in SEGMENT_KEYS})
 
 
 def _stored(segment: Segment, network_id: str) -> Segment:

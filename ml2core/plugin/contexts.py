@@ -80,11 +80,11 @@ class ResourceContext(api.ResourceContext):
         self.kind = owner.engine.journal.object_types.get(change.kind, change.kind)
 
     @cached_property
-    def current(self) -> ResourceDict:
+    def current(self) -> Any:
         return dict(clone(self._change.current))
 
     @cached_property
-    def original(self) -> ResourceDict | None:
+    def original(self) -> Any:
         return self._change.original and dict(clone(self._change.original))
 
     @property
@@ -115,7 +115,7 @@ class HostContext(NetworkContext, api.HostContext):
     @cached_property
     def original_ports(self) -> list[api.ActivePort]:
         ports = self._change.original_ports
-        return [port._replace(bottom_segment=dict(port.bottom_segment)) for port in ports]
+        return [port._replace(bottom_segment=port.bottom_segment.copy()) for port in ports]
 
 
 class _OnNetwork(ResourceContext):
@@ -144,11 +144,11 @@ class PortContext(_OnNetwork, api.PortContext):
         self._agents = agents
 
     @cached_property
-    def binding_levels(self) -> list[dict[str, Any]] | None:
+    def binding_levels(self) -> Any:
         return list(clone(self._change.levels)) or None
 
     @cached_property
-    def original_binding_levels(self) -> list[dict[str, Any]] | None:
+    def original_binding_levels(self) -> Any:
         return list(clone(self._change.original_levels)) or None
 
     @property
@@ -171,14 +171,10 @@ class PortContext(_OnNetwork, api.PortContext):
 
     def allocate_dynamic_segment(self, segment: Segment) -> Segment:
         network_id = self._change.current["network_id"]
-        return dict(
-            self._owner.engine.write(
-                self._plugin_context,
-                lambda w: segments.allocate_dynamic(
-                    self._owner.drivers.types, w, network_id, segment
-                ),
-            )
-        )
+        types = self._owner.drivers.types
+        return self._owner.engine.write(
+            self._plugin_context, lambda w: segments.allocate_dynamic(types, w, network_id, segment)
+        ).copy()
 
     def release_dynamic_segment(self, segment_id: str) -> None:
         network_id = self._change.current["network_id"]

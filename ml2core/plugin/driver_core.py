@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ml2core.api import (
     ActivePort,
@@ -13,11 +13,14 @@ from ml2core.api import (
     Filters,
     IdPool,
     InvalidInput,
+    Network,
     NotFound,
+    Port,
     Producer,
     RequestContext,
     ResourceDict,
     Segment,
+    Subnet,
     Write,
     parsers,
     stored,
@@ -101,29 +104,25 @@ class DriverCore:
             raise ValueError(f"request_resync takes a loaded mechanism driver, not {driver!r}")
         resync.request(self._engine, names[0])
 
-    def get_network(self, context: RequestContext, network_id: str) -> ResourceDict:
-        return self.get_resource(context, "network", network_id)
+    def get_network(self, context: RequestContext, network_id: str) -> Network:
+        return cast(Network, self.get_resource(context, "network", network_id))
 
-    def get_subnet(self, context: RequestContext, subnet_id: str) -> ResourceDict:
-        return self.get_resource(context, "subnet", subnet_id)
+    def get_subnet(self, context: RequestContext, subnet_id: str) -> Subnet:
+        return cast(Subnet, self.get_resource(context, "subnet", subnet_id))
 
-    def get_port(self, context: RequestContext, port_id: str) -> ResourceDict:
-        return self.get_resource(context, "port", port_id)
+    def get_port(self, context: RequestContext, port_id: str) -> Port:
+        return cast(Port, self.get_resource(context, "port", port_id))
 
     def get_networks(
         self, context: RequestContext, filters: Filters | None = None
-    ) -> list[ResourceDict]:
-        return self.get_resources(context, "network", filters)
+    ) -> list[Network]:
+        return cast(list[Network], self.get_resources(context, "network", filters))
 
-    def get_subnets(
-        self, context: RequestContext, filters: Filters | None = None
-    ) -> list[ResourceDict]:
-        return self.get_resources(context, "subnet", filters)
+    def get_subnets(self, context: RequestContext, filters: Filters | None = None) -> list[Subnet]:
+        return cast(list[Subnet], self.get_resources(context, "subnet", filters))
 
-    def get_ports(
-        self, context: RequestContext, filters: Filters | None = None
-    ) -> list[ResourceDict]:
-        return self.get_resources(context, "port", filters)
+    def get_ports(self, context: RequestContext, filters: Filters | None = None) -> list[Port]:
+        return cast(list[Port], self.get_resources(context, "port", filters))
 
     def get_agents(
         self, context: RequestContext, filters: Filters | None = None
@@ -140,7 +139,7 @@ class DriverCore:
             return segments.every_segment(network)
         return list(network["_dynamic" if filter_dynamic else "_segments"])
 
-    def get_ports_on_segment(self, context: RequestContext, segment: Segment) -> list[ResourceDict]:
+    def get_ports_on_segment(self, context: RequestContext, segment: Segment) -> list[Port]:
         on_network = ports.c.network_id == segment["network_id"]
         bound = [
             port
@@ -156,11 +155,12 @@ class DriverCore:
 
     def update_port(
         self, context: RequestContext, port_id: str, changes: Mapping[str, Any]
-    ) -> ResourceDict:
+    ) -> Port:
         # Neutron's plugin takes the body with its wrapper, and drivers are used to that.
         body = dict(changes.get("port", changes))
-        return dict(
-            clone(self._engine.perform(context, Update(self._engine.kinds["port"], port_id, body)))
+        return cast(
+            Port,
+            clone(self._engine.perform(context, Update(self._engine.kinds["port"], port_id, body))),
         )
 
     def update_port_status(
