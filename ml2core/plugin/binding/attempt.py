@@ -29,6 +29,10 @@ LOG = logging.getLogger(__name__)
 # Drivers that continue each other's bindings could otherwise fill the document.
 _MAX_REASONS = 100
 
+_parse_vif_type = parsers.text(64, min_length=1)
+_parse_vif_details = parsers.json_object(constants.MAX_BINDING_JSON)
+_parse_status = parsers.optional(parsers.one_of(*constants.PORT_STATUSES))
+
 
 class DriverHung(Exception):
     """Too many threads are stuck in a driver's `bind_port`. The port must be tried later."""
@@ -101,10 +105,10 @@ class _Offer(PortContext):
     def set_binding(
         self, segment_id: str, vif_type: str, vif_details: dict[str, Any], status: str | None = None
     ) -> None:
-        if parsers.text(64, min_length=1)(vif_type) in constants.UNBOUND_VIF_TYPES:
+        if _parse_vif_type(vif_type) in constants.UNBOUND_VIF_TYPES:
             raise ValueError(f"set_binding needs a real vif type, not {vif_type}")
-        details = parsers.json_object(constants.MAX_BINDING_JSON)(vif_details)
-        status = None if status is None else parsers.one_of(*constants.PORT_STATUSES)(status)
+        details = _parse_vif_details(vif_details)
+        status = _parse_status(status)
         self._choose(segment_id)
         self.vif = _Vif(vif_type, details, status)
 
