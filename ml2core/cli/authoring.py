@@ -40,13 +40,12 @@ def new_driver(args: argparse.Namespace) -> None:
 
 def test_driver(args: argparse.Namespace) -> int:
     """Check an installed driver against the contract, on a database of its own."""
-    from ml2core.managers.service_manager import ServiceManager
     from ml2core.testing.contract import classes
+    from ml2core.testing.contract.service import ServicePluginContract
 
-    installed = {each: each._manager.installed() for each in classes.CONTRACTS}
+    kinds = *classes.CONTRACTS, ServicePluginContract
+    installed = {each: each._manager.installed() for each in kinds}
     contracts = [each() for each, names in installed.items() if args.name in names]
-    if not contracts and args.name in ServiceManager.installed():
-        raise CommandError(f"{args.name} is a service plugin, and the kit has no rules for those.")
     if not contracts:
         names = sorted({name for names in installed.values() for name in names})
         close = difflib.get_close_matches(args.name.lower(), names, n=1)

@@ -1,6 +1,7 @@
 """Write a new driver's package from templates.
 
-A kind is an entry of `KINDS`, and a folder in templates/ with its modules and its tests.
+A kind is an entry of `KINDS`, and a folder in templates/ with its modules and its tests. A
+template `a.b.py.tmpl` becomes the module `a/b.py`.
 """
 
 import importlib.metadata
@@ -49,6 +50,7 @@ KINDS = MappingProxyType(
             "extension_drivers",
             ("port_security",),
         ),
+        "service": Kind("ml2core.service_plugins", "ServicePlugin", "DEFAULT", "service_plugins"),
         "l3-extension": Kind("ml2core.agent.l3.extensions", "Extension", "agent", "extensions"),
     }
 )
@@ -79,6 +81,7 @@ def write(folder: Path, name: str, kind: str) -> None:
 
 def _check_name(name: str, kind: Kind) -> None:
     from ml2core.config.installed import owners
+    from ml2core.managers.loading import first_name
 
     if not _NAME.fullmatch(name) or len(name) > _MAX_NAME:
         close = "_".join(re.findall("[a-z0-9]+", name.lower()))
@@ -87,9 +90,9 @@ def _check_name(name: str, kind: Kind) -> None:
             f"{name!r} is not a valid driver name. Use up to {_MAX_NAME} lower-case letters, "
             f"digits and single - or _ between them, with a letter first, such as {example}."
         )
-    for entry in importlib.metadata.distribution("ml2core").entry_points.select(group=kind.group):
-        if entry.name == name:
-            raise ScaffoldError(f"{name} is the name of a built-in driver. Choose another.")
+    built_in = importlib.metadata.distribution("ml2core").entry_points.select(group=kind.group)
+    if name in built_in.names or first_name(name) != name:
+        raise ScaffoldError(f"{name} is the name of a built-in driver. Choose another.")
     sections = {section.lower() for owner in owners(light=True) for section in owner.options}
     if (section := name.replace("-", "_")) in sections:
         raise ScaffoldError(f"[{section}] is one of ml2core's ini sections. Choose another name.")
@@ -119,7 +122,8 @@ def _render(name: str, kind_name: str) -> dict[str, str]:
     }
     for source in (_TEMPLATES / kind_name).glob("*.py.tmpl"):
         if source.stem != "tests.py":
-            templates[f"src/{module}/{source.stem}"] = f"{kind_name}/{source.stem}"
+            path = source.stem.removesuffix(".py").replace(".", "/")
+            templates[f"src/{module}/{path}.py"] = f"{kind_name}/{source.stem}"
     return {f"src/{module}/py.typed": ""} | {
         path: Template((_TEMPLATES / f"{source}.tmpl").read_text("utf-8")).substitute(words)
         for path, source in templates.items()

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         MechanismDriverContract,
         TypeDriverContract,
     )
+    from .contract.service import ServicePluginContract
     from .datapath import DatapathContract
     from .fake_agent import FakeAgent
 
@@ -24,6 +25,7 @@ __all__ = [
     "MechanismDriverContract",
     "Reply",
     "RequestFailed",
+    "ServicePluginContract",
     "TypeDriverContract",
 ]
 
@@ -38,6 +40,7 @@ _MODULES = {
     "MechanismDriverContract": "contract.classes",
     "Reply": "cloud",
     "RequestFailed": "cloud",
+    "ServicePluginContract": "contract.service",
     "TypeDriverContract": "contract.classes",
 }
 

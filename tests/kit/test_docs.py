@@ -5,12 +5,13 @@ import inspect
 import re
 
 from ml2core import api, testing
+from ml2core.api import tables
 from ml2core.testing.contract import classes
 from tests.processes import ROOT
 
 
-def words_in_code(page):
-    text = (ROOT / "docs" / page).read_text()
+def words_in_code(*pages):
+    text = "".join((ROOT / "docs" / page).read_text() for page in pages)
     return set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))
 
 
@@ -22,11 +23,12 @@ def members(cls):
 
 def test_the_driver_reference_covers_the_api():
     wanted = {*api.__all__, *api.constants.__all__, *api.parsers.__all__, *api.rules.__all__}
+    wanted |= {*api.stored.__all__, *tables.__all__}
     for value in map(vars(api).get, api.__all__):
         wanted |= members(value) if inspect.isclass(value) else set()
     # The page gives these as patterns.
     patterns = r"(create|update|delete)_\w+_p(re|ost)commit|process_\w+|extend_\w+_dict"
-    missing = wanted - words_in_code("drivers.md")
+    missing = wanted - words_in_code("drivers.md", "services.md")
     assert not {name for name in missing if not re.fullmatch(patterns, name)}
 
 
@@ -35,6 +37,12 @@ def test_the_kits_page_covers_its_rules_and_settings():
     for cls in (*classes.CONTRACTS, testing.ApiClient, testing.Cloud, testing.FakeAgent):
         wanted |= members(cls) | {rule.name for rule in getattr(cls, "_rules", ())}
     assert not wanted - words_in_code("contract-kit.md")
+
+
+def test_the_services_page_covers_its_contract():
+    contract = testing.ServicePluginContract
+    wanted = members(contract) | {rule.name for rule in contract._rules}
+    assert not wanted - words_in_code("services.md")
 
 
 def public_names():
