@@ -15,13 +15,15 @@ from tests.pages import blocks, run_examples
 from tests.processes import ROOT, free_port
 
 PAGE = (ROOT / "docs/services.md").read_text()
+# The package goes into a folder of its own, and not into the tests' environment.
+PIP_ASIDE = 'pip() { python -m pip "$@" --target "$PYTHONPATH"; }\n'
 
 
 @pytest.mark.external
 @pytest.mark.timeout(900)
 def test_the_example_is_installed_and_served_behind_keystone(tmp_path):
     port, keystone = free_port(), Keystone(from_pypi(*PACKAGES) / "bin", tmp_path / "keystone")
-    environment = dict.fromkeys(("PIP_TARGET", "PYTHONPATH"), str(tmp_path / "site"))
+    environment = {"PYTHONPATH": str(tmp_path / "site")}
     environment["PATH"] = f"{Path(sys.executable).parent}:{os.defpath}"
     environment["OS_DEFAULT__BIND_PORT"] = str(port)
     with keystone.running():
@@ -30,7 +32,7 @@ def test_the_example_is_installed_and_served_behind_keystone(tmp_path):
         for name in ("RED", "BLUE"):
             member = keystone.add_user(name, keystone.create("project", name=name), "member")
             environment[name] = member.get_token()
-        run_examples(PAGE, tmp_path, port, environment, 'pip() { python -m pip "$@"; }\n')
+        run_examples(PAGE, tmp_path, port, environment, PIP_ASIDE)
 
 
 def test_the_further_examples_work(tmp_path, capsys):
