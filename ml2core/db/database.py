@@ -20,6 +20,7 @@ from . import faults, tables
 from .engine import LOCK_SECONDS, connector, create_engine
 from .locks import StartAgain, Wanted
 from .transaction import Transaction
+from .turns import Turns, writers_allowed
 from .watch import Watch
 
 LOG = logging.getLogger(__name__)
@@ -65,10 +66,12 @@ class Database:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.engine = create_engine(conf)
         self._thread = _ThreadState()
+        self._is_sqlite = self.engine.dialect.name == "sqlite"
+        self._writers = Turns(writers_allowed(conf), LOCK_SECONDS)
         # SQLite's writers poll for their turn; this process's threads queue here instead.
-        self._sqlite_turn = threading.Lock() if self.engine.dialect.name == "sqlite" else None
+        self._sqlite_writer = Turns(1, LOCK_SECONDS) if self._is_sqlite else None
         self._sqlite_synchronous: bool = conf.database.sqlite_synchronous
-        self._watch = None if self._sqlite_turn else Watch(self.engine, connector(self.engine))
+        self._watch = None if self._is_sqlite else Watch(self.engine, connector(self.engine))
         self._failed_to_store = False
 
     @property
@@ -83,7 +86,7 @@ class Database:
     def check_health(self) -> None:
         """Raise `DatabaseUnavailable` unless it answers and, as far as is known, can store."""
         self.read(lambda tx: tx.connection.scalar(sa.select(tables.networks.c.id).limit(1)))
-        if self._sqlite_turn and (fault := faults.of_file(self.engine.url.database or "")):
+        if self._is_sqlite and (fault := faults.of_file(self.engine.url.database or "")):
             raise DatabaseUnavailable(fault, fault)
         if self._failed_to_store:
             # A load balancer sends a sick server no write that could show it to be well again.
@@ -139,6 +142,7 @@ class Database:
         """Run `work` in a transaction, again after a deadlock; then what it left for afterwards.
 
         Unless it is `durable`, the commit need not reach the disk before the next one that is.
+        Such bookkeeping also passes the queue of other writes, where a lease could run out.
         """
         if (outer := self._thread.transaction) and outer.writable:
             return work(outer)
@@ -192,7 +196,8 @@ class Database:
     ) -> Iterator[Transaction]:
         with (
             self._named_errors(),
-            self._turn(),
+            self._turn(self._writers if durable else None),
+            self._turn(self._sqlite_writer),
             self._open(writable=True, repeatable=repeatable) as tx,
         ):
             connection = tx.connection
@@ -210,7 +215,7 @@ class Database:
                 raise
 
     def _begin(self, connection: sa.Connection, durable: bool) -> None:
-        if self._sqlite_turn:
+        if self._is_sqlite:
             level = "FULL" if durable and self._sqlite_synchronous else "NORMAL"
             connection.connection.cursor().execute(f"PRAGMA synchronous = {level}")
             connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -220,16 +225,14 @@ class Database:
             connection.exec_driver_sql("BEGIN")
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        if self._sqlite_turn is None:
+    def _turn(self, turns: Turns | None) -> Iterator[None]:
+        with turns.take() if turns else contextlib.nullcontext(True) as has_come:
+            if not has_come:
+                raise DatabaseUnavailable(
+                    f"no write has ended for {LOCK_SECONDS} seconds; a driver's precommit hook may "
+                    "hang, or another program may hold a lock"
+                )
             yield
-            return
-        if not self._sqlite_turn.acquire(timeout=LOCK_SECONDS):
-            raise DatabaseUnavailable(f"another write has held SQLite for {LOCK_SECONDS} seconds")
-        try:
-            yield
-        finally:
-            self._sqlite_turn.release()
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:

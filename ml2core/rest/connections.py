@@ -24,6 +24,8 @@ _IDLE_SECONDS = 600
 # What a client gets from a worker that is stopping, and before a connection is closed.
 _PARTING_SECONDS = 2
 _TICK_SECONDS = 0.2
+# A client that has been silent for less may only be new, or waiting for its thread.
+_SLOW_SECONDS = 2
 # Starting a thread costs a tenth of a show, so a few wait for the next connection.
 _SPARE_THREADS = 16
 
@@ -184,9 +186,10 @@ class Connections:
         connection.link.close()
 
     def _make_room(self) -> bool:
-        """Cut the connection that has been waiting longest. If all are at work, pause."""
+        """Cut the connection that has been waiting longest. If none is slow, pause."""
+        long_ago = time.monotonic() - _SLOW_SECONDS
         with self._lock:
-            if waits := {each: wait for each in self._open if (wait := each.wait)}:
+            if waits := {c: wait for c in self._open if (wait := c.wait) and wait[0] < long_ago}:
                 min(waits, key=waits.__getitem__).cut()
                 return True
         time.sleep(0.01)

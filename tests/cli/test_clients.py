@@ -8,13 +8,17 @@ import resource
 import select
 import socket
 import ssl
+import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import bcrypt
 import pytest
 
+from ml2core.rest import connections
 from ml2core.rest.connections import MAX_CONNECTIONS
 from tests.access.test_strategies import self_signed
 from tests.processes import ServerProcess, eventually
@@ -113,6 +117,28 @@ def test_a_full_worker_drops_whom_it_has_waited_for_longest_and_still_stops(tmp_
         server.process.terminate()
         assert server.process.wait(14) == 0
     assert "Traceback" not in server.log.read_text()
+
+
+def test_a_full_worker_drops_no_client_that_is_only_new(monkeypatch, dial):
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 1)
+    done = threading.Event()
+
+    def echo(client, _):
+        client.sendall(client.recv(1))
+        client.end_request(next_has_begun=False)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as thread:
+        thread.submit(
+            connections.Connections(echo, None).accept, [listener], lambda: not done.is_set()
+        )
+        try:
+            server = SimpleNamespace(tcp_port=listener.getsockname()[1])
+            first, second = dial(server, b""), dial(server, b"2")
+            time.sleep(0.3)
+            first.sendall(b"1")
+            assert (first.recv(1), second.recv(1)) == (b"1", b"2")
+        finally:
+            done.set()
 
 
 def test_requests_may_follow_each_other_and_bad_ones_are_refused(tmp_path, dial):
