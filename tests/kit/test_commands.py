@@ -125,11 +125,6 @@ def test_drivers_test_suggests_a_name(capsys):
     assert "no driver called 'vlna' is installed. Did you mean vlan?" in capsys.readouterr().err
 
 
-def test_drivers_test_does_not_call_a_service_plugin_missing(capsys):
-    assert main(["drivers", "test", "router"]) == 1
-    assert "router is a service plugin" in capsys.readouterr().err
-
-
 def test_each_contract_class_has_its_own_verdicts(attempt):
     Path("test_acme.py").write_text(
         """

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ml2core.api import InUse, InvalidInput, NoNetworkAvailable, Segment
+from ml2core.api import InUse, InvalidInput, NoNetworkAvailable
 from ml2core.managers.type_manager import SEGMENT_KEYS
 
 from . import rules
@@ -16,6 +16,9 @@ from .bench import Bench
 from .guards import Forbidden, no_io, writes
 from .report import Report, Rule, raised
 from .settings import TypeSettings
+
+# Not the API's typed one, since the kit makes and receives malformed segments too.
+Segment = dict[str, Any]
 
 _ALLOCATE, _RESERVE = "allocate_tenant_segment", "reserve_provider_segment"
 _RELEASE, _VALIDATE = "release_segment", "validate_provider_segment"
@@ -166,8 +169,8 @@ def _validation(pool: _Pool) -> None:
         if allocated := pool.allocate():
             physicals.insert(0, allocated[_PHYSICAL])
             pool.release(allocated)
-    good = [pool.segment() | each for each in pool.contract.segments]
-    bad = [pool.segment() | each for each in pool.contract.bad_segments]
+    good = [pool.segment() | dict(each) for each in pool.contract.segments]
+    bad = [pool.segment() | dict(each) for each in pool.contract.bad_segments]
     bad += [pool.segment(physical, -1) for physical in physicals]
     numbers = (None, 100, 1, 4095, 2**24, 2**32, 2**63 - 1)
     guesses = [pool.segment(p, number) for p in dict.fromkeys(physicals) for number in numbers]

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
-from ml2core.api import Segment
 from ml2core.managers.loading import DriverManager
 
 from ..cloud import Cloud
@@ -52,9 +51,9 @@ class MechanismSettings(Settings):
 
 class TypeSettings(Settings):
     #: Segments that the driver accepts, if it allocates none by itself.
-    segments: Sequence[Segment] = ()
+    segments: Sequence[Mapping[str, Any]] = ()
     #: Segments that it must refuse.
-    bad_segments: Sequence[Segment] = ()
+    bad_segments: Sequence[Mapping[str, Any]] = ()
 
 
 class ExtensionSettings(Settings):
