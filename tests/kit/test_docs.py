@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+import typing
 
 from ml2core import api, testing
 from ml2core.api import tables
@@ -25,7 +26,9 @@ def test_the_driver_reference_covers_the_api():
     wanted = {*api.__all__, *api.constants.__all__, *api.parsers.__all__, *api.rules.__all__}
     wanted |= {*api.stored.__all__, *tables.__all__}
     for value in map(vars(api).get, api.__all__):
-        wanted |= members(value) if inspect.isclass(value) else set()
+        # The keys of a typed dict are the attributes of Neutron's API.
+        if inspect.isclass(value) and not typing.is_typeddict(value):
+            wanted |= members(value)
     # The page gives these as patterns.
     patterns = r"(create|update|delete)_\w+_p(re|ost)commit|process_\w+|extend_\w+_dict"
     missing = wanted - words_in_code("drivers.md", "services.md")

@@ -2,7 +2,6 @@
 
 import json
 import uuid
-from collections.abc import Callable
 from typing import Any
 
 from ml2core.api import Attribute, Reference
@@ -51,13 +50,7 @@ class Isolation:
             ("DELETE", theirs.path, None),
         ]
         for method, path, body in requests:
-
-            def send(resource_id: str, request: Any = (method, path, body)) -> Reply:
-                return self._stranger.request(
-                    request[0], request[1].replace(theirs.id, resource_id), request[2]
-                )
-
-            self._compare(f"{method} {path.replace(theirs.id, '{id}')}", theirs, send)
+            self._compare(f"{method} {path.replace(theirs.id, '{id}')}", theirs, method, path, body)
         now = makers.red.request("GET", theirs.path).body.get(kind.name, {})
         is_intact = settable(kind, now) == settable(kind, theirs.view)
         self._check(is_intact, "Another project", f"changed the {kind.name}")
@@ -86,18 +79,16 @@ class Isolation:
         for kind in filter(_is_private, map(makers.kind, sorted(names - {own.kind.name}))):
             theirs, key = makers.make(makers.red, kind), f"{kind.name}_id"
             for method, path in routes(self._bench, own):
-
-                def send(resource_id: str, request: Any = (method, path, key)) -> Reply:
-                    return self._stranger.request(*request[:2], {request[2]: resource_id})
-
                 if method != "DELETE":
                     where = f"{method} {path.replace(own.id, '{id}')} with a {key}"
-                    self._compare(where, theirs, send)
+                    self._compare(where, theirs, method, path, {key: theirs.id})
 
-    def _compare(self, where: str, theirs: Made, send: Callable[[str], Reply]) -> None:
+    def _compare(self, where: str, theirs: Made, method: str, path: str, body: Any) -> None:
         """The id of another project's resource must be answered like one that does not exist."""
         nothing = str(uuid.uuid4())
-        expected, reply = send(nothing), send(theirs.id)
+        with_nothing = json.loads(json.dumps([path, body]).replace(theirs.id, nothing))
+        expected = self._stranger.request(method, *with_nothing)
+        reply = self._stranger.request(method, path, body)
         self._check(
             reply.error == expected.error,
             where,

@@ -26,11 +26,11 @@ def check_migrations(bench: ServiceBench, further: Sequence[sa.Table], directory
     changed = {table for table, _ in before - after}
     known = {table for table, _ in before}
     changed |= {table for table, _ in after - before if table in known}
-    for table in sorted(changed):
-        report.fault(rules.MIGRATIONS, f"The table {table}", "is not the plugin's, and was altered")
+    for name in sorted(changed):
+        report.fault(rules.MIGRATIONS, f"The table {name}", "is not the plugin's, and was altered")
     new = {table for table, _ in after} - known - {History(bench.name, "").version_table}
-    for table in sorted(new - described.keys()):
-        report.fault(rules.MIGRATIONS, f"The table {table}", "is made, but not described")
+    for name in sorted(new - described.keys()):
+        report.fault(rules.MIGRATIONS, f"The table {name}", "is made, but not described")
     for name, table in described.items():
         if name not in new | known:
             report.fault(rules.MIGRATIONS, f"The table {name}", "is described, but not made")
@@ -75,7 +75,8 @@ def _in_words(table: sa.Table, tx: Transaction) -> Iterator[str]:
         kind = column.type.compile(tx.connection.dialect)
         yield f"the column {column.name} {kind}{'' if column.nullable else ' NOT NULL'}"
     yield f"the primary key ({', '.join(table.primary_key.columns.keys())})"
-    uniques = [each for each in table.constraints if isinstance(each, sa.UniqueConstraint)]
-    for key in (*table.indexes, *uniques):
-        is_plain = isinstance(key, sa.Index) and not key.unique
-        yield f"the {'index' if is_plain else 'unique key'} ({', '.join(key.columns.keys())})"
+    for index in table.indexes:
+        yield f"the {'unique key' if index.unique else 'index'} ({', '.join(index.columns.keys())})"
+    for key in table.constraints:
+        if isinstance(key, sa.UniqueConstraint):
+            yield f"the unique key ({', '.join(key.columns.keys())})"
