@@ -43,9 +43,10 @@ _ON_OWN_OR_SHARED = f"{rules.NETWORK_MEMBER} or (role:member and rule:shared)"
 
 def _unbound(port: Document) -> Document:
     """The port while no driver has been asked to bind it."""
-    down = Binding.of(port).unbound().stored_in(port) | {"status": constants.PORT_STATUS_DOWN}
-    blocks = [each for each in port.get("_blocks", ()) if each != constants.L2_AGENT_ENTITY]
-    return down | {"_blocks": blocks}
+    port = Binding.of(port).unbound().stored_in(port)
+    port["status"] = constants.PORT_STATUS_DOWN
+    port["_blocks"] = [b for b in port.get("_blocks", ()) if b != constants.L2_AGENT_ENTITY]
+    return port
 
 
 class Ports(Resource[Write]):

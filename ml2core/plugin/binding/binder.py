@@ -33,6 +33,8 @@ class Binder:
         self, write: Write, undo: Callable[[Collection[str]], bool]
     ) -> dict[str, ResourceDict]:
         """Bind what a committed write left unbound, and return the ports' new views."""
+        if not write.unbound:
+            return {}
         # A write may have changed a port twice.
         latest = {each.current["id"]: each for each in write.unbound}
         try:
