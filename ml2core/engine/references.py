@@ -69,7 +69,9 @@ def users(
     *where: sa.ColumnElement[bool],
     limit: int | None = None,
 ) -> Sequence[Document]:
-    """The documents of this kind that name one of these ids in the reference."""
+    """The other documents of this kind that name one of these ids in the reference."""
+    if reference.kind in (kind.name, kind.resource.object_type):
+        where = (*where, kind.table.c.id.not_in(ids))
     if (naming := kind.naming(reference, ids)) is not None:
         return documents.find(naming, *where, limit=limit)
     mentions = (kind.table.c.document.contains(each, autoescape=True) for each in ids)
