@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Any
@@ -29,12 +30,7 @@ from . import stand_ins, switches
 from .contexts import CorePlugin, HookContext
 from .logs import Complaints, Secrets
 
-_HOOKS = [
-    f"{operation}_{kind}_{phase}"
-    for operation in ("create", "update", "delete")
-    for kind in ("network", "subnet", "port")
-    for phase in ("precommit", "postcommit")
-]
+_HOOK = re.compile(r"(create|update|delete)_\w+commit")
 _FOR_PLACEMENT = (
     "resource_provider_uuid5_namespace",
     "agent_type",
@@ -59,7 +55,7 @@ class NeutronDriver(MechanismDriver):
         self.__doc__ = self._class.__doc__ or "A driver written for Neutron."
         self.resource_provider_uuid5_namespace = self._class.resource_provider_uuid5_namespace
         # Only the hooks that it has, since the others must cost no journal entry.
-        for hook in (*_HOOKS, "check_vlan_transparency"):
+        for hook in (*filter(_HOOK.fullmatch, dir(self._class)), "check_vlan_transparency"):
             if implements(self._class, hook):
                 setattr(self, hook, functools.partial(self._call, hook))
         if implements(self._class, "bind_port"):

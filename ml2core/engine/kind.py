@@ -35,13 +35,13 @@ def stored_type(column: sa.Column[Any]) -> sa.types.TypeEngine[Any]:
 
 def named_by(reference: Reference, document: Mapping[str, Any]) -> list[str]:
     """The ids that a document or a request holds in this reference."""
-    attribute, _, key = reference.path.partition(".")
-    if not (value := document.get(attribute)):
-        return []
-    values = value if isinstance(value, list) else [value]
-    if key:
-        values = [each.get(key) for each in values]
-    return [each for each in values if each]
+    values: list[Any] = [document]
+    for key in reference.path.split("."):
+        outer, values = values, []
+        for each in outer:
+            if value := each.get(key):
+                values += filter(None, value) if isinstance(value, list) else [value]
+    return values
 
 
 class Kind:

@@ -42,14 +42,13 @@ class Undo:
         if self._created is None or not set(refused) <= set(self._created[1]):
             return False
         kind, ids = self._created
-        made = {c.current["id"] for c in self._write.changes if c.operation == "create"}
 
         def work(write: Write) -> None:
             for document in write.lock(kind.name, ids).values():
                 kind.resource.undo_create(write, document)
-            # What came with them, such as a group's rules, must not be created either.
+            # What goes with them, such as a group's rules, must not be created either.
             gone = {c.current["id"] for c in write.changes if c.operation == "delete"}
-            self._journal.cancel_creates(write.tx, {*ids, *(made & gone)}, self._owed.token)
+            self._journal.cancel_creates(write.tx, {*ids, *gone}, self._owed.token)
 
         try:
             self._run(self._write.context, work)

@@ -92,26 +92,36 @@ class Policies(Resource[Write]):
         self._update_objects(write, [document])
 
     def follow_flags(self, resource: Resource[Any], write: Write, edits: Sequence[Edit]) -> None:
-        """Add and remove policies as objects of this kind come, go, or have a flag changed."""
+        """Add and remove policies as objects of this kind go, or have a flag changed."""
         wanted = []
         for edit in edits:
             old, new = edit.original or {}, edit.document
             if new is None:
                 if any(old.get(key) for key in (*FLAGS.values(), SHARED_WITH)):
                     write.remove(self.name, self._of_objects(write, [old["id"]]))
-            elif edit.request is not None:
+            elif old and edit.request is not None:
                 for action, flag in FLAGS.items():
                     if new.get(flag) and not old.get(flag):
-                        about = {
-                            "object_type": resource.object_type,
-                            "object_id": new["id"],
-                            "action": action,
-                        }
-                        owner = {"project_id": new["project_id"], "target_tenant": EVERYONE}
-                        wanted.append(write.new_document(self.name, about | owner))
+                        wanted.append(self._for_everyone(resource, write, new, action))
                     elif old.get(flag) and not new.get(flag):
                         self._withdraw(write, old, action)
         write.add(self.name, wanted)
+
+    def follow_creates(
+        self, resource: Resource[Any], write: Write, new: Sequence[Document]
+    ) -> None:
+        """Once the objects are stored, so that drivers hear of them before their policies."""
+        wanted = [
+            (each, action) for each in new for action, flag in FLAGS.items() if each.get(flag)
+        ]
+        write.add(self.name, [self._for_everyone(resource, write, *each) for each in wanted])
+
+    def _for_everyone(
+        self, resource: Resource[Any], write: Write, target: Document, action: str
+    ) -> Document:
+        about = {"object_type": resource.object_type, "object_id": target["id"], "action": action}
+        owner = {"project_id": target["project_id"], "target_tenant": EVERYONE}
+        return write.new_document(self.name, about | owner)
 
     def _withdraw(self, write: Write, target: Document, action: str) -> None:
         withdrawn = [

@@ -7,8 +7,10 @@ import sqlalchemy as sa
 
 from ml2core.api import (
     Attribute,
+    Change,
     Edit,
     FilterClause,
+    Reference,
     RequestContext,
     Resource,
     ResourceExtension,
@@ -28,6 +30,7 @@ _ROWS = tables.rbac_policies.c
 def parts(engine: Engine, resources: Sequence[Resource[Any]]) -> list[ResourceExtension[Any]]:
     policies = Policies(engine)
     shareable = {each.name: _Shareable(each, policies) for each in resources if each.shareable}
+    policies.references = [Reference("object_id", kind, lock=None) for kind in shareable]
     return [policies, *shareable.values(), _SharedSubnets(shareable["network"])]
 
 
@@ -41,6 +44,10 @@ class _Shareable(ResourceExtension[Write]):
 
     def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
         self._policies.follow_flags(self._resource, write, edits)
+
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
+        created = [change.current for change in changes if change.operation == "create"]
+        self._policies.follow_creates(self._resource, write, created)
 
     def also_visible(self, project_id: str) -> Sequence[sa.ColumnElement[bool]]:
         return [self._granted(project_id)]

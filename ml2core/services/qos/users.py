@@ -68,6 +68,11 @@ class Ports(_Users):
     name = "port"
     attributes = (*_Users.attributes, Attribute(_NETWORKS, default=None))
 
+    def __init__(self) -> None:
+        super().__init__()
+        inherited = Reference(_NETWORKS, policies.Policies.name, lock=None, on_delete=None)
+        self.references = [*self.references, inherited]
+
     def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
         for port in (edit.document for edit in edits if edit.document):
             policy_id = write.get_one("network", port["network_id"]).get(_OWN)

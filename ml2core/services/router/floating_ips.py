@@ -9,6 +9,7 @@ from ml2core.api import (
     BadRequest,
     Conflict,
     Document,
+    Edit,
     NotFound,
     Reference,
     Request,
@@ -70,6 +71,8 @@ class FloatingIps(Resource):
         Reference("port_id", "port", lock="exclusive", on_delete=None),
         Reference("router_id", "router", lock="exclusive", on_delete=None),
         Reference("_port_id", "port", lock=None),
+        Reference("_router_ports", "port", lock=None),
+        Reference("_subnet_id", "subnet", lock=None),
     )
     aliases = {
         "fip-port-details": "A floating IP shows its port",
@@ -105,6 +108,14 @@ class FloatingIps(Resource):
     def delete(self, write: Write, document: Document) -> None:
         write.remove(self.name, [document])
         write.delete("port", document["_port_id"])
+
+    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
+        """Drivers hear of an association after the gateway and the interfaces that carry it."""
+        for edit in edits:
+            new, old = edit.document, edit.original or UNASSOCIATED
+            if new and any(new[key] != old[key] for key in ("router_id", "_subnet_id")):
+                router = new["router_id"] and write.get_one("router", new["router_id"])
+                new["_router_ports"] = topology.port_ids(router) if router else []
 
     def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
         ports = self.core.store.get("port", (v["port_id"] for v in views if v["port_id"]))

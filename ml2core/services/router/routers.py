@@ -90,7 +90,10 @@ class Routers(Resource):
     }
 
     # The network cannot be deleted while the gateway's port is on it.
-    references = (Reference(f"{INFO}.network_id", "network", lock="exclusive", on_delete=None),)
+    references = (
+        Reference(f"{INFO}.network_id", "network", lock="exclusive", on_delete=None),
+        Reference(f"{INFO}.external_fixed_ips.subnet_id", "subnet", lock=None),
+    )
     quotas = ("router_route",)
 
     def __init__(self, scheduler: RouterScheduler) -> None:
