@@ -22,13 +22,9 @@ class LimitExceeded(BadRequest):
 
 
 def check(kind: Kind, new: Document, old: Document | None, request: Request | None) -> None:
-    before, sent = old or {}, request or {}
-    longer = [
-        name
-        for name, value in new.items()
-        if type(value) is list and len(value) > len(before.get(name) or ())
-    ]
-    shown = [name for name in longer if name in kind.by_name]
+    # A new document's lists have just passed their parsers.
+    longer = [] if old is None else _longer_lists(new, old)
+    shown, sent = [name for name in longer if name in kind.by_name], request or {}
     for name in shown:
         limit = MAX_SET_ITEMS if kind.by_name[name].parse else MAX_KEPT_ITEMS
         if len(new[name]) > max(limit, len(sent.get(name) or ())):
@@ -38,11 +34,16 @@ def check(kind: Kind, new: Document, old: Document | None, request: Request | No
             )
     if not (longer or sent) or (size := _size(new)) <= MAX_BYTES:
         return
-    if shown or _size(before) <= MAX_BYTES:
+    if shown or old is None or _size(old) <= MAX_BYTES:
         raise LimitExceeded(
             f"The {kind.name} {new['id']} would be {size} bytes of JSON, and the limit is "
             f"{MAX_BYTES}. Remove some of what it lists first."
         )
+
+
+def _longer_lists(new: Document, old: Document) -> list[str]:
+    lists = (name for name, value in new.items() if type(value) is list and value)
+    return [name for name in lists if len(new[name]) > len(old.get(name) or ())]
 
 
 def _size(document: Document) -> int:
