@@ -52,6 +52,7 @@ NAMES = {
     "security-groups-rules-belongs-to-default-sg": (
         "Security group rule belongs to the project's default security group"
     ),
+    "security-groups-shared-filtering": "Security group filtering on the shared field",
     "service-type": "Neutron Service Type Management",
     "sorting": "Sorting support",
     "standard-attr-description": "standard-attr-description",

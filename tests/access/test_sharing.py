@@ -73,6 +73,20 @@ def test_a_shared_security_group_can_be_used_and_read_but_not_changed(tenants):
     assert unshare(red, policy).error == (409, "RbacPolicyInUse")
 
 
+def test_a_project_finds_the_groups_that_are_shared_with_it_as_nova_does(tenants):
+    red, blue, admin = tenants.red, tenants.blue, tenants.admin
+    for owner, target in ((red, blue.project_id), (red, "green"), (admin, "*")):
+        group = owner.call("POST", "security-groups", {"security_group": {"name": target}})
+        share(owner, "security_group", group, target)
+
+    def names(user, shared):
+        found = user.call("GET", f"security-groups?shared={shared}&fields=id&fields=name")
+        return {each["name"] for each in found}
+
+    assert (names(blue, True), names(blue, False)) == ({"blue", "*"}, {"default"})
+    assert (names(red, True), names(red, False)) == ({"*"}, {"default", "blue", "green"})
+
+
 def test_a_default_subnet_pool_serves_only_those_who_may_see_it(tenants):
     red, admin = tenants.red, tenants.admin
     pool = admin.create("subnetpool", prefixes=["10.0.0.0/8"], is_default=True)

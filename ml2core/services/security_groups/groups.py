@@ -58,6 +58,7 @@ class Groups(Resource):
     aliases = {
         "security-group": "Security groups and their rules",
         "rbac-security-groups": "Sharing security_groups with chosen projects",
+        "security-groups-shared-filtering": "Finding the groups that are shared with a project",
     }
     shareable = True
 
