@@ -91,6 +91,8 @@ class Action:
     #: That rule's default, such as `rules.MEMBER`, unless it is another route's too.
     default: str | None = None
     status: int = 200
+    #: Query parameters that reach `run` as keyword arguments, each as the list of its values.
+    query: Sequence[str] = ()
 
 
 class ResourceExtension(Generic[_W]):
