@@ -5,10 +5,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Document
+from ml2core.api import Document, Reference, Write
 from ml2core.db.locks import Query
 from ml2core.db.transaction import Transaction
 
+from .catalogue import Catalogue
 from .kind import Kind
 from .store import decode, possible_ids
 
@@ -103,9 +104,9 @@ class Documents:
 class WorkingSet(dict[Kind, Documents]):
     """Those of every kind."""
 
-    def __init__(self, tx: Transaction) -> None:
+    def __init__(self, tx: Transaction, kinds: Catalogue) -> None:
         super().__init__()
-        self._tx = tx
+        self._tx, self._kinds = tx, kinds
 
     def __missing__(self, kind: Kind) -> Documents:
         return self.setdefault(kind, Documents(self._tx, kind))
@@ -113,3 +114,31 @@ class WorkingSet(dict[Kind, Documents]):
     def save(self) -> None:
         for documents in self.values():
             documents.save()
+
+    def lock(
+        self, write: Write, kind: Kind, ids: Sequence[str], parents: Sequence[str] = ()
+    ) -> dict[str, Document]:
+        """Take the lock that stands for each: its parent's, its resource's choice, or its own."""
+        documents = self[kind]
+        if unlocked := documents.unlocked(ids):
+            if kind.parent is not None:
+                self._lock_parents(write, kind, kind.parent, unlocked, parents)
+                documents.guarded(unlocked)
+            elif kind.resource.lock_guard(write, unlocked):
+                documents.guarded(unlocked)
+            else:
+                documents.lock(unlocked)
+        return documents.among(ids)
+
+    def _lock_parents(
+        self, write: Write, kind: Kind, parent: Reference, ids: Sequence[str], known: Sequence[str]
+    ) -> None:
+        read, outer = self[kind].among(ids), self._kinds[parent.kind]
+        if known or len(read) == len(ids):
+            self.lock(write, outer, known or [each[parent.path] for each in read.values()])
+        elif len(ids) == 1 and outer.has_own_locks:
+            query = outer.rows.parent_of(kind.table.c[parent.path])
+            self[outer].lock_found(query, {"id": ids[0]})
+        else:
+            # With an IN subquery MariaDB would lock these rows too, and out of order.
+            self.lock(write, outer, list(kind.rows.values(self._tx.connection, parent.path, ids)))

@@ -11,18 +11,19 @@ from typing import Any, Protocol
 import sqlalchemy as sa
 
 from ml2core import logs
-from ml2core.api import Change, Document, Edit, Reference, Request, RequestContext, ResourceDict
+from ml2core.api import Change, Document, Edit, Request, RequestContext, ResourceDict
 from ml2core.api.changes import Operation
 from ml2core.db.transaction import Transaction
 from ml2core.journal import calls
 from ml2core.journal.holds import Hold
 from ml2core.managers.extension_manager import ExtensionManager
 
-from . import limits, references, validation, visibility
+from . import limits, validation, visibility
 from .catalogue import Catalogue
 from .documents import WorkingSet
 from .kind import Kind
 from .quotas import Charge, Quotas
+from .references import References, for_the_journal
 from .store import clone
 from .views import Views
 
@@ -81,7 +82,8 @@ class Write:
             _session=lambda: tx.session,
         )
         self.now = timestamp()
-        self.documents = WorkingSet(tx)
+        self.documents = WorkingSet(tx, tools.kinds)
+        self._references = References(self, self.documents, tools.kinds)
         #: These four are what the engine's later steps act on.
         self.changes: list[Change] = []
         self.freed: list[Hold] = []
@@ -90,7 +92,6 @@ class Write:
         #: The core plugin's own.
         self.memo: Any = None
         self._request = self.context.to_dict()
-        self._parted: set[str] = set()
         self._views: dict[str, ResourceDict] = {}
 
     # Reading and locking.
@@ -108,17 +109,7 @@ class Write:
         self, kind: str, ids: Iterable[str], *, parents: Iterable[str] = ()
     ) -> dict[str, Document]:
         """A caller that knows the ids of their `parents` spares a statement."""
-        ids, described = list(ids), self._kinds[kind]
-        documents = self.documents[described]
-        if unlocked := documents.unlocked(ids):
-            if described.parent is not None:
-                self._lock_parents(described, described.parent, unlocked, list(parents))
-                documents.guarded(unlocked)
-            elif described.resource.lock_guard(self, unlocked):
-                documents.guarded(unlocked)
-            else:
-                documents.lock(unlocked)
-        return documents.among(ids)
+        return self.documents.lock(self, self._kinds[kind], list(ids), list(parents))
 
     def lock_one(self, kind: str, resource_id: str) -> Document:
         return self._kinds[kind].all_of([resource_id], self.lock(kind, [resource_id]))[resource_id]
@@ -136,37 +127,6 @@ class Write:
     ) -> list[Document]:
         described = self._kinds[kind]
         return self.documents[described].share_free(described.rows.meeting(condition), values)
-
-    def _lock_parents(
-        self, kind: Kind, parent: Reference, ids: Sequence[str], known: Sequence[str]
-    ) -> None:
-        read, outer = self.documents[kind].among(ids), self._kinds[parent.kind]
-        if known or len(read) == len(ids):
-            self.lock(outer.name, known or (each[parent.path] for each in read.values()))
-        elif len(ids) == 1 and outer.has_own_locks:
-            query = outer.rows.parent_of(kind.table.c[parent.path])
-            self.documents[outer].lock_found(query, {"id": ids[0]})
-        else:
-            # With an IN subquery MariaDB would lock these rows too, and out of order.
-            self.lock(outer.name, kind.rows.values(self.connection, parent.path, ids))
-
-    def _hold_named(
-        self,
-        among: Iterable[Reference],
-        pairs: Sequence[tuple[Document, Document | None]],
-        *,
-        as_client: bool = False,
-    ) -> None:
-        """Keep what is newly named from being changed, deleted or unshared, or raise `NotFound`."""
-        for (name, is_shared), ids in references.newly_named(among, pairs).items():
-            kind = self._kinds[name]
-            if is_shared and kind.has_own_locks:
-                self.documents[kind].share(ids)
-            else:
-                self.lock(name, ids)
-            held = kind.all_of(ids, self.documents[kind].among(ids))
-            if as_client:
-                visibility.check(self.connection, self.context, kind, held.values())
 
     # Whole operations, as a resource defines them.
 
@@ -186,23 +146,23 @@ class Write:
         for document in self.lock(kind, [resource_id]).values():
             for part in described.parts:
                 part.before_delete(self, document)
-            self._part_from_users(described, [resource_id])
+            self._references.part_from_users(described, [resource_id])
             described.resource.delete(self, self.get_one(kind, resource_id))
 
     def run_create(
         self, kind: Kind, requests: Sequence[Request], *, as_client: bool
     ) -> list[Document]:
         named = [(request, None) for request in requests]
-        self._hold_named(kind.exclusive_references, named, as_client=as_client)
+        self._references.hold(kind.exclusive_references, named, as_client=as_client)
         for part in kind.parts:
             part.before_create(self, requests)
-        self._hold_named(kind.shared_references, named, as_client=as_client)
+        self._references.hold(kind.shared_references, named, as_client=as_client)
         return kind.resource.create(self, requests)
 
     def run_update(
         self, kind: Kind, document: Document, request: Request, *, as_client: bool
     ) -> None:
-        self._hold_named(kind.locking_references, [(request, document)], as_client=as_client)
+        self._references.hold(kind.locking_references, [(request, document)], as_client=as_client)
         kind.resource.update(self, document, request)
 
     # Storing documents, and telling extensions and drivers.
@@ -255,7 +215,7 @@ class Write:
         if not documents:
             return
         described, ids = self._kinds[kind], [each["id"] for each in documents]
-        self._part_from_users(described, ids)
+        self._references.part_from_users(described, ids)
         self._prepare(described, [None] * len(documents), documents, None)
         self._views_of(described, documents)
         self._tell(described, [self.describe(kind, "delete", each) for each in documents])
@@ -266,21 +226,6 @@ class Write:
         stored = self.documents[self._kinds[kind]]
         if document != stored.known[document["id"]]:
             stored.replace(document)
-
-    def _part_from_users(self, kind: Kind, ids: Sequence[str]) -> None:
-        """Refuse the delete of these resources, or delete what refers to them."""
-        if not (ids := [each for each in ids if each not in self._parted]):
-            return
-        self._parted.update(ids)
-        for other, reference in kind.referrers:
-            if reference.on_delete is None or reference.lock is None:
-                continue
-            limit = 1 if reference.on_delete == "refuse" else None
-            for user in references.users(self.documents[other], other, reference, ids, limit=limit):
-                if reference.on_delete == "refuse":
-                    raise references.in_use(self.context, kind, ids, other, reference, user)
-                if user["id"] not in self._parted:
-                    self.delete(other.name, user["id"])
 
     def _prepare(
         self,
@@ -300,7 +245,7 @@ class Write:
                 for name in (*kind.unstored, *_notes(edit.request)):
                     edit.document.pop(name, None)
                 limits.check(kind, edit.document, edit.original, edit.request)
-        self._hold_named(
+        self._references.hold(
             kind.locking_references, [(e.document, e.original) for e in edits if e.document]
         )
         return edits
@@ -383,7 +328,7 @@ class Write:
             operation=operation,
             current=self._views[document["id"]],
             request=self._request,
-            **references.for_the_journal(kind, document, former),
+            **for_the_journal(kind, document, former),
             **self._tools.plugin.surroundings(
                 self, kind.name, document, former if update else None
             ),
