@@ -97,10 +97,13 @@ class CorePlugin:
 
 
 def _find(
-    method: Callable[[RequestContext, str], ResourceDict], context: Any, id: str, missing: Exception
+    method: Callable[[RequestContext, str], Mapping[str, Any]],
+    context: Any,
+    id: str,
+    missing: Exception,
 ) -> ResourceDict:
     try:
-        return method(PluginContext.of(context), id)
+        return dict(method(PluginContext.of(context), id))
     except NotFound as error:
         if error.error_type != type(missing).__name__:
             raise
@@ -108,7 +111,7 @@ def _find(
 
 
 def _search(
-    method: Callable[[RequestContext, Filters | None], list[ResourceDict]],
+    method: Callable[[RequestContext, Filters | None], Sequence[Mapping[str, Any]]],
     context: Any,
     filters: Filters | None = None,
     fields: Sequence[str] = (),
@@ -116,5 +119,5 @@ def _search(
     return [_only(found, fields) for found in method(PluginContext.of(context), filters)]
 
 
-def _only(resource: ResourceDict, fields: Sequence[str]) -> ResourceDict:
+def _only(resource: Mapping[str, Any], fields: Sequence[str]) -> ResourceDict:
     return {key: value for key, value in resource.items() if not fields or key in fields}

@@ -97,7 +97,7 @@ class NetworkSegment:
             SimpleNamespace(**segment)
             for network_id in network_ids
             for segment in core.get_network_segments(admin, network_id, filter_dynamic=None)
-            if all(segment[key] in values for key, values in wanted.items())
+            if all(segment.get(key) in values for key, values in wanted.items())
         ]
 
     @classmethod

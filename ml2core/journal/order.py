@@ -91,7 +91,7 @@ class Order:
         """Fill in `needs` and `blocker` for a delivery's calls to this recipient."""
         blocked = [call for call in own if call.blocker]
         free = [self._with_needs(call) for call in own if not call.blocker]
-        blockers = self._of_deletes(connection, free) | _of_needs(connection, token, free)
+        blockers = {**self._of_deletes(connection, free), **_of_needs(connection, token, free)}
         if ends := [call.id for call in free if call.operation == "finish"]:
             blockers.update(connection.execute(_LAST_OF_REPLAY, {"ids": ends}).all())
         return blocked + [

@@ -15,7 +15,6 @@ from ml2core.engine.write import Write
 from ml2core.managers.drivers import Drivers
 
 from . import segments
-from .binding.model import Binding
 
 _AGENTS = sa.select(tables.agents.c.document).where(
     tables.agents.c.host.in_(sa.bindparam("hosts", expanding=True))
@@ -39,7 +38,7 @@ class Contexts:
         return classes.get(change.kind, ResourceContext)(self, change, context)
 
     def call_precommit_hooks(self, write: Write, changes: Sequence[Change]) -> None:
-        hosts = {Binding.of(each.current).host for each in changes if each.kind == "port"}
+        hosts = {each.current["binding:host_id"] for each in changes if each.kind == "port"}
         # A binding leaves the agents that `bind_port` saw, so that its hooks see the same.
         agents = write.memo or HostAgents(self.engine, hosts)
         for change in changes:
@@ -156,7 +155,7 @@ class PortContext(_OnNetwork, api.PortContext):
         return []
 
     def host_agents(self, agent_type: str) -> list[ResourceDict]:
-        return self._agents.of_type(Binding.of(self._change.current).host, agent_type)
+        return self._agents.of_type(self._change.current["binding:host_id"], agent_type)
 
     def set_binding(
         self, segment_id: str, vif_type: str, vif_details: dict[str, Any], status: str | None = None
