@@ -157,8 +157,16 @@ class PolicyGuard(Guard):
                     self._require(finer, kind, target)
 
     def _require(self, rule: str, kind: Kind | None, view: Mapping[str, Any]) -> None:
-        if not self._allows(rule, _Target(self, kind, view)):
-            raise PolicyNotAuthorized(rule)
+        target = _Target(self, kind, view)
+        if self._allows(rule, target):
+            return
+        if self._policy.allows(rule, target, self._credentials | {"service_roles": ["service"]}):
+            raise NotAuthorized(
+                f"The policy's rule {rule} allows this only with a service token. Ask the service "
+                "that uses it, such as Nova, to release it.",
+                error_type="PolicyNotAuthorized",
+            )
+        raise PolicyNotAuthorized(rule)
 
     def _may_read(self, rule: str, kind: Kind, view: ResourceDict) -> bool:
         try:

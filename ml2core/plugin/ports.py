@@ -39,6 +39,8 @@ _MACS_IN_USE = sa.select(tables.ports.c.network_id, tables.ports.c.mac_address).
 )
 
 _ON_OWN_OR_SHARED = f"{rules.NETWORK_MEMBER} or (role:member and rule:shared)"
+# Such a port is deleted through the service that has the device, which adds a token of its own.
+_SERVES_A_DEVICE = "rule:compute_device or rule:baremetal_device or rule:manila_device"
 
 
 def _unbound(port: Document) -> Document:
@@ -82,7 +84,6 @@ class Ports(Resource[Write]):
     )
     rules = {
         "network_device": "field:port:device_owner=~^network:",
-        # Operators' policy files, copied from Neutron's, name these three.
         "compute_device": "field:port:device_owner=~^compute:",
         "baremetal_device": "field:port:device_owner=~^baremetal:",
         "manila_device": "field:port:device_owner=~^manila:",
@@ -95,7 +96,8 @@ class Ports(Resource[Write]):
         "update_port:fixed_ips:ip_address": rules.NETWORK_MEMBER,
         "update_port:mac_address": f"{rules.ADMIN_OR_SERVICE} "
         "or (role:manager and rule:network_owner)",
-        "delete_port": f"{rules.MEMBER} or {rules.NETWORK_MEMBER}",
+        "delete_port": f"{rules.ADMIN_OR_SERVICE} or (({rules.MEMBER} or {rules.NETWORK_MEMBER}) "
+        f"and (service_roles:service or not ({_SERVES_A_DEVICE})))",
     }
     aliases = {
         "allowed-address-pairs": "Further addresses that a port may send from",

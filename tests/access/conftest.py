@@ -23,9 +23,9 @@ class TokensThatSayWho:
         project, _, role = environ.get("HTTP_X_AUTH_TOKEN", "").partition(" ")
         if not role:
             raise HTTPUnauthorized("Keystone")
-        return Caller(
-            project, "user", tuple(IMPLIED[IMPLIED.index(role) :] if role in IMPLIED else [role])
-        )
+        roles = IMPLIED[IMPLIED.index(role) :] if role in IMPLIED else [role]
+        service_roles = environ.get("HTTP_X_SERVICE_TOKEN", "").split()[1:]
+        return Caller(project, "user", tuple(roles), tuple(service_roles))
 
 
 class User(ApiClient):

@@ -82,7 +82,8 @@ def test_a_shared_network_takes_guests_but_no_impostors(tenants):
         == DENIED
     )
     assert put(owner, "port", port, name="yours").error == DENIED
-    owner.delete("port", port)
+    assert owner.request("DELETE", f"ports/{port['id']}").error == DENIED
+    owner.delete("port", guest.update("port", port, device_owner=""))
 
 
 def test_an_external_network_is_seen_but_not_joined(tenants):
@@ -120,6 +121,21 @@ def test_provider_and_binding_attributes_are_for_admins_and_services(tenants):
     assert red.request("GET", "ports?sort_key=binding:host_id&sort_dir=asc").error == DENIED
     bound = tenants.user("nova", "service").update("port", port, {"binding:host_id": "h1"})
     assert bound["binding:vif_type"] == "binding_failed"
+
+
+@pytest.mark.parametrize("owner", ["compute:nova", "baremetal:none", "manila:share"])
+def test_a_member_deletes_a_port_in_use_only_through_a_service(tenants, owner):
+    path = f"ports/{tenants.red.port(device_owner=owner)['id']}"
+
+    def delete(user, service_token=""):
+        return user.request("DELETE", path, None, {"X-Service-Token": service_token}).status
+
+    assert "Ask the service that uses it" in tenants.red.request("DELETE", path).message
+    assert delete(tenants.red) == delete(tenants.red, "blue member") == 403
+    assert delete(tenants.user("red", "reader"), "nova service") == 403
+    assert delete(tenants.blue, "nova service") == 404
+    assert delete(tenants.red, "nova service") == 204
+    tenants.admin.delete("port", tenants.red.port(device_owner=owner))
 
 
 def test_an_override_may_name_neutrons_helper_rules(start_tenants, tmp_path):

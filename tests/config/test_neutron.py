@@ -84,8 +84,8 @@ def test_its_whole_policy_loads_and_behaves(neutron, start, write, tmp_path, mon
     red.create("router")
     assert red.request("GET", "quotas/red").status == 200
     assert red.request("POST", "networks", {"network": {"shared": True}}).status == 403
-    # Where Neutron's defaults differ from ours.
     assert red.request("DELETE", f"ports/{port['id']}").status == 403
+    # Where Neutron's defaults differ from ours.
     profile = {"port": {"binding:profile": {"a": 1}}}
     assert admin.request("PUT", f"ports/{port['id']}", profile).status == 403
     theirs.user("red", "manager").call("POST", "qos/policies", {"policy": {}})

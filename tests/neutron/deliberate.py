@@ -21,7 +21,6 @@ _REASONS = {
     "Naming an attribute's default": [
         r'POST ports .*"(binding:\w+|allowed_address_pairs)": (""|\{\}|\[\]|null).*' + _OURS_OBEYS
     ],
-    "A member may delete a port that": [r"DELETE ports.*ours 204, Neutron 403"],
     "What has one plain meaning is accepted": [
         r'"name": "( a | |)".*' + _OURS_OBEYS,
         r'(hints|segmentation_id|default_quota|mac_address)": null.*' + _OURS_OBEYS,
