@@ -32,7 +32,12 @@ class OpenVSwitchMechanismDriver(SimpleAgentMechanismDriverBase):
                 item_type=types.String(choices=constants.VNIC_TYPES),
                 default=[],
                 help="Vnic types that the openvswitch driver leaves to other drivers.",
-            )
+            ),
+            cfg.BoolOpt(
+                "ovs_create_tap",
+                default=True,
+                help="Have Nova make a VM's tap device as it plugs the port, before the VM starts.",
+            ),
         ]
     }
 
@@ -92,7 +97,11 @@ class OpenVSwitchMechanismDriver(SimpleAgentMechanismDriverBase):
             }
         direct = context.current["binding:vnic_type"] == "direct"
         hybrid = bool(reported.get("ovs_hybrid_plug")) and not direct
-        return self.vif_details | switch | {"ovs_hybrid_plug": hybrid}
+        details = self.vif_details | switch | {"ovs_hybrid_plug": hybrid}
+        has_plain_tap = switch["datapath_type"] == "system" and not (direct or hybrid)
+        if has_plain_tap and self.core.conf.ovs_driver.ovs_create_tap:
+            details["ovs_create_tap"] = True
+        return details
 
 
 def _vhost_user_mode(context: PortContext, agent: ResourceDict) -> str | None:

@@ -65,6 +65,7 @@ def test_open_vswitch_tells_the_hypervisor_how_to_plug(cloud):
         "connectivity": "l2",
         "port_filter": True,
         "ovs_hybrid_plug": False,
+        "ovs_create_tap": True,
         "datapath_type": "system",
         "bridge_name": "br-vm",
         "bound_drivers": {"0": "openvswitch"},
@@ -81,6 +82,24 @@ def test_open_vswitch_tells_the_hypervisor_how_to_plug(cloud):
         port["binding:vif_details"]["vhostuser_socket"]
         == f"/var/run/openvswitch/vhu{port['id'][:11]}"
     )
+
+
+@pytest.mark.parametrize(
+    ("ini", "reported", "vnic_type"),
+    [
+        ("[OVS_DRIVER]\novs_create_tap = false", {}, "normal"),
+        ("", {"ovs_hybrid_plug": True}, "normal"),
+        ("", {"datapath_type": "netdev"}, "normal"),
+        ("", {}, "direct"),
+    ],
+)
+def test_nova_makes_only_a_tap_that_goes_on_a_kernel_switch(start, ini, reported, vnic_type):
+    cloud = start(ini)
+    cloud.heartbeat("h1", **reported)
+    wanted = {"binding:vnic_type": vnic_type, "binding:profile": {"capabilities": ["switchdev"]}}
+    port = cloud.port(None, wanted, host="h1")
+    assert port["binding:vif_type"] == "ovs"
+    assert "ovs_create_tap" not in port["binding:vif_details"]
 
 
 def test_the_logger_shows_each_hook_and_what_changed(start, caplog):
