@@ -94,8 +94,6 @@ _CHANGE_BEHAVIOUR = {
         network_scheduler_driver=*.weightscheduler
         router_scheduler_driver=*.leastroutersscheduler""",
     "nothing is scheduled to a disabled agent": "enable_services_on_agents_with_*=false",
-    "Nova is sent no events, so it must not wait for them (vif_plugging_timeout)": """
-        notify_nova_on_*=false""",
     "Ironic is sent no events": "ironic.enable_notifications=false",
     "no notifications are sent, so billing and audit hear of no change": """
         oslo_messaging_notifications.driver=noop notification_driver=noop publish_errors=false""",
@@ -118,6 +116,8 @@ _CHANGE_BEHAVIOUR = {
     "`ml2 serve` exits if the database is down at its start": """
         database.max_retries database.retry_interval""",
 }
+
+_ACCOUNT = "auth_url *domain_* password project_* system_scope tenant_* trust_id user_* username"
 
 #: By section, the options that tune what ml2core does not have, or matter only with one above.
 _HARMLESS = {
@@ -144,9 +144,8 @@ _HARMLESS = {
         *_peer_patch_port bridge_mac_table_size igmp_flood* of_* openflow_processed_per_port
         ovsdb_debug ovsdb_*timeout qos_meter_bandwidth resource_provider_packet_* trunk_enabled
         tunnel_bridge vhostuser_socket_dir""",
-    "ovs_driver": "ovs_create_tap",
-    "placement": """
-        auth_url *domain_* password project_* system_scope tenant_* trust_id user_* username""",
+    "nova": f"{_ACCOUNT} *file collect_timing endpoint_type insecure region_name split_* timeout",
+    "placement": _ACCOUNT,
     "quotas": "track_quota_usage",
     "securitygroup": "enable_ipset",
 }
@@ -154,7 +153,7 @@ _HARMLESS = {
 #: Sections that are no misspelling, however like one of ours they look.
 _SECTIONS = """
     audit_middleware_notifications cache cors designate dhcp experimental healthcheck ironic
-    linux_bridge macvtap metadata* ml2_sriov network_log nova os_vif_* oslo_messaging_amqp
+    linux_bridge macvtap metadata* ml2_sriov network_log os_vif_* oslo_messaging_amqp
     oslo_messaging_kafka oslo_messaging_metrics oslo_messaging_notifications oslo_*_tracing
     oslo_reports oslo_versionedobjects ovn* privsep* profiler* service_providers sriov_*"""
 

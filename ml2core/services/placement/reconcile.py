@@ -10,7 +10,8 @@ from typing import Any
 
 from ml2core.api.placement import MAX_AMOUNT
 
-from .client import Client, Refused, Unreachable
+from ..endpoint import Unreachable
+from .client import Client, Refused
 from .providers import OUR_TRAITS, Naming, Provider
 
 _MAX_TRIES = 10

@@ -24,7 +24,8 @@ from ml2core.api import (
 )
 from ml2core.api.placement import BANDWIDTHS, tunnel_option
 
-from .client import OPTIONS, Client
+from ..endpoint import OPTIONS
+from .client import Client
 from .providers import Naming, Provider, wanted_providers
 from .reconcile import Goal, Reconciler
 

@@ -1,0 +1,1 @@
+"""Tell Nova what happens to its servers' ports."""
