@@ -15,6 +15,7 @@ import pytest
 import sqlalchemy as sa
 
 from ml2core.db.schema import History
+from ml2core.migrations.versions.r0010_address_groups import add_first_default_rules
 from ml2core.testing import Cloud
 from tests import all_tables
 from tests.environments import from_conda_forge
@@ -123,7 +124,7 @@ class _Server:
             connection.exec_driver_sql("CREATE DATABASE ml2")
 
     def reset(self):
-        """Leave no row. The core's schema may stay, since making it takes longer than a test."""
+        """Leave only a new database's rows. The schema may stay, since making it is slow."""
         self.start()
         with self._own.connect() as connection:
             self._end_sessions(connection)
@@ -132,6 +133,8 @@ class _Server:
                 connection.exec_driver_sql(self.ignore_foreign_keys)
                 for name in names:
                     connection.exec_driver_sql(f"DELETE FROM {name}")
+                if names:
+                    add_first_default_rules(connection)
                 return
         self.wipe()
 

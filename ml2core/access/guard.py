@@ -92,9 +92,13 @@ class PolicyGuard(Guard):
 
     def check_update(self, kind: Kind, resource_id: str, request: Request) -> None:
         self._note_named(kind, [request])
-        view = self._get(kind, resource_id)
-        self._require(f"update_{kind.resource.rule_name}", kind, view)
-        self._require_all(f"update_{kind.resource.rule_name}", kind, view | request, request)
+        view, rule = self._get(kind, resource_id), f"update_{kind.resource.rule_name}"
+        if not self._allows(rule, _Target(self, kind, view)):
+            # As in Neutron, another project's address group is not found, even if it is shared.
+            if rule == "update_address_group" and view["project_id"] != self.context.project_id:
+                raise kind.resource.not_found(resource_id)
+            raise PolicyNotAuthorized(rule)
+        self._require_all(rule, kind, view | request, request)
 
     def check_delete(self, kind: Kind, resource_id: str) -> None:
         self._require(f"delete_{kind.resource.rule_name}", kind, self._get(kind, resource_id))

@@ -108,8 +108,11 @@ class Rule:
     #: Only with protocol 1 (IPv4) or 58 (IPv6). A code comes only with a type.
     icmp_type: int | None = None
     icmp_code: int | None = None
-    #: The other end: a prefix, or a remote group's members. They may overlap; empty matches none.
+    #: The other end: a prefix, or a group's addresses. They may overlap; empty matches none.
     remotes: frozenset[Prefix] | None = None
+    #: False: it passes the single packets that match, and no reply or ICMP error follows from
+    #: them. Only a datapath with the feature "stateless" is given such rules.
+    stateful: bool = True
 
     def __post_init__(self) -> None:
         _check_text("(ingress|egress)[46]", f"{self.direction}{self.ip_version}")
@@ -244,7 +247,8 @@ class Datapath(ABC):
     #: The `binding:vif_type` of its ports. At its start the agent reports down those of them
     #: whose devices went while it was away.
     vif_types: ClassVar[Sequence[str]] = ()
-    #: Which of a port's optional fields it enforces: "sources", "rules" and "qos".
+    #: Which of a port's optional fields it enforces: "sources", "rules" and "qos". With
+    #: "stateless" it also heeds `Rule.stateful`.
     features: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:

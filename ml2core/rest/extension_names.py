@@ -2,6 +2,7 @@
 
 #: By alias.
 NAMES = {
+    "address-group": "Address group",
     "agent": "agent",
     "agent-resources-synced": "Agent's Resource View Synced to Placement",
     "allowed-address-pairs": "Allowed Address Pairs",
@@ -42,13 +43,18 @@ NAMES = {
     "quota-check-limit-default": "Quota engine limit check by default",
     "quota_details": "Quota details management support",
     "quotas": "Quota management support",
+    "rbac-address-group": "Add address_group type to RBAC",
     "rbac-policies": "RBAC Policies",
     "rbac-security-groups": "Add security_group type to network RBAC",
     "rbac-subnetpool": "Add subnetpool type to RBAC",
     "revision-if-match": "If-Match constraints based on revision_number",
     "router": "Neutron L3 Router",
     "security-group": "security-group",
+    "security-groups-default-rules": "Default rules for security groups",
     "security-groups-normalized-cidr": "Normalized CIDR field for security group rules",
+    "security-groups-remote-address-group": (
+        "Remote address group id field for security group rules"
+    ),
     "security-groups-rules-belongs-to-default-sg": (
         "Security group rule belongs to the project's default security group"
     ),
@@ -62,6 +68,7 @@ NAMES = {
         "security_group, router, floatingip, policy, trunk, network_segment_range"
     ),
     "standard-attr-timestamp": "Resource timestamps",
+    "stateful-security-group": "Stateful security group",
     "subnet-external-network": "Subnet belongs to an external network",
     "subnet-service-types": "Subnet service types",
     "subnet_allocation": "Subnet Allocation",

@@ -1,12 +1,13 @@
 """The part of the datapath contract that tests security groups and anti-spoofing."""
 
 import socket
+from dataclasses import replace
 from ipaddress import ip_network
 from typing import Any, Literal
 
 import pytest
 
-from ml2core.api.datapath import Qos, RateLimit, Rule, Source
+from ml2core.api.datapath import Prefix, Qos, RateLimit, Rule, Source
 
 from . import frames
 from .machines import Vm, eventually, received
@@ -22,6 +23,10 @@ _each_version = pytest.mark.parametrize("version", [4, 6])
 def _flows(sender: socket.socket, receiver: socket.socket) -> bool:
     sender.send(b"x")
     return next(received(receiver), None) is not None
+
+
+def _stateless(*rules: Rule) -> frozenset[Rule]:
+    return frozenset(replace(rule, stateful=False) for rule in rules)
 
 
 class FilteringTests(SiteFixtures):
@@ -66,8 +71,11 @@ class FilteringTests(SiteFixtures):
         assert eventually(lambda: b.connects(a))
 
     @_each_version
-    def test_a_rule_matches_only_what_it_names(self, site: Site, version: Literal[4, 6]) -> None:
-        site.requires("rules")
+    @pytest.mark.parametrize("stateful", [True, False], ids=["stateful", "stateless"])
+    def test_a_rule_matches_only_what_it_names(
+        self, site: Site, version: Literal[4, 6], stateful: bool
+    ) -> None:
+        site.requires("rules" if stateful else "stateless")
         a, b = site.pair()
         net, bits = ("10.0.0.", 30) if version == 4 else ("fd00::", 126)
         icmp, echo, other = (1, 8, 13) if version == 4 else (58, 128, 139)
@@ -81,7 +89,9 @@ class FilteringTests(SiteFixtures):
             Rule("ingress", version, icmp, icmp_type=echo, icmp_code=0),
             Rule("egress", version, _UDP, (53, 53), remotes=overlapping),
         }
-        b.change(rules=frozenset(rules))
+        if not stateful:
+            rules.add(Rule("egress", version, _UDP, (1024, 65535)))
+        b.change(rules=frozenset(rules) if stateful else _stateless(*rules))
         site.apply()
         here, there = a.addresses[version], b.addresses[version]
         assert eventually(lambda: a.echoes(b, 5000, version, port=1050)), "fragments must pass"
@@ -97,6 +107,67 @@ class FilteringTests(SiteFixtures):
         sent = {f"to {n}": frames.udp(there, f"{net}{n}", (9, 53)) for n in (1, 4)}
         sent |= {"port 54": frames.udp(there, here, (9, 54))}
         assert b.delivers(a, **{n: b.frame(content, a) for n, content in sent.items()}) == {"to 1"}
+
+    @_each_version
+    @pytest.mark.parametrize("far", [0, 1], ids=["one host", "two hosts"])
+    def test_a_stateless_rule_judges_each_packet_alone(
+        self, site: Site, version: Literal[4, 6], far: int
+    ) -> None:
+        site.requires("stateless")
+        icmp, unreachable, echo_reply = (1, 3, 0) if version == 4 else (58, 1, 129)
+        inward = Rule("ingress", version, _TCP, (80, 80)), Rule("ingress", version, _UDP)
+        a, b = site.vm(0, 1, rules=_EVERYTHING), site.vm(far, 2, rules=_stateless(*inward))
+        site.apply()
+        here, there = a.addresses[version], b.addresses[version]
+        question = frames.udp(here, there, (7, 9))
+        answers = {
+            "reply": b.frame(frames.udp(there, here, (9, 7)), a),
+            "error": b.frame(frames.icmp(there, here, unreachable, bytes(4) + question[2:]), a),
+        }
+        assert eventually(lambda: a.delivers(b, question=a.frame(question, b)))
+        assert not b.delivers(a, **answers)
+        assert not a.connects(b, 80, version)
+
+        outward = Rule("egress", version, _TCP, (1024, 65535)), Rule("egress", version, _UDP)
+        errors = Rule("egress", version, icmp, icmp_type=unreachable)
+        b.change(rules=_stateless(*inward, *outward, errors))
+        site.apply()
+        assert eventually(lambda: a.connects(b, 80, version))
+        assert eventually(lambda: a.delivers(b, question=a.frame(question, b)))
+        assert b.delivers(a, **answers) == set(answers)
+        assert eventually(lambda: a.echoes(b, 5000, version)), "fragments must pass"
+        assert not a.connects(b, 81, version)
+
+        # What belongs to no connection passes too.
+        a.change(rules=None)
+        b.change(rules=_stateless(Rule("ingress", version, icmp, icmp_type=echo_reply)))
+        site.apply()
+        unasked = a.frame(frames.icmp(here, there, echo_reply), b)
+        assert eventually(lambda: a.delivers(b, unasked=unasked))
+        assert not a.delivers(b, question=a.frame(question, b))
+
+    @_each_version
+    def test_a_rule_follows_a_long_list_of_remotes(
+        self, site: Site, version: Literal[4, 6]
+    ) -> None:
+        site.requires("rules")
+        a, b = site.pair()
+        form, bits = ("10.1.{}.{}", 26) if version == 4 else ("fd01:{}:{}::", 48)
+        listed = {ip_network(f"{form.format(n, 0)}/{bits}") for n in range(250)}
+        senders = {"listed": (7, 0), "beside it": (7, 64), "taken off": (9, 0)}
+        sent = {
+            name: a.frame(frames.udp(form.format(*place), b.addresses[version], (9, 9)), b)
+            for name, place in senders.items()
+        }
+
+        def allow(remotes: set[Prefix]) -> None:
+            b.change(rules=frozenset({Rule("ingress", version, remotes=frozenset(remotes))}))
+            site.apply()
+
+        allow(listed)
+        assert eventually(lambda: a.delivers(b, **sent) == {"listed", "taken off"})
+        allow(listed - {ip_network(f"{form.format(9, 0)}/{bits}")})
+        assert eventually(lambda: a.delivers(b, **sent) == {"listed"})
 
     def test_broadcast_is_judged_for_each_port(self, site: Site) -> None:
         site.requires("rules")

@@ -278,6 +278,18 @@ def test_rules_are_there_from_the_first_and_follow_groups_and_members(cloud, net
     eventually(lambda: agent.datapath.port(port).rules == egress)
 
 
+@pytest.mark.parametrize("features", [{"rules"}, {"rules", "stateless"}])
+def test_stateless_rules_reach_only_a_datapath_that_knows_them(
+    cloud, run, plug, monkeypatch, features
+):
+    monkeypatch.setattr(Memory, "features", features)
+    agent = run()
+    group = cloud.call("POST", "security-groups", {"security_group": {"stateful": False}})
+    known = {Rule("egress", version, stateful=False) for version in (4, 6)}
+    port = plug(agent, security_groups=[group["id"]])
+    assert agent.datapath.port(port).rules == (known if "stateless" in features else set())
+
+
 def test_rules_stay_the_same_object_when_another_group_changes(cloud, run, plug):
     """Otherwise each repair would compare every remote address of every port."""
     agent = run()

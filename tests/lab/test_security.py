@@ -85,3 +85,23 @@ def test_spoofed_addresses_are_dropped_until_a_pair_allows_them(cloud, host):
     vm.update(allowed_address_pairs=[{"ip_address": "10.0.0.77", "mac_address": forged_mac}])
     eventually(lambda: vm.pings(witness.address, "-I", "10.0.0.77"))
     assert not vm.pings(witness.address, "-I", vm.address)
+
+
+def test_a_stateless_group_follows_its_address_group(cloud, host):
+    network = cloud.network()
+    friend, stranger = (cloud.vm(network, "ovs1", port_security_enabled=False) for _ in "12")
+    listed = cloud.create("address-groups", addresses=[f"{friend.address}/32"])
+    group = cloud.create("security-groups", stateful=False)
+    allow(cloud, group, protocol="icmp", remote_address_group_id=listed["id"])
+    server = cloud.vm(network, host, security_groups=[group["id"]])
+    eventually(lambda: friend.pings(server.address))
+    assert friend.pings(server.address, "-s", 3000) and server.pings(friend.address, "-s", 3000)
+    assert not stranger.pings(server.address)
+    # The group lets it send anything, but the reply has no rule.
+    assert not server.pings(stranger.address)
+
+    for verb, vm in (("add", stranger), ("remove", friend)):
+        path = f"address-groups/{listed['id']}/{verb}_addresses"
+        cloud.api.request("PUT", path, {"addresses": [vm.address]})
+    eventually(lambda: stranger.pings(server.address))
+    eventually(lambda: not friend.pings(server.address))

@@ -46,7 +46,7 @@ _REASONS = {
     ],
     "that ml2core lacks": [
         r"ours 400 HTTPBadRequest, Neutron 404 (AvailabilityZone|AddressScope)NotFound",
-        r'prefix_delegation|"stateful": false',
+        "prefix_delegation",
     ],
     "no packet-rate rules": [r"GET qos/rule_types.* rule_types: "],
     "A request with two faults": [

@@ -256,4 +256,39 @@ def build(tenants):
         "delete a firewall rule": delete("red", "firewall_rule", idle_wall_rule),
         "delete a firewall policy": delete("red", "firewall_policy", idle_wall_policy),
         "lower a quota": ("admin", "PUT", "quotas/red", {"quota": {"port": 5}}),
+        **_of_newer_groups(tenants, group, idle_group, blues_default["id"]),
+    }
+
+
+def _of_newer_groups(tenants, group, idle_group, blues_group):
+    """The writes of address groups, stateless groups and default rules, which the release lacks."""
+    made = tenants.red.request("POST", "address-groups", {"address_group": {}})
+    if made.status == 404:
+        return {}
+    listed = made.body["address_group"]["id"]
+    grant = {"object_type": "address_group", "object_id": listed, "action": "access_as_shared"}
+    policy = tenants.red.call(*post("red", "rbac_policy", **grant, target_tenant="blue")[1:])
+    rule, path = {"direction": "ingress", "remote_address_group_id": listed}, "address-groups"
+
+    def default_rule(**body):
+        return (
+            "admin",
+            "POST",
+            "default-security-group-rules",
+            {"default_security_group_rule": body},
+        )
+
+    return {
+        "name an address group": post(
+            "red", "security_group_rule", **rule, security_group_id=group
+        ),
+        "name the granted address group": post(
+            "blue", "security_group_rule", **rule, security_group_id=blues_group
+        ),
+        "withdraw the address group": delete("red", "rbac_policy", policy["id"]),
+        "add an address": ("red", "PUT", f"{path}/{listed}/add_addresses", {"addresses": ["::1"]}),
+        "delete an address group": ("red", "DELETE", f"{path}/{listed}", None),
+        "make a group stateless": put("red", "security_group", idle_group, stateful=False),
+        "name an address group by default": default_rule(**rule),
+        "name a group by default": default_rule(direction="ingress", remote_group_id=idle_group),
     }

@@ -24,6 +24,8 @@ KNOWN_TO_CLASH = [
     ("create a back floating IP", "remove a gateway"),
     ("create a firewall group", "remove an interface"),
     ("withdraw the group", "use the granted group"),
+    ("withdraw the address group", "name the granted address group"),
+    ("make a group stateless", "join two groups"),
     ("withdraw the policy", "use the granted policy"),
     ("withdraw the external network", "set the granted gateway"),
     ("make a network internal", "set a gateway"),

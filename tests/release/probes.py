@@ -5,14 +5,18 @@ import importlib
 import inspect
 import json
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 from ml2core.access import gate, identity
+from ml2core.agent.l2.security import SecurityGroups
 from ml2core.api import MechanismDriver
 from ml2core.cli.main import build_parser
 from ml2core.config.installed import owners
+from ml2core.rpc.callbacks import ConsumerRegistry
 from ml2core.testing import ApiClient, Cloud
 from tests.races import scene
 from tests.statements import counting
@@ -127,12 +131,39 @@ def fill(url):
 
 
 def resume(url, writes):
+    ini = f"{scene.INI}[ml2]\nmechanism_drivers =\n[database]\nconnection = {url}"
+    Path("upgrade.ini").write_text(ini)
+    upgrade = Path(sys.executable).with_name("ml2"), "db", "upgrade", "--config-file=upgrade.ini"
+    subprocess.run(upgrade, stdout=sys.stderr, check=True)
     tenants = Tenants("state", url)
     shown = tenants.everything()
     tenants.cloud.drain()
     heard = list(tenants.switch.heard)
     statuses = {name: tenants.send(*each).status for name, each in json.loads(writes).items()}
     return {"shown": shown, "heard": heard, "statuses": statuses}
+
+
+def newer_groups():
+    """What an agent pulls of a group that names an address group, and of a stateless one."""
+    with Cloud("state") as cloud:
+        listed = cloud.call("POST", "address-groups", {"address_group": {}})["id"]
+        for stateful in (True, False):
+            made = {"security_group": {"name": "new", "stateful": stateful}}
+            rule = {"direction": "ingress", "remote_address_group_id": listed}
+            rule["security_group_id"] = cloud.call("POST", "security-groups", made)["id"]
+            cloud.call("POST", "security-group-rules", {"security_group_rule": rule})
+        arguments = {"resource_type": "SecurityGroup", "version": "1.0"}
+        arguments["filter_kwargs"] = {"name": ["new"]}
+        return cloud.core.bus.call(None, "q-plugin", "bulk_pull", arguments, version="1.1")
+
+
+def allowed_by(primitives):
+    """The directions of the rules that the L2 agent makes of each of these groups."""
+    pulled = json.loads(primitives)
+    groups = SecurityGroups(ConsumerRegistry(SimpleNamespace(call=lambda *_, **__: pulled)))
+    ids = [each["versioned_object.data"]["id"] for each in pulled]
+    groups.follow(ids, lambda _: True)
+    return sorted([rule.direction for rule in groups.rules_of([each])] for each in ids)
 
 
 def costs():

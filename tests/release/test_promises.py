@@ -45,15 +45,24 @@ def test_its_database_opens_whole_and_its_owed_calls_are_made(probe, database_ur
     assert max(after["statuses"].values()) < 500
 
 
+def test_its_agent_allows_nothing_for_a_rule_that_it_does_not_know(probe):
+    groups = json.dumps(probe("today", "newer_groups"))
+    assert probe("release", "allowed_by", groups) == [[], ["egress", "egress"]]
+
+
 def test_no_write_takes_more_statements(probe):
     old, new = probe("release", "costs"), probe("today", "costs")
     dearer = {
         "create a network": "it holds its project's default QoS policy against a delete",
+        "create a new project's network": "its default group is made from the default rules",
+        "create a group": "it reads the default rules",
+        "delete a group": "it looks for default rules that name it",
+        "delete a default group": "it looks for default rules that name it",
         "add a route": "it reads the quota of routes",
     }
     assert len(old) > 80
     assert {name for name in old if len(new[name]) > len(old[name])} == dearer.keys()
-    assert [len(new[name]) - len(old[name]) for name in dearer] == [1, 1]
+    assert [len(new[name]) - len(old[name]) for name in dearer] == [1] * len(dearer)
 
 
 @pytest.mark.parametrize("kind", ["mechanism", "type", "extension", "l3-extension", "example"])

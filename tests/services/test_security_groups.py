@@ -46,7 +46,6 @@ def test_a_project_finds_its_default_group_and_cannot_imitate_it(cloud):
         ("PUT", f"{GROUPS}/{default['id']}", "mine", "SecurityGroupCannotUpdateDefault"),
     ]:
         assert cloud.request(method, path, {"security_group": {"name": name}}).error == (409, error)
-    assert cloud.request("POST", GROUPS, {"security_group": {"stateful": False}}).status == 400
     cloud.call("DELETE", f"{GROUPS}/{default['id']}")
     assert cloud.port()["security_groups"] not in ([], [default["id"]])
 

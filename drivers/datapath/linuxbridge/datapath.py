@@ -30,7 +30,7 @@ class LinuxBridgeDatapath(Datapath):
     sections = ("linux_bridge", "vxlan")
     agent_type = constants.AGENT_TYPE_LINUXBRIDGE
     vif_types = ("bridge",)
-    features = frozenset({"sources", "rules", "qos"})
+    features = frozenset({"sources", "rules", "stateless", "qos"})
 
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:
         super().__init__(conf, commands)

@@ -5,7 +5,8 @@ connections but only the bridge. So the first marks a packet with its port, and 
 it by that mark: once as it leaves a port, and once for each port that it enters.
 
 Every packet is judged, by the first packet of its connection. So a connection ends with the rule
-that allowed it, even if the rule went while the agent was away.
+that allowed it, even if the rule went while the agent was away. A stateless rule looks at the
+packet alone. Its connections are tracked all the same, for the other ports of the bridge.
 """
 
 import ipaddress
@@ -240,7 +241,6 @@ def _inet_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     yield _chain(
         "always_sent",
         "meta mark set 0",
-        "ct state related accept",
         "meta nfproto ipv4 udp sport 68 udp dport 67 accept",
         "meta nfproto ipv6 udp sport 546 udp dport 547 accept",
         f"icmpv6 type {{ {_NEIGHBOUR}, {_FROM_HOSTS} }} accept",
@@ -248,27 +248,12 @@ def _inet_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     yield _chain(
         "always_received",
         "meta mark set 0",
-        "ct state related accept",
         "meta nfproto ipv4 udp sport 67 udp dport 68 accept",
         "meta nfproto ipv6 udp sport 547 udp dport 546 accept",
         f"icmpv6 type {{ nd-router-advert, {_NEIGHBOUR}, mld-listener-query }} accept",
     )
     for number, rules in enumerate(profiles):
-        for direction in ("egress", "ingress"):
-            matches = {_match(rule, sets) for rule in rules if rule.direction == direction}
-            accepts = sorted(f"{match} accept" for match in matches if match)
-            yield _chain(f"{direction}{number}", *accepts, "drop")
-        for way, original, reply in (
-            ("sent", "egress", "ingress"),
-            ("received", "ingress", "egress"),
-        ):
-            yield _chain(
-                f"{way}{number}",
-                f"jump ~always_{way}",
-                f"ct direction original goto ~{original}{number}",
-                f"ct direction reply goto ~{reply}{number}",
-                "drop",
-            )
+        yield from _profile(number, rules, sets)
     for way in ("sent", "received"):
         jumps = (
             f"{mark} : goto ~{way}{number}"
@@ -282,6 +267,25 @@ def _inet_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     pairs = (f'"{name}" : {zones[index]}' for index, name in layout.private_bridges.items())
     yield _collection("map ~zones", "typeof iifname : ct zone", pairs)
     yield _chain("zone", "ct zone set iifname map @~zones")
+
+
+def _profile(number: int, rules: frozenset[Rule], sets: Mapping[Any, str]) -> Iterator[str]:
+    def accepts(direction: str, stateful: bool) -> list[str]:
+        chosen = (r for r in rules if (r.direction, r.stateful) == (direction, stateful))
+        return sorted({f"{match} accept" for rule in chosen if (match := _match(rule, sets))})
+
+    errors = ["ct state related accept"] if any(rule.stateful for rule in rules) else []
+    for way, original, reply in (("sent", "egress", "ingress"), ("received", "ingress", "egress")):
+        yield _chain(f"{original}{number}", *accepts(original, stateful=True), "drop")
+        yield _chain(
+            f"{way}{number}",
+            f"jump ~always_{way}",
+            *errors,
+            *accepts(original, stateful=False),
+            f"ct direction original goto ~{original}{number}",
+            f"ct direction reply goto ~{reply}{number}",
+            "drop",
+        )
 
 
 def _collapse(version: int, prefixes: Iterable[Prefix]) -> Sequence[Prefix]:
@@ -301,11 +305,13 @@ def _match(rule: Rule, sets: Mapping[Any, str]) -> str | None:
         ports = rule.icmp_type << 8 | low, rule.icmp_type << 8 | high
     if ports:
         span = ports[0] if ports[0] == ports[1] else f"{ports[0]}-{ports[1]}"
-        words.append(f"ct original proto-dst {span}")
+        in_packet = "@th,0,16" if rule.protocol in _ICMP else "th dport"
+        words.append(f"{'ct original proto-dst' if rule.stateful else in_packet} {span}")
     if rule.remotes is not None:
         if not rule.remotes:
             return None
         end = "saddr" if rule.direction == "ingress" else "daddr"
         name = sets[rule.ip_version, rule.remotes]
-        words.append(f"ct original {_IP[rule.ip_version]} {end} @~{name}")
+        tracked = "ct original " if rule.stateful else ""
+        words.append(f"{tracked}{_IP[rule.ip_version]} {end} @~{name}")
     return " ".join(words)

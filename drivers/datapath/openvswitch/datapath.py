@@ -39,7 +39,7 @@ class OpenVSwitchDatapath(Datapath):
     sections = ("ovs",)
     agent_type = constants.AGENT_TYPE_OVS
     vif_types = ("ovs",)
-    features = frozenset({"sources", "rules", "qos"})
+    features = frozenset({"sources", "rules", "stateless", "qos"})
 
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:
         super().__init__(conf, commands)

@@ -2,6 +2,7 @@
 
 Every packet is judged anew, by the addresses and ports of the packet that began its connection.
 So a connection ends with its rule, and nobody has to find it in the connection table.
+A stateless rule passes a packet before that, and nothing is written to the table.
 """
 
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ _UNADDRESSED = (
     "udp,nw_src=0.0.0.0,nw_dst=255.255.255.255,tp_src=68,tp_dst=67",
     *(f"icmp6,ipv6_src=::,ipv6_dst=ff02::/16,icmp_type={kind}" for kind in (131, 133, 135, 143)),
 )
+# Open vSwitch cannot read the ports of other protocols from a packet.
+_PORT_FIELDS = {6: "tcp_dst", 17: "udp_dst", 132: "sctp_dst"}
 _ZONE = f"zone={FILTERED}[0..15]"
 
 
@@ -83,23 +86,56 @@ def source_flows(number: int, sources: frozenset[Source]) -> Iterator[str]:
 
 def compile_rules(rules: frozenset[Rule]) -> tuple[int, list[str]]:
     """Return the rules' key and flows, which all ports with these rules share."""
-    matches = sorted({(rule.direction, match) for rule in rules for match in _matches(rule)})
-    name = key(repr(matches))
-    tables = {"egress": Table.EGRESS_RULES, "ingress": Table.INGRESS_RULES}
-    return name, [
-        flow(tables[direction], 1, f"{RULES}={name:#x},ct_state=+trk-inv,{match}", put(ALLOWED, 1))
-        for direction, match in matches
-    ]
+    stateful = sorted({(r.direction, m) for r in rules if r.stateful for m in _matches(r)})
+    stateless = sorted({(r.direction, m) for r in rules if not r.stateful for m in _packets(r)})
+    name = key(repr(stateful + [("stateless", *each) for each in stateless]))
+    own, flows = f"{RULES}={name:#x}", []
+    for direction, match in stateful:
+        table = Table.EGRESS_RULES if direction == "egress" else Table.INGRESS_RULES
+        flows.append(flow(table, 1, f"{own},ct_state=+trk-inv,{match}", put(ALLOWED, 1)))
+    for direction, match in stateless:
+        table = Table.EGRESS_TRACKED if direction == "egress" else Table.INGRESS_TRACKED
+        onward = Table.SWITCH if direction == "egress" else Table.DELIVER
+        flows.append(flow(table, 2, f"{own},{match}", visit(onward)))
+    return name, flows
+
+
+def _remotes(rule: Rule, fields: str) -> list[str]:
+    """A match for each remote prefix, in a connection's `fields` ("ct_") or a packet's ("")."""
+    family, address = ("ip", "nw") if rule.ip_version == 4 else ("ipv6", "ipv6")
+    if rule.remotes is None:
+        return [family]
+    field = f"{fields}{address}_{'src' if rule.direction == 'ingress' else 'dst'}"
+    return [f"{family},{field}={each}" for each in rule.remotes if each.version == rule.ip_version]
+
+
+def _packets(rule: Rule) -> Iterator[str]:
+    """The matches of a stateless rule."""
+    choices = [_remotes(rule, "")]
+    if rule.protocol is not None:
+        choices.append([f"nw_proto={rule.protocol}"])
+    if _services(rule):
+        choices.append([f"ip_frag=no,{service}" for service in _packet_services(rule)])
+        # In user space a fragment's ports read as 0, but the connection tracker has seen them.
+        yield from (f"ct_state=+trk+new,{match}" for match in _matches(rule))
+    elif rule.protocol is not None and rule.ip_version == 6:
+        # Only the first fragment names its protocol, and the others are useless alone.
+        yield from (f"{remote},ip_frag=later" for remote in choices[0])
+    yield from map(",".join, product(*choices))
+
+
+def _packet_services(rule: Rule) -> list[str]:
+    if rule.ports is not None:
+        field = _PORT_FIELDS.get(rule.protocol or 0)
+        return [f"{field}={block}" for block in _blocks(*rule.ports) if field]
+    icmp = "icmp" if rule.ip_version == 4 else "icmpv6"
+    code = "" if rule.icmp_code is None else f",{icmp}_code={rule.icmp_code}"
+    return [f"{icmp}_type={rule.icmp_type}{code}"]
 
 
 def _matches(rule: Rule) -> Iterator[str]:
-    family, address = ("ip", "ct_nw") if rule.ip_version == 4 else ("ipv6", "ct_ipv6")
-    end = "src" if rule.direction == "ingress" else "dst"
     # A match holds one choice from each of these.
-    choices = [[family]]
-    if rule.remotes is not None:
-        remotes = (prefix for prefix in rule.remotes if prefix.version == rule.ip_version)
-        choices.append([f"{address}_{end}={prefix}" for prefix in remotes])
+    choices = [_remotes(rule, "ct_")]
     if rule.protocol is not None:
         choices.append([f"ct_nw_proto={rule.protocol}"])
     if services := _services(rule):

@@ -54,7 +54,7 @@ class L2Agent(Agent):
             conf, EXTENSIONS, conf.agent.extensions, L2AgentExtension
         )
         self._filtering = conf.securitygroup.enable_security_group
-        self._groups = SecurityGroups(self.resources)
+        self._groups = SecurityGroups(self.resources, self.datapath.features)
         self._tunnels = TunnelTable(bus, self.host, self.mark)
         self._endpoint: Address | None = None
         self._tunnel_types: Collection[str] = ()

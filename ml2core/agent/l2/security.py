@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 from ml2core.api import RequestContext, ResourceDict
@@ -18,8 +19,8 @@ _ICMP = {4: 1, 6: 58}
 class SecurityGroups:
     """The groups of this host's ports, and the groups that their rules name."""
 
-    def __init__(self, resources: ConsumerRegistry) -> None:
-        self._resources = resources
+    def __init__(self, resources: ConsumerRegistry, features: Collection[str] = ()) -> None:
+        self._resources, self._features = resources, features
         self._held: dict[str, ResourceDict] = {}
         self._followed: set[str] = set()
         # By group ids: as the groups are now, and as they were before their last change.
@@ -51,7 +52,8 @@ class SecurityGroups:
             # A group that has just been deleted allows nothing, and has no members.
             groups |= {i: {"rules": [], "member_addresses": []} for i in due}
             for group in self._resources.bulk_pull(SEC_GROUP, {"id": due}):
-                groups[group.id] = group.to_document()
+                document = groups[group.id] = group.to_document()
+                document["rules"] = [*document["rules"], *document.pop("extended_rules", ())]
         return groups
 
     def rules_of(self, group_ids: Iterable[str]) -> frozenset[Rule]:
@@ -61,19 +63,25 @@ class SecurityGroups:
         """
         ids = frozenset(group_ids)
         if ids not in self._rules:
-            resolved = (self._resolve(rule) for i in ids for rule in self._held[i]["rules"])
+            groups = [self._held[i] for i in ids]
+            resolved = (self._resolve(g, rule) for g in groups for rule in g["rules"])
             rules, former = frozenset(filter(None, resolved)), self._former_rules.get(ids)
             self._rules[ids] = former if former == rules else rules
         return self._rules[ids]
 
-    def _resolve(self, rule: ResourceDict) -> Rule | None:
+    def _resolve(self, group: ResourceDict, rule: ResourceDict) -> Rule | None:
+        stateful = group.get("stateful", True)
         try:
-            return to_rule(rule, self._remotes(rule))
+            if not stateful and "stateless" not in self._features:
+                raise ValueError("this host's datapath cannot enforce stateless groups")
+            return replace(to_rule(rule, self._remotes(group, rule)), stateful=stateful)
         except (KeyError, TypeError, ValueError) as error:
             LOG.warning("Security group rule %s allows nothing: %r", rule.get("id"), error)
             return None
 
-    def _remotes(self, rule: ResourceDict) -> list[str] | None:
+    def _remotes(self, group: ResourceDict, rule: ResourceDict) -> list[str] | None:
+        if group_id := rule.get("remote_address_group_id"):
+            return list(group["address_groups"][group_id])
         if group_id := rule.get("remote_group_id"):
             return list(self._held[group_id]["member_addresses"])
         return [rule["remote_ip_prefix"]] if rule.get("remote_ip_prefix") else None

@@ -126,7 +126,8 @@ class Port(Resource):
 class SecurityGroup(Resource):
     VERSION = "1.0"
     fields = {
-        # As the API shows them, but with each protocol as a number.
+        # As the API shows them, but with each protocol as a number. Stateless rules, and those
+        # that name an address group, are in the document's `extended_rules` instead.
         "rules": JsonField(),
         # The fixed addresses and address pairs of the group's ports. Pushes may leave them out.
         "member_addresses": JsonField(),

@@ -1,7 +1,6 @@
 """Security groups, and each project's default group."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -21,6 +20,7 @@ from ml2core.api import (
 from ml2core.api.rules import READER
 
 from . import tables
+from .default_rules import DefaultRules, requests_for
 from .rules import Rules
 
 _DEFAULT = "default"
@@ -34,12 +34,6 @@ _IS_WANTED = sa.or_(
 )
 
 
-def _stateful(value: Any) -> bool:
-    if not parsers.boolean(value):
-        raise ValueError("every security group on this server is stateful")
-    return True
-
-
 class Groups(Resource):
     name = "security_group"
     collection = "security_groups"
@@ -47,7 +41,7 @@ class Groups(Resource):
     table = tables.groups
     attributes = (
         *STANDARD_ATTRIBUTES,
-        Attribute("stateful", _stateful, default=True),
+        Attribute("stateful", parsers.boolean, default=True),
         Attribute("shared", default=False),
         Attribute("security_group_rules", default=[]),
     )
@@ -59,11 +53,12 @@ class Groups(Resource):
         "security-group": "Security groups and their rules",
         "rbac-security-groups": "Sharing security_groups with chosen projects",
         "security-groups-shared-filtering": "Finding the groups that are shared with a project",
+        "stateful-security-group": "Groups whose rules judge single packets",
     }
     shareable = True
 
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self, rules: Rules, default_rules: DefaultRules) -> None:
+        self._rules, self._default_rules = rules, default_rules
 
     def in_use(self, resource_id: str, user: str) -> ApiError:
         return InUse(
@@ -87,7 +82,14 @@ class Groups(Resource):
                     "A project's default security group cannot be renamed.",
                     error_type="SecurityGroupCannotUpdateDefault",
                 )
+        if request.get("stateful", document["stateful"]) != document["stateful"]:
+            self._refuse_if_used(write, document["id"])
         super().update(write, document, request)
+
+    def _refuse_if_used(self, write: Write, group_id: str) -> None:
+        ports = tables.members.select().where(tables.members.c.security_group_id == group_id)
+        if write.connection.execute(ports.limit(1)).first():
+            raise self.in_use(group_id, "a port")
 
     def delete(self, write: Write, document: Document) -> None:
         group_id, rules = document["id"], tables.rules.c
@@ -150,7 +152,14 @@ class Groups(Resource):
     def _insert(
         self, write: Write, bare: Sequence[Document], requests: Sequence[Request] | None = None
     ) -> list[Document]:
-        rules = [self._first_rules(write, group) for group in bare]
+        default_rules = self._default_rules.current(write)
+        rules = [
+            [
+                self._rules.new_rule(write, group, each)
+                for each in requests_for(group, default_rules)
+            ]
+            for group in bare
+        ]
         flat = [rule for own in rules for rule in own]
         if requests:
             # A group that a client asks for needs room for its rules; a default one does not.
@@ -159,17 +168,6 @@ class Groups(Resource):
         write.add(self.name, groups, requests)
         write.add(self._rules.name, flat)
         return groups
-
-    def _first_rules(self, write: Write, group: Document) -> list[Document]:
-        """Members may send anything. Those of a default group also accept each other."""
-        wanted = [{"direction": "egress"}]
-        if "_default_for" in group:
-            wanted.append({"direction": "ingress", "remote_group_id": group["id"]})
-        return [
-            self._rules.new_rule(write, group, each | {"ethertype": ethertype})
-            for each in wanted
-            for ethertype in ("IPv4", "IPv6")
-        ]
 
 
 def _refuse_default_name(group: Document) -> None:

@@ -3,11 +3,11 @@
 import contextlib
 import re
 import reprlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from ipaddress import ip_interface, ip_network
 from typing import Any
 
-from ml2core.api import BadRequest, Document, parsers
+from ml2core.api import Attribute, BadRequest, Document, InUse, parsers
 
 _NUMBERS = {
     "ah": 51,
@@ -37,6 +37,7 @@ _NUMBERS = {
     "vrrp": 112,
 }
 _WITH_PORTS = ("dccp", "sctp", "tcp", "udp", "udplite")
+_REMOTES = ("remote_ip_prefix", "remote_group_id", "remote_address_group_id")
 _ICMP = (1, 58)
 _ONLY_IPV6 = (41, 43, 44, 58, 59, 60)
 _ICMP_IN_IPV6 = {"icmp": "ipv6-icmp", "icmpv6": "ipv6-icmp", "1": "58"}
@@ -87,6 +88,31 @@ def parse_prefix(value: Any) -> str | None:
     )
 
 
+def parse_id(value: Any) -> str:
+    """What is no UUID names no group, and so gets a 404."""
+    try:
+        return parsers.identifier(value)
+    except ValueError:
+        return parsers.text()(value)
+
+
+def _parse_remote_id(value: Any) -> str | None:
+    return None if value in (None, "") else parse_id(value)
+
+
+#: What a rule and a default rule have in common.
+ATTRIBUTES = (
+    Attribute("direction", parsers.one_of("ingress", "egress"), required=True, allow_put=False),
+    Attribute("ethertype", parse_ethertype, default="IPv4", allow_put=False),
+    Attribute("protocol", parse_protocol, default=None, allow_put=False),
+    Attribute("port_range_min", parse_port, default=None, allow_put=False),
+    Attribute("port_range_max", parse_port, default=None, allow_put=False),
+    Attribute("remote_ip_prefix", parse_prefix, default=None, allow_put=False),
+    Attribute("remote_group_id", _parse_remote_id, default=None, allow_put=False),
+    Attribute("remote_address_group_id", _parse_remote_id, default=None, allow_put=False),
+)
+
+
 def protocol_number(rule: Document) -> int | None:
     """None for any protocol, which is also what 0 stands for."""
     protocol = rule["protocol"]
@@ -107,12 +133,12 @@ def completed(rule: Document) -> Document:
     if (rule["port_range_min"], rule["port_range_max"]) == (1, 65535):
         rule["port_range_min"] = rule["port_range_max"] = None
     _check_ports(rule)
+    if sum(bool(rule[key]) for key in _REMOTES) > 1:
+        raise BadRequest(
+            f"A rule takes only one of {', '.join(_REMOTES)}.",
+            error_type="SecurityGroupMultipleRemoteEntites",
+        )
     if rule["remote_ip_prefix"]:
-        if rule["remote_group_id"]:
-            raise BadRequest(
-                "A rule takes a remote_ip_prefix or a remote_group_id, but not both.",
-                error_type="SecurityGroupMultipleRemoteEntites",
-            )
         prefix = ip_network(rule["remote_ip_prefix"], strict=False)
         if rule["ethertype"] != f"IPv{prefix.version}":
             raise BadRequest(
@@ -124,7 +150,28 @@ def completed(rule: Document) -> Document:
     return rule
 
 
-def meaning(rule: Document) -> Hashable:
+def refuse_duplicates(
+    present: Iterable[Document], new: Iterable[Document], error_types: tuple[str, str]
+) -> None:
+    """The errors are for a rule that exists, and for one that is sent twice."""
+    ids = {_meaning(rule): rule["id"] for rule in present}
+    sent: set[Hashable] = set()
+    for meaning in map(_meaning, new):
+        if meaning in ids:
+            # Clients that make a rule only if it is missing read the id from these words.
+            raise InUse(
+                f"Security group rule already exists. Rule id is {ids[meaning]}.",
+                error_type=error_types[0],
+            )
+        if meaning in sent:
+            raise InUse(
+                "Two rules of the request allow the same traffic; send one of them.",
+                error_type=error_types[1],
+            )
+        sent.add(meaning)
+
+
+def _meaning(rule: Document) -> Hashable:
     """Equal for duplicates. As in Neutron, host bits and the protocol 0 make a difference."""
     ports = rule["port_range_min"], rule["port_range_max"]
     prefix = rule["remote_ip_prefix"]
@@ -135,6 +182,7 @@ def meaning(rule: Document) -> Hashable:
         (None, None) if ports == (1, 65535) else ports,
         None if prefix in ("0.0.0.0/0", "::/0") else prefix,
         rule["remote_group_id"],
+        rule.get("remote_address_group_id"),
     )
 
 

@@ -1,6 +1,6 @@
 """A port's `security_groups`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
@@ -87,6 +87,8 @@ class Members(ResourceExtension):
                     "security_groups to [].",
                     error_type="PortSecurityPortHasSecurityGroup",
                 )
+            if len(port.get(_KEY, ())) > 1 and port[_KEY] != (edit.original or {}).get(_KEY):
+                _refuse_mixture(write.get(Groups.name, port[_KEY]).values())
 
     def _needs_default(self, write: Write, request: Request) -> bool:
         if _KEY in request or _is_trusted(request):
@@ -115,6 +117,16 @@ class FirstNetwork(ResourceExtension):
     def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
         if projects := {e.document["project_id"] for e in edits if e.document and not e.original}:
             self._groups.defaults(write, projects)
+
+
+def _refuse_mixture(groups: Iterable[Document]) -> None:
+    ids = {group["stateful"]: group["id"] for group in groups}
+    if len(ids) > 1:
+        raise Conflict(
+            f"A port cannot have both the stateful security group {ids[True]} and the stateless "
+            f"{ids[False]}. Give it groups of one sort.",
+            error_type="SecurityGroupConflict",
+        )
 
 
 def _is_trusted(port: Request) -> bool:

@@ -1,14 +1,12 @@
 """Security group rules."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ml2core.api import (
     STANDARD_ATTRIBUTES,
     Attribute,
     BadRequest,
     Document,
-    InUse,
     Reference,
     Request,
     Write,
@@ -19,23 +17,6 @@ from ..listed_rule import ListedRule
 from . import matching, tables
 
 _GROUP_MEMBER = "rule:admin_only or (role:member and rule:sg_owner)"
-
-
-def _group_id(value: Any) -> str:
-    """What is no UUID names no group, and so gets a 404."""
-    try:
-        return parsers.identifier(value)
-    except ValueError:
-        return parsers.text()(value)
-
-
-def _remote_group_id(value: Any) -> str | None:
-    return None if value in (None, "") else _group_id(value)
-
-
-def _no_address_group(value: Any) -> None:
-    if value not in (None, ""):
-        raise ValueError("this server has no address groups; use remote_ip_prefix")
 
 
 class Rules(ListedRule):
@@ -49,19 +30,13 @@ class Rules(ListedRule):
     references = (
         Reference("security_group_id", "security_group", lock="parent", on_delete=None),
         Reference("remote_group_id", "security_group", lock="exclusive", on_delete=None),
+        Reference("remote_address_group_id", "address_group"),
     )
     attributes = (
         *(a for a in STANDARD_ATTRIBUTES if a.name not in ("name", "description", "tags")),
         Attribute("description", parsers.text(), default="", allow_put=False),
-        Attribute("security_group_id", _group_id, required=True, allow_put=False),
-        Attribute("direction", parsers.one_of("ingress", "egress"), required=True, allow_put=False),
-        Attribute("ethertype", matching.parse_ethertype, default="IPv4", allow_put=False),
-        Attribute("protocol", matching.parse_protocol, default=None, allow_put=False),
-        Attribute("port_range_min", matching.parse_port, default=None, allow_put=False),
-        Attribute("port_range_max", matching.parse_port, default=None, allow_put=False),
-        Attribute("remote_ip_prefix", matching.parse_prefix, default=None, allow_put=False),
-        Attribute("remote_group_id", _remote_group_id, default=None, allow_put=False),
-        Attribute("remote_address_group_id", _no_address_group, default=None, allow_put=False),
+        Attribute("security_group_id", matching.parse_id, required=True, allow_put=False),
+        *matching.ATTRIBUTES,
         Attribute("normalized_cidr", default=None),
         Attribute("belongs_to_default_sg", default=False),
     )
@@ -74,6 +49,7 @@ class Rules(ListedRule):
     }
     aliases = {
         "security-groups-normalized-cidr": "A rule's prefix without its host bits",
+        "security-groups-remote-address-group": "Rules that name an address group",
         "security-groups-rules-belongs-to-default-sg": "Whether a rule is in a default group",
     }
 
@@ -86,7 +62,11 @@ class Rules(ListedRule):
             )
         group = write.get_one(self.parent.kind, group_id)
         rules = [self.new_rule(write, group, request) for request in requests]
-        _refuse_duplicates(group, rules)
+        matching.refuse_duplicates(
+            group[self.listed_in],
+            rules,
+            ("SecurityGroupRuleExists", "DuplicateSecurityGroupRuleInPost"),
+        )
         write.add(self.name, rules, requests)
         write.replace(self.parent.kind, [self.with_rules(group, rules)])
         return rules
@@ -95,21 +75,3 @@ class Rules(ListedRule):
         known = {"security_group_id": group["id"], "project_id": group["project_id"]}
         rule = write.new_document(self.name, known | request)
         return matching.completed(rule) | {"belongs_to_default_sg": "_default_for" in group}
-
-
-def _refuse_duplicates(group: Document, rules: Sequence[Document]) -> None:
-    present = {matching.meaning(rule): rule["id"] for rule in group["security_group_rules"]}
-    sent: set[Hashable] = set()
-    for meaning in map(matching.meaning, rules):
-        if meaning in present:
-            # Clients that make a rule only if it is missing read the id from these words.
-            raise InUse(
-                f"Security group rule already exists. Rule id is {present[meaning]}.",
-                error_type="SecurityGroupRuleExists",
-            )
-        if meaning in sent:
-            raise InUse(
-                "Two rules of the request allow the same traffic; send one of them.",
-                error_type="DuplicateSecurityGroupRuleInPost",
-            )
-        sent.add(meaning)

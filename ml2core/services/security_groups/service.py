@@ -5,20 +5,23 @@ from collections.abc import Sequence
 from ml2core.api import ResourceExtension, ServicePlugin
 
 from . import pushes
+from .address_groups import AddressGroups
+from .default_rules import DefaultRules
 from .groups import Groups
 from .members import FirstNetwork, MemberRows, Members
 from .rules import Rules
 
 
 class SecurityGroupService(ServicePlugin):
-    """Security groups and their rules."""
+    """Security groups, their rules, and the address groups that those name."""
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:
         if not self.core.conf.securitygroup.enable_security_group:
             return [MemberRows()]
-        rules = Rules()
-        groups = Groups(rules)
-        return [groups, rules, MemberRows(), Members(groups), FirstNetwork(groups)]
+        rules, default_rules = Rules(), DefaultRules()
+        groups = Groups(rules, default_rules)
+        resources = groups, rules, default_rules, AddressGroups()
+        return [*resources, MemberRows(), Members(groups), FirstNetwork(groups)]
 
     def initialize(self) -> None:
         if self.core.conf.securitygroup.enable_security_group:
