@@ -203,7 +203,8 @@ def _act(
         else:
             _checked_link(engine, context, kind, scope)
     _guard(request).check_action(kind, action, fields)
-    run = functools.partial(action.run, context, read_json(request), **fields)
+    asked = {name: Query(request).given(name) for name in action.query}
+    run = functools.partial(action.run, context, read_json(request), **fields, **asked)
     if action.method == "GET":
         reply = Query(request).narrow(run())
     elif kind and "id" in fields and (wanted := _wanted_revision(request)) is not None:

@@ -25,7 +25,7 @@ class Query:
         return {name: values for name, values in self._values.items() if name not in _NOT_FILTERS}
 
     def page(self) -> Page:
-        keys, directions = self._given("sort_key"), self._given("sort_dir")
+        keys, directions = self.given("sort_key"), self.given("sort_dir")
         if len(keys) != len(directions):
             raise HTTPBadRequest("Each sort_key needs a sort_dir, and the other way round.")
         if odd := [each for each in directions if each not in ("asc", "desc")]:
@@ -42,7 +42,7 @@ class Query:
         return Page(sorts, limit, self._last("marker"), reverse)
 
     def select_fields(self, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
-        if not (fields := self._given("fields")):
+        if not (fields := self.given("fields")):
             return views
         return [{name: view[name] for name in fields if name in view} for view in views]
 
@@ -75,7 +75,7 @@ class Query:
         url = f"{self._request.prefix}{self._request.path}?{urlencode(values | more, doseq=True)}"
         return {"rel": relation, "href": url}
 
-    def _given(self, name: str) -> list[str]:
+    def given(self, name: str) -> list[str]:
         return [value for value in self._values.get(name, ()) if value]
 
     def _last(self, name: str) -> str | None:
