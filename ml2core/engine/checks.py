@@ -217,7 +217,7 @@ def _of_action(action: Action, kind: Kind | None) -> Iterator[str]:
         yield f"must call its first field {{id}}, so that the policy judges that {kind.name}."
     paths = [kind.resource.path or "", *kind.resource.action_paths] if kind else [""]
     for path in paths:
-        names = [*fields_of(path), *own]
+        names = [*fields_of(path), *own, *action.query]
         if not _takes(action, names):
             arguments = ", ".join(["context", "body", *names])
             yield f"needs a `run` that takes ({arguments}), each name once."

@@ -9,7 +9,13 @@ from ml2core.api import Core, ServicePlugin
 from .loading import DriverManager
 
 #: As in Neutron, these need no entry in service_plugins.
-_ALWAYS_ON = ("ml2core-security-groups", "ml2core-subnet-pools", "ml2core-dhcp", "ml2core-nova")
+_ALWAYS_ON = (
+    "ml2core-security-groups",
+    "ml2core-subnet-pools",
+    "ml2core-auto-allocation",
+    "ml2core-dhcp",
+    "ml2core-nova",
+)
 
 
 class ServiceManager(DriverManager[ServicePlugin]):

@@ -6,6 +6,7 @@ NAMES = {
     "agent": "agent",
     "agent-resources-synced": "Agent's Resource View Synced to Placement",
     "allowed-address-pairs": "Allowed Address Pairs",
+    "auto-allocated-topology": "Auto Allocated Topology Services",
     "binding": "Port Binding",
     "default-subnetpools": "Default Subnetpools",
     "dhcp_agent_scheduler": "DHCP Agent Scheduler",

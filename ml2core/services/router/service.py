@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from oslo_config import cfg
 
-from ml2core.api import Action, Recipient, ResourceExtension, ServicePlugin, Worker
+from ml2core.api import Action, Recipient, ResourceExtension, ServicePlugin, Worker, Write
 from ml2core.rpc import topics
 
 from ..agent_routes import AgentRoutes
 from ..notices import Notices
-from . import guards
+from . import guards, interfaces
 from .calls import Calls
 from .floating_ips import FloatingIps
 from .routers import Routers
@@ -65,6 +65,15 @@ class RouterService(ServicePlugin):
 
     def get_workers(self) -> Sequence[Worker]:
         return [self.scheduler.worker()]
+
+    # For other services.
+
+    def add_interface(self, write: Write, router_id: str, **named: str) -> None:
+        """As `add_router_interface` does with a `subnet_id` or a `port_id`."""
+        interfaces.add(write, write.lock_one("router", router_id), named)
+
+    def remove_interface(self, write: Write, router_id: str, **named: str) -> None:
+        interfaces.remove(write, write.lock_one("router", router_id), named)
 
 
 def _providers(*_: object) -> dict[str, object]:

@@ -1,0 +1,1 @@
+"""A network, its subnets and a router for a project that has none."""
