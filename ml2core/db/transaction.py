@@ -35,6 +35,8 @@ class Transaction:
         self.before_commit: list[Callable[[], None]] = []
         #: These run once the connection is back in the pool.
         self.after_commit: list[Callable[[], object]] = []
+        #: The pools of what it has made itself. No other transaction knows their names.
+        self.own_pools: set[str] = set()
         self._session: Session | None = None
         self._pools: dict[str, RangeSet] = {}
 
@@ -60,7 +62,10 @@ class Transaction:
         if not (wanted := sorted(set(names) - self._pools.keys())):
             return
         if self.writable:
-            taken = self.locks.take(locks.POOLS, wanted)
+            taken = self.locks.take(locks.POOLS, set(wanted) - self.own_pools)
+            # Starting again would not put these in order, since the next run has other names.
+            if own := [name for name in wanted if name in self.own_pools]:
+                locks.POOLS.wait_for(self.connection, own, "exclusive")
         else:
             taken = locks.POOLS.read(self.connection, wanted)
         for name in wanted:

@@ -47,6 +47,11 @@ def _pool_name(network_id: str) -> str:
     return f"addresses/{network_id}"
 
 
+def open_pools(write: Write, new_networks: Iterable[Document]) -> None:
+    """Let the write that makes these networks put ports on them too."""
+    write.tx.own_pools.update(_pool_name(each["id"]) for each in new_networks)
+
+
 def _number(address: str) -> int:
     return as_number(address) + _OFFSET[6 if ":" in address else 4]
 

@@ -26,7 +26,7 @@ from ml2core.db import tables
 from ml2core.engine.write import Write
 from ml2core.managers.type_manager import SEGMENT_KEYS, TypeManager
 
-from . import segments
+from . import addresses, segments
 from .binding.model import Binding
 
 #: Ports that agents and controllers make for themselves. They do not keep a network in use.
@@ -118,6 +118,7 @@ class Networks(Resource[Write]):
         )
         for document in documents:
             document["mtu"] = self._mtu(write, document, document.get("mtu"))
+        addresses.open_pools(write, documents)
         write.add(self.name, documents, requests)
         return documents
 
