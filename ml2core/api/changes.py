@@ -35,6 +35,9 @@ class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     segments: list[Segment] = []
     levels: list[BindingLevel] = []
     original_levels: list[BindingLevel] = []
+    #: A port's, as `stored.bindings_of` has them; and those before an update.
+    inactive_bindings: list[dict[str, Any]] = []
+    original_inactive_bindings: list[dict[str, Any]] = []
     #: It only reflects another change, as a network lists a new subnet. No driver's hook fires.
     derived: bool = False
     #: Only for a network's refresh, which is owed to mechanism drivers alone. See `HostContext`.

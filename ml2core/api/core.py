@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from .bus import Bus, Producer
 from .contexts import ActivePort, RequestContext, ResourceDict
 from .shapes import Network, Port, Segment, Subnet
-from .writes import Store
+from .writes import Document, Store, Write
 
 if TYPE_CHECKING:
     from oslo_config import cfg
@@ -150,6 +150,20 @@ class Core(Protocol):
         self, context: RequestContext, port_id: str, changes: Mapping[str, Any]
     ) -> Port:
         """Change a port as a PUT would, hooks and binding included."""
+
+    def try_binding(
+        self,
+        context: RequestContext,
+        port_id: str,
+        wanted: Callable[[Document], Document],
+        keep: Callable[[Write, Document, Document], _D],
+    ) -> _D:
+        """Have the drivers bind a port, and leave it to the caller what becomes of the result.
+
+        `wanted(port)` gives the binding's host, vnic type and profile, or a binding that is bound
+        already. `keep(write, port, binding)` gets the result, bound or failed, and its value is
+        returned. Both see the locked port and may raise. Drivers are asked again if it changes.
+        """
 
     def update_port_status(
         self, context: RequestContext, port_id: str, status: str, host: str | None = None

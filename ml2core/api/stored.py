@@ -1,10 +1,28 @@
 """What the core keeps in the documents of its resources beside their attributes."""
 
+from collections.abc import Sequence
+
 from . import constants
 from .contexts import Segment
 from .writes import Document
 
-__all__ = ["blocks_of", "is_automatic", "segments_of", "sharers_of", "with_block", "without_block"]
+__all__ = [
+    "bindings_of",
+    "blocks_of",
+    "is_automatic",
+    "parent_of",
+    "segments_of",
+    "sharers_of",
+    "with_bindings",
+    "with_block",
+    "with_parent",
+    "without_block",
+]
+
+_BINDING_KEYS = (
+    *("binding:host_id", "binding:vnic_type", "binding:profile"),
+    *("binding:vif_type", "binding:vif_details", "_levels", "_declined"),
+)
 
 
 def segments_of(network: Document) -> list[Segment]:
@@ -21,6 +39,33 @@ def is_automatic(subnet: Document) -> bool:
 def sharers_of(document: Document) -> list[str]:
     """The projects that RBAC policies share it with by name."""
     return list(document.get("_shared_with", ()))
+
+
+def bindings_of(port: Document) -> list[Document]:
+    """The active binding, and then the inactive ones. Each has a port's `binding:` attributes.
+
+    An inactive one has the `status` ACTIVE once its host has wired the port.
+    """
+    return [{key: port.get(key, []) for key in _BINDING_KEYS}, *port.get("_inactive", ())]
+
+
+def with_bindings(port: Document, bindings: Sequence[Document]) -> Document:
+    """The first becomes the active one."""
+    active, *inactive = bindings
+    port = port | {key: active.get(key, []) for key in _BINDING_KEYS} | {"_inactive": inactive}
+    if not inactive:
+        del port["_inactive"]
+    return port
+
+
+def parent_of(port: Document) -> str | None:
+    """The id of the port whose device this one shares, as a trunk's subport does."""
+    return port.get("_parent_port")
+
+
+def with_parent(port: Document, parent_id: str | None) -> Document:
+    """An agent wires such a port only with its parent, and on each host that wires the parent."""
+    return port | {"_parent_port": parent_id}
 
 
 def blocks_of(port: Document) -> list[str]:

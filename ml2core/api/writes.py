@@ -101,11 +101,16 @@ class Write(Protocol):
         """Store new documents, and tell extensions and drivers."""
 
     def replace(
-        self, kind: str, documents: Sequence[Document], requests: Sequence[Request] | None = None
+        self,
+        kind: str,
+        documents: Sequence[Document],
+        requests: Sequence[Request] | None = None,
+        *,
+        derived: bool = False,
     ) -> None:
         """Store new revisions of locked documents, and tell extensions and drivers.
 
-        One that is unchanged is skipped.
+        One that is unchanged is skipped. No driver's hook fires for a `derived` change.
         """
 
     def remove(self, kind: str, documents: Sequence[Document]) -> None:

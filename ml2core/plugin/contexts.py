@@ -14,7 +14,7 @@ from ml2core.engine.store import clone, decode
 from ml2core.engine.write import Write
 from ml2core.managers.drivers import Drivers
 
-from . import segments
+from . import segment_release, segments
 
 _AGENTS = sa.select(tables.agents.c.document).where(
     tables.agents.c.host.in_(sa.bindparam("hosts", expanding=True))
@@ -178,5 +178,6 @@ class PortContext(_OnNetwork, api.PortContext):
     def release_dynamic_segment(self, segment_id: str) -> None:
         network_id = self._change.current["network_id"]
         self._owner.engine.write(
-            self._plugin_context, lambda w: segments.release_dynamic(w, network_id, segment_id)
+            self._plugin_context,
+            lambda w: segment_release.release_dynamic(w, network_id, segment_id),
         )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ml2core.api import (
     ActivePort,
@@ -39,6 +39,8 @@ from .ml2 import Ml2Plugin
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
+
+_T = TypeVar("_T")
 
 
 class DriverCore:
@@ -144,7 +146,7 @@ class DriverCore:
         bound = [
             port
             for port in self._engine.find("port", on_network, ports.c.host > "")
-            if any(each["id"] == segment["id"] for each in Binding.of(port).segments)
+            if Binding.of(port).uses(segment["id"])
         ]
         return list(clone(self._engine.views(context, "port", bound)))
 
@@ -162,6 +164,15 @@ class DriverCore:
             Port,
             clone(self._engine.perform(context, Update(self._engine.kinds["port"], port_id, body))),
         )
+
+    def try_binding(
+        self,
+        context: RequestContext,
+        port_id: str,
+        wanted: Callable[[Document], Document],
+        keep: Callable[[Write, Document, Document], _T],
+    ) -> _T:
+        return self._plugin.inactive_bindings.try_binding(context, port_id, wanted, keep)
 
     def update_port_status(
         self, context: RequestContext, port_id: str, status: str, host: str | None = None

@@ -27,7 +27,8 @@ from ml2core.managers.drivers import Drivers
 from . import resync, sharing
 from .agents import Agents
 from .binding.binder import Binder
-from .binding.model import Binding
+from .binding.inactive import InactiveBindings
+from .binding.model import INACTIVE, Binding
 from .binding.provisioning import Provisioning
 from .binding.refresh import Refreshes
 from .contexts import Contexts
@@ -60,6 +61,7 @@ class Ml2Plugin:
         self.engine = engine = Engine(conf, database, drivers.extensions, self)
         self._contexts = Contexts(engine, drivers)
         self.binder = Binder(self._contexts)
+        self.inactive_bindings = InactiveBindings(self._contexts)
         self.provisioning = Provisioning(engine)
         self.refreshes = Refreshes(engine, drivers.mechanisms)
         self.agents = Agents(conf, engine, self.binder, drivers.services)
@@ -75,6 +77,7 @@ class Ml2Plugin:
             Networks(drivers.types),
             Subnets(conf),
             Ports(conf),
+            self.inactive_bindings,
             self.agents,
             self.refreshes,
             *_of_extension_drivers(drivers),
@@ -115,6 +118,8 @@ class Ml2Plugin:
         if kind == "port":
             around["levels"] = Binding.of(document).levels
             around["original_levels"] = Binding.of(original).levels if original else []
+            around["inactive_bindings"] = document.get(INACTIVE, [])
+            around["original_inactive_bindings"] = original.get(INACTIVE, []) if original else []
         return around
 
     def precommit(self, write: Write, changes: Sequence[Change]) -> None:

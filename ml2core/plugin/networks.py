@@ -127,7 +127,7 @@ class Networks(Resource[Write]):
         new = document | {k: v for k, v in request.items() if k not in provider}
         if provider:
             ports = self._ports(write, document)
-            bound = any(Binding.of(port).is_bound for port in ports)
+            bound = any(each.is_bound for port in ports for each in Binding.every_of(port))
             new = segments.change(self._types, write, new, request, in_use=bound)
         if new["mtu"] != document["mtu"]:
             new["mtu"] = self._mtu(write, new, new["mtu"])

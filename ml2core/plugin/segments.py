@@ -160,12 +160,3 @@ def allocate_dynamic(types: TypeManager, write: Write, network_id: str, wanted: 
     segment = types.reserve(write.context, wanted, network)
     write.amend("network", network | {"_dynamic": [*dynamic, segment]})
     return segment
-
-
-def release_dynamic(write: Write, network_id: str, segment_id: str) -> None:
-    for network in write.lock("network", [network_id]).values():
-        for segment in network["_dynamic"]:
-            if segment["id"] == segment_id:
-                kept = [other for other in network["_dynamic"] if other is not segment]
-                write.amend("network", network | {"_dynamic": kept})
-                write.free(network_id, segment=segment)

@@ -8,6 +8,7 @@ NAMES = {
     "allowed-address-pairs": "Allowed Address Pairs",
     "auto-allocated-topology": "Auto Allocated Topology Services",
     "binding": "Port Binding",
+    "binding-extended": "Port Bindings Extended",
     "default-subnetpools": "Default Subnetpools",
     "dhcp_agent_scheduler": "DHCP Agent Scheduler",
     "empty-string-filtering": "Empty String Filtering Extension",

@@ -20,7 +20,11 @@ class PluginClient:
     ) -> None:
         self._bus = bus
         self._timeout = timeout
-        self._caller = {"host": host, "agent_id": agent_id or host}
+        self._caller: dict[str, Any] = {"host": host, "agent_id": agent_id or host}
+
+    def wire_incoming_ports(self) -> None:
+        """From now on, get details of ports that are moving to this host, and report them wired."""
+        self._caller["incoming"] = True
 
     def report_state(self, state: Mapping[str, Any]) -> str:
         """Send a heartbeat. The answer is new, alive or revived; after revived, resync."""

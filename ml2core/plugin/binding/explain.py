@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from ml2core.api import BadRequest, BindingLevel, Document, RequestContext, Segment, constants
+from ml2core.api import (
+    BadRequest,
+    BindingLevel,
+    Document,
+    RequestContext,
+    Segment,
+    constants,
+    stored,
+)
 from ml2core.engine.engine import Engine
 from ml2core.journal.backlog import Backlog, OwedCall, Selection
 
@@ -24,6 +32,8 @@ class Explanation:
     lines: list[str]
     #: Those on the port's host, and the DHCP agents of its network.
     dead_agents: list[dict[str, str]] = field(default_factory=list)
+    #: The hosts of its inactive bindings.
+    inactive_hosts: list[str] = field(default_factory=list)
 
 
 def explain(engine: Engine, id_or_name: str) -> Explanation:
@@ -36,6 +46,7 @@ def explain(engine: Engine, id_or_name: str) -> Explanation:
     lines = [f"Port {port['id']}{name} is {port['status']}.", *_binding_lines(binding)]
     if binding.is_bound and port["status"] != constants.PORT_STATUS_ACTIVE:
         lines += _status_lines(port, binding.host)
+    lines += map(_inactive_line, stored.bindings_of(port)[1:])
     dead = _dead_agents(engine, port, binding.host)
     for agent in dead:
         lines.append(
@@ -62,6 +73,7 @@ def explain(engine: Engine, id_or_name: str) -> Explanation:
         pending_calls=pending,
         lines=lines,
         dead_agents=dead,
+        inactive_hosts=[each.host for each in Binding.inactive_of(port)],
     )
 
 
@@ -103,6 +115,16 @@ def _binding_lines(binding: Binding) -> list[str]:
         for depth, level in enumerate(binding.levels)
     ]
     return [f"It is bound on host {host}, with vif type {vif_type}:", *levels, *declined]
+
+
+def _inactive_line(document: Document) -> str:
+    binding = Binding.of(document)
+    start = f"It has an inactive binding on host {binding.host}"
+    if not binding.is_bound:
+        return f"{start}, which it has left. Delete that binding once the move is over."
+    is_wired = document.get("status") == constants.PORT_STATUS_ACTIVE
+    state = "the port is wired there" if is_wired else "no agent there has wired the port yet"
+    return f"{start}, with {_spell(binding.segments[-1])}; {state}."
 
 
 def _status_lines(port: Document, host: str) -> list[str]:

@@ -28,6 +28,8 @@ _VIF_DETAILS: Final = "binding:vif_details"
 # These two are stored, but the API does not show them.
 LEVELS: Final = "_levels"
 _DECLINED: Final = "_declined"
+#: A list of the port's other bindings, each under the keys above. Most ports lack it.
+INACTIVE: Final = "_inactive"
 
 _for_services = functools.partial(
     Attribute, read_rule=rules.ADMIN_OR_SERVICE, write_rule=rules.ADMIN_OR_SERVICE
@@ -78,6 +80,15 @@ class Binding(msgspec.Struct, frozen=True):
         )
 
     @classmethod
+    def inactive_of(cls, port: Mapping[str, Any]) -> list[Binding]:
+        """A port's other bindings, from its document."""
+        return [cls.of(each) for each in port.get(INACTIVE, ())]
+
+    @classmethod
+    def every_of(cls, port: Mapping[str, Any]) -> list[Binding]:
+        return [cls.of(port), *cls.inactive_of(port)]
+
+    @classmethod
     def after(cls, change: Change) -> Binding:
         """As a change leaves it; for a delete, its last state."""
         return replace(cls.of(change.current), levels=change.levels)
@@ -116,6 +127,15 @@ class Binding(msgspec.Struct, frozen=True):
     def segments(self) -> list[Segment]:
         """Each level's, top first."""
         return [level["bound_segment"] for level in self.levels]
+
+    @property
+    def migrating_to(self) -> str | None:
+        """The host that Nova is moving the port to."""
+        host = self.profile.get("migrating_to")
+        return host if isinstance(host, str) and host not in ("", self.host) else None
+
+    def uses(self, segment_id: str) -> bool:
+        return any(each["id"] == segment_id for each in self.segments)
 
     def is_on(self, host: str | None) -> bool:
         """Whether it has this host, bound or not. None stands for any host."""

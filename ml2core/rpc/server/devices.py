@@ -2,19 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ml2core.api import ApiError, Document, RequestContext, ResourceDict, chunks, constants
+from ml2core.api import ApiError, Document, RequestContext, ResourceDict, chunks, constants, stored
 from ml2core.db import tables
+from ml2core.engine.write import Write
 from ml2core.plugin.binding.model import HOST, VNIC_TYPE, Binding
 from ml2core.plugin.binding.provisioning import try_each
 from ml2core.plugin.ml2 import Ml2Plugin
 
 from ..arguments import as_service, checked
+from . import incoming
 
+_Options = Mapping[str, Any]
 _ports = tables.ports.c
 _MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 # A device's name holds the first 11 characters of its port's id.
@@ -54,8 +57,9 @@ class DeviceCalls:
         return self.get_devices_details_list(context, [device], host)[0]
 
     def get_devices_details_list(
-        self, context: RequestContext, devices: Any, host: Any = None, **_: Any
+        self, context: RequestContext, devices: Any, host: Any = None, **options: Any
     ) -> list[ResourceDict]:
+        """With `incoming`, an agent also gets the details of ports that are moving to its host."""
         plugin, context = self._plugin, as_service(context)
         asked, host = _parse(devices), _host(host)
         ports = self._find(asked, host)
@@ -71,17 +75,10 @@ class DeviceCalls:
             )
             fresh = plugin.engine.get("port", ours).values()
             ours = {p["id"]: p for p in fresh if Binding.of(p).is_bound_on(host)}
-        details = self._details(context, list(ours.values()))
-        replies = []
-        for device in asked:
-            port = ports.get(device)
-            if port and (binding := Binding.of(port)).is_bound and not binding.is_on(host):
-                replies.append({"device": device.name, "no_active_binding": True})
-            else:
-                replies.append(
-                    {"device": device.name, **(details.get(port["id"], {}) if port else {})}
-                )
-        return replies
+        details = self._details(context, ours.values(), {})
+        if host and _is_set(options, "incoming"):
+            details |= self._incoming_details(context, ports.values(), host)
+        return [{"device": d.name, **_reply(ports.get(d), details, host)} for d in asked]
 
     def get_devices_details_list_and_failed_devices(
         self, context: RequestContext, devices: Any, host: Any = None, **_: Any
@@ -106,7 +103,7 @@ class DeviceCalls:
     def update_device_up(
         self, context: RequestContext, device: Any, host: Any = None, **options: Any
     ) -> None:
-        if failed := self._set_up(context, _parse([device]), _host(host), _wants_tunnels(options)):
+        if failed := self._set_up(context, _parse([device]), _host(host), options):
             raise failed.popitem()[1]
 
     def update_device_down(
@@ -127,7 +124,7 @@ class DeviceCalls:
     ) -> dict[str, list[Any]]:
         devices_up, devices_down = ([] if d is None else d for d in (devices_up, devices_down))
         up, down, host = _parse(devices_up), _parse(devices_down), _host(host)
-        not_up = self._set_up(context, up, host, _wants_tunnels(options))
+        not_up = self._set_up(context, up, host, options)
         replies, not_down = self._set_down(context, down, host)
         return {
             "devices_up": [d for d, n in zip(devices_up, up, strict=True) if n not in not_up],
@@ -139,12 +136,15 @@ class DeviceCalls:
         }
 
     def _set_up(
-        self, context: RequestContext, asked: list[_Device], host: str | None, wants_tunnels: bool
+        self, context: RequestContext, asked: list[_Device], host: str | None, options: _Options
     ) -> dict[_Device, ApiError]:
         plugin, context = self._plugin, as_service(context)
-        ports = {
-            n: p for n, p in self._find(asked, host).items() if Binding.of(p).is_bound_on(host)
-        }
+        wants_tunnels = _is_set(options, "refresh_tunnels") | _is_set(options, "agent_restarted")
+        is_wired = _is_set(options, "incoming")
+        found = self._find(asked, host)
+        ports = {n: p for n, p in found.items() if Binding.of(p).is_bound_on(host)}
+        if host:
+            self._set_up_elsewhere(context, found.values(), host, is_wired)
         failed = try_each(
             {port["id"] for port in ports.values()},
             lambda ids: plugin.provisioning.complete(context, ids, constants.L2_AGENT_ENTITY, host),
@@ -158,10 +158,28 @@ class DeviceCalls:
             plugin.refreshes.of_networks(context, port_host, network_ids)
         return {d: failed[port["id"]] for d, port in ports.items() if port["id"] in failed}
 
+    def _set_up_elsewhere(
+        self, context: RequestContext, ports: Collection[Document], host: str, is_wired: bool
+    ) -> None:
+        """An agent that did not ask for incoming ports has only seen the device."""
+        moving = [port for port in ports if not Binding.of(port).is_on(host)]
+        ids = [port["id"] for port in moving if port["device_owner"].startswith("compute:")]
+
+        def work(write: Write) -> None:
+            incoming.announce_devices(write, ids, host)
+            if is_wired:
+                incoming.note_status(write, ids, host, constants.PORT_STATUS_ACTIVE)
+
+        if ids:
+            self._plugin.engine.write(context, work)
+
     def _set_down(
         self, context: RequestContext, asked: list[_Device], host: str | None
     ) -> tuple[list[dict[str, Any]], dict[_Device, ApiError]]:
         ports, context = self._find(asked, host), as_service(context)
+        if host and (ids := [p["id"] for p in ports.values() if Binding.inactive_of(p)]):
+            down = constants.PORT_STATUS_DOWN
+            self._plugin.engine.write(context, lambda w: incoming.note_status(w, ids, host, down))
         refusals = try_each(
             {port["id"] for port in ports.values() if Binding.of(port).is_on(host)},
             lambda ids: self._plugin.provisioning.edit(context, ids, _unwired, host),
@@ -193,19 +211,45 @@ class DeviceCalls:
                 found[device] = fitting[0]
         return found
 
-    def _details(
-        self, context: RequestContext, ports: Sequence[Document]
+    def _incoming_details(
+        self, context: RequestContext, ports: Collection[Document], host: str
     ) -> dict[str, ResourceDict]:
-        plugin = self._plugin
-        stored = plugin.engine.get("network", {port["network_id"] for port in ports})
-        networks = {
-            n["id"]: n for n in plugin.engine.views(context, "network", list(stored.values()))
-        }
+        if not (bindings := incoming.bindings_on(self._plugin.engine, ports, host)):
+            return {}
+        moving = {port["id"]: port for port in ports if port["id"] in bindings}
         return {
-            port["id"]: _describe(view, networks[port["network_id"]], Binding.of(port))
-            for port, view in zip(ports, plugin.engine.views(context, "port", ports), strict=True)
-            if port["network_id"] in networks
+            port_id: one | {"incoming": True, "status": incoming.status_on(moving[port_id], host)}
+            for port_id, one in self._details(context, moving.values(), bindings).items()
         }
+
+    def _details(
+        self, context: RequestContext, ports: Collection[Document], bindings: Mapping[str, Binding]
+    ) -> dict[str, ResourceDict]:
+        """`bindings` take the place of these ports' own."""
+        engine = self._plugin.engine
+        found = engine.get("network", {port["network_id"] for port in ports})
+        networks = {n["id"]: n for n in engine.views(context, "network", list(found.values()))}
+        details = {}
+        for port, view in zip(ports, engine.views(context, "port", list(ports)), strict=True):
+            if network := networks.get(port["network_id"]):
+                binding = bindings.get(port["id"]) or Binding.of(port)
+                details[port["id"]] = _describe(view, network, binding) | _of_trunk(port, view)
+        return details
+
+
+def _reply(
+    port: Document | None, details: Mapping[str, ResourceDict], host: str | None
+) -> ResourceDict:
+    if port is None:
+        return {}
+    binding = Binding.of(port)
+    is_elsewhere = binding.is_bound and not binding.is_on(host)
+    return details.get(port["id"]) or ({"no_active_binding": True} if is_elsewhere else {})
+
+
+def _of_trunk(port: Document, view: ResourceDict) -> ResourceDict:
+    facts = {"trunk_details": view.get("trunk_details"), "parent_port_id": stored.parent_of(port)}
+    return {key: value for key, value in facts.items() if value}
 
 
 def _describe(port: ResourceDict, network: ResourceDict, binding: Binding) -> ResourceDict:
@@ -250,9 +294,8 @@ def _host(host: object) -> str | None:
     return checked("host", host, str | None) or None
 
 
-def _wants_tunnels(options: dict[str, Any]) -> bool:
-    names = ("refresh_tunnels", "agent_restarted")
-    return any(checked(name, options.get(name), bool | None) for name in names)
+def _is_set(options: _Options, name: str) -> bool:
+    return bool(checked(name, options.get(name), bool | None))
 
 
 def _in_slot(ports: list[Document], pci_slot: str | None) -> list[Document]:

@@ -1,4 +1,4 @@
-"""Tell L2 agents to ask again about a port or a network. Only a port's own host is told."""
+"""Tell L2 agents to ask again about a port or a network. Only a port's own hosts are told."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -29,13 +29,14 @@ class Notices(Recipient):
         if change.kind == "network":
             is_news = change.operation == "update" and not change.derived
             return is_news and self._bus.is_heard(topics.NETWORK_UPDATE)
-        if change.kind != "port" or not (change.levels or change.original_levels):
+        topic = topics.PORT_DELETE if change.operation == "delete" else topics.PORT_UPDATE
+        if change.kind != "port" or not self._bus.is_heard(topic) or not _by_host(change):
             return False
-        if change.operation == "delete":
-            return self._bus.is_heard(topics.PORT_DELETE)
         now, before = change.current, change.original or {}
-        return self._bus.is_heard(topics.PORT_UPDATE) and any(
-            now[key] != before.get(key) for key in now.keys() - _NOT_NEWS
+        return (
+            change.operation == "delete"
+            or change.inactive_bindings != change.original_inactive_bindings
+            or any(now[key] != before.get(key) for key in now.keys() - _NOT_NEWS)
         )
 
     def deliver(self, changes: Sequence[Change]) -> None:
@@ -72,8 +73,11 @@ class Notices(Recipient):
 
 
 def _by_host(change: Change) -> dict[str, Binding]:
-    """A port's bindings on the host that it was bound to, and on the one that it is."""
-    if change.kind != "port":
+    """A port's bindings on the hosts that may have wired it, or that may now."""
+    inactive = [*change.original_inactive_bindings, *change.inactive_bindings]
+    if not (change.levels or change.original_levels or inactive):
         return {}
-    bindings = (Binding.before(change), Binding.after(change))
-    return {each.host: each for each in bindings if each and each.is_bound}
+    bindings = (*map(Binding.of, inactive), Binding.before(change), Binding.after(change))
+    bound = [each for each in bindings if each and each.is_bound]
+    targets = {each.migrating_to: each for each in bound if each.migrating_to}
+    return targets | {each.host: each for each in bound}

@@ -1,0 +1,1 @@
+"""Several bindings of one port, by which a VM moves between hosts."""
