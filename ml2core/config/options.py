@@ -51,6 +51,12 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
             help="The broker, as rabbit://USER:PASSWORD@HOST:5672/. Unset, messages stay within "
             "the process, and no agent can reach the server.",
         ),
+        cfg.StrOpt(
+            "dns_domain",
+            default="openstacklocal",
+            regex=r"^$|^[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*\.?$",
+            help="The domain of ports' DNS names.",
+        ),
         cfg.StrOpt("control_exchange", default="neutron", help="The broker's exchange."),
         cfg.IntOpt(
             "rpc_response_timeout", default=60, min=1, help="Seconds to wait for a call's reply."
@@ -276,12 +282,6 @@ AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {
             min=-1,
             max=2**31 - 1,
             help="Seconds that a DHCP lease lasts, at least 120; -1 is for ever.",
-        ),
-        cfg.StrOpt(
-            "dns_domain",
-            default="openstacklocal",
-            regex=r"^[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*\.?$",
-            help="The domain that DHCP gives to ports.",
         ),
         cfg.ListOpt(
             "dnsmasq_dns_servers",

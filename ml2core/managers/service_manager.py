@@ -14,6 +14,7 @@ _ALWAYS_ON = (
     "ml2core-subnet-pools",
     "ml2core-auto-allocation",
     "ml2core-dhcp",
+    "ml2core-dns",
     "ml2core-nova",
     "ml2core-bindings",
 )

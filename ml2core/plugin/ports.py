@@ -66,6 +66,7 @@ class Ports(Resource[Write]):
             "mac_address", parsers.optional(parsers.mac_address), write_rule=rules.NETWORK_MEMBER
         ),
         Attribute("fixed_ips", parsers.fixed_ips),
+        Attribute("ip_allocation"),
         Attribute("device_id", parsers.text(), default=""),
         Attribute(
             "device_owner",
@@ -104,6 +105,7 @@ class Ports(Resource[Write]):
         "binding": "Binding a port to a host",
         "extra_dhcp_opt": "DHCP options of one port",
         "ip-substring-filtering": "Finding ports by a part of their address",
+        "ip_allocation": "Whether a port was made with no address on purpose",
         "port-mac-address-regenerate": "Drawing a new MAC for a port",
         "tag-ports-during-bulk-creation": "Tags in the request that creates a port",
     }
@@ -123,6 +125,12 @@ class Ports(Resource[Write]):
         """A network's owner sees who is on it."""
         return [on_networks(self.table, tables.networks.c.project_id == project_id)]
 
+    def computed(self, document: Document) -> Mapping[str, str]:
+        if "ip_allocation" in document:
+            return {}
+        # The port is older than the attribute.
+        return {"ip_allocation": "immediate" if document["fixed_ips"] else "none"}
+
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         """The engine has locked the networks, and binds what is left `unbound`."""
         networks = write.get("network", (request["network_id"] for request in requests))
@@ -134,6 +142,7 @@ class Ports(Resource[Write]):
         allocator = addresses.Allocator(write, networks.values())
         allocator.assign(ports, [request.get("fixed_ips") for request in requests])
         for port, request in zip(ports, requests, strict=True):
+            port["ip_allocation"] = "none" if request.get("fixed_ips") == [] else "immediate"
             self._complete_lists(port, request, dhcp_options=[])
         write.add(self.name, ports, requests)
         write.unbound += snapshots(write, ports)

@@ -88,8 +88,8 @@ class Site:
 
 
 @pytest.fixture
-def site(start, load):
-    cloud = start(background=True)
+def site(start, load, request):
+    cloud = start(getattr(request, "param", ""), background=True)
     with contextlib.ExitStack() as cleanup:
         yield Site(cloud, load, cleanup)
 
@@ -207,6 +207,34 @@ def test_each_subnet_of_a_network_is_served_and_names_resolve(site):
         lambda: vm.resolve(str(ip_address(options[6])), "host-10-1-2-3.openstacklocal")
     )
     assert answer == address_of(port)
+
+
+@pytest.mark.parametrize(
+    "site", ["[DEFAULT]\ndns_domain = Example.org.\n[ml2]\nextension_drivers = dns"], indirect=True
+)
+def test_ports_are_called_by_their_own_names(site):
+    site.cloud.subnet(site.network)
+    site.start_agent()
+    port, vm = site.vm(dns_name="Web")
+    address, options = site.until(lambda: vm.lease(12, 15))
+    assert (options[12], options[15]) == (b"web", b"example.org")
+    vm.ip(f"address add {address}/24 dev eth0")
+
+    def resolve(name):
+        return vm.resolve(str(ip_address(options[6])), name)
+
+    site.until(lambda: resolve("web.example.org") == address)
+    # To dnsmasq some of these are a keyword, or the length of a lease.
+    for name in ("ignore", "12h", "120", "a.b", "db.example.org."):
+        site.cloud.update("port", port, dns_name=name)
+        short = name.removesuffix(".example.org.")
+        site.until(lambda short=short: resolve(f"{short}.example.org") == address)
+        lease = site.until(lambda: vm.lease(12))[1]
+        assert (lease[12].decode(), int.from_bytes(lease[51])) == (short.split(".")[0], 86400)
+        assert resolve(short) == address
+    assert resolve("web.example.org") != address
+    [unnamed] = site.cloud.update("port", port, dns_name="")["dns_assignment"]
+    site.until(lambda: resolve(unnamed["fqdn"].removesuffix(".")) == address)
 
 
 def test_a_restart_interrupts_nothing_and_catches_up(site):

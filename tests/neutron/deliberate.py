@@ -60,6 +60,7 @@ _REASONS = {
     ],
     "An extension's `description`": [r"extension\.(description|updated):"],
     "`vlan_transparent` is always": [r'vlan_transparent: ours false, Neutron "absent"'],
+    "`ip_allocation` on every port": [r'\.ip_allocation: ours "\w+", Neutron "absent"'],
     "`is_default` is shown": [r'networks?\.is_default: ours false, Neutron "absent"'],
     "An update of a subnet pool": [r"PUT subnetpools.* subnetpool\.\w+(len|quota|scope_id): "],
     "whoever made them": [r"on the admin's subnet.* port\.fixed_ips: .*Neutron \[\]"],

@@ -1,5 +1,7 @@
 import pytest
 
+from ml2core.api import RequestContext
+
 SLAAC = {"ipv6_ra_mode": "slaac", "ipv6_address_mode": "slaac"}
 
 
@@ -218,3 +220,23 @@ def test_a_controllers_own_port_goes_with_its_network(cloud, owner):
     cloud.delete("subnet", subnet)
     cloud.delete("network", network)
     assert cloud.search("port") == []
+
+
+def test_ip_allocation_tells_a_port_that_was_made_without_addresses(cloud):
+    subnet = cloud.subnet(network := cloud.network())
+    usual, bare = cloud.port(network), cloud.port(network, fixed_ips=[])
+    assert (usual["ip_allocation"], bare["ip_allocation"]) == ("immediate", "none")
+    assert cloud.port(cloud.network())["ip_allocation"] == "immediate"
+    later = cloud.port(network, fixed_ips=[])
+    cloud.update("port", later, fixed_ips=[{"subnet_id": subnet["id"]}])
+    assert {p["id"] for p in cloud.search("port", "ip_allocation=none")} == {
+        bare["id"],
+        later["id"],
+    }
+
+    def as_first_released(write):
+        for port in write.lock("port", [usual["id"], bare["id"]]).values():
+            write.amend("port", {key: port[key] for key in port.keys() - {"ip_allocation"}})
+
+    cloud.core.store.write(RequestContext(), as_first_released)
+    assert [cloud.show("port", port) for port in (usual, bare)] == [usual, bare]

@@ -118,7 +118,8 @@ class DhcpAgent(Agent):
         self._note_waiting(sent)
 
     def _take_networks(self, asked: set[str], sent: list[ResourceDict]) -> None:
-        found = {network.id: network for network in map(Network.parse, sent)}
+        parsed = (Network.parse(each, self.conf.dns_domain) for each in sent)
+        found = {network.id: network for network in parsed}
         for network_id in asked:
             if found.get(network_id) != self._networks.get(network_id):
                 self._note_change(network_id)
@@ -142,7 +143,7 @@ class DhcpAgent(Agent):
             device = namespace.rebuild(network)
         namespace.serve(network, device, routed=bool(self.conf.dnsmasq_dns_servers))
         if network.id not in self._texts:
-            self._texts[network.id] = files.render(network, self.conf.dns_domain.rstrip("."))
+            self._texts[network.id] = files.render(network)
         server.converge(network, self._texts[network.id])
 
     def _remove(self, network_id: str) -> None:

@@ -73,7 +73,7 @@ class Dnsmasq(DnsmasqProcess):
             "--no-resolv",
             "--local-service",
             *(f"--server={address}" for address in conf.dnsmasq_dns_servers),
-            f"--domain={conf.dns_domain.rstrip('.')}",
+            *([f"--domain={network.domain}"] if network.domain else []),
             f"--addn-hosts={folder / 'names'}",
             f"--dhcp-hostsfile={folder / 'hosts'}",
             f"--dhcp-optsfile={folder / 'options'}",

@@ -28,7 +28,7 @@ _DOMAIN = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
 _DOMAIN_LISTS = {4: ("119", "domain-search"), 6: ("24", "domain-search")}
 
 
-def render(network: Network, domain: str) -> dict[str, str]:
+def render(network: Network) -> dict[str, str]:
     """By file name."""
     ports = sorted(network.ports.values(), key=lambda port: port.id)
     options = [f"option:mtu,{network.mtu}"]
@@ -38,11 +38,7 @@ def render(network: Network, domain: str) -> dict[str, str]:
         options += _port_options(port)
     lines = {
         "hosts": [line for port in ports for line in _hosts(network, port)],
-        "names": [
-            f"{address} {_host_name(address)}.{domain} {_host_name(address)}"
-            for port in ports
-            for _, address in network.served(port)
-        ],
+        "names": [line for port in ports for line in _names(network, port)],
         "options": options,
     }
     return {
@@ -66,9 +62,26 @@ def _host_name(address: Address) -> str:
     return "host-" + re.sub("[.:]", "-", str(address))
 
 
+def _own_name(network: Network, port: Port) -> str | None:
+    """It is always qualified: dnsmasq would take a bare `ignore` or `12h` for a setting."""
+    if not (port.name and network.has_names and network.domain):
+        return None
+    return port.name[:-1] if port.name.endswith(".") else f"{port.name}.{network.domain}"
+
+
+def _names(network: Network, port: Port) -> Iterator[str]:
+    if name := _own_name(network, port):
+        for _, address in port.addresses:
+            yield f"{address} {name} {name.removesuffix(f'.{network.domain}')}"
+        return
+    for _, address in network.served(port):
+        name = _host_name(address)
+        yield f"{address} {name}.{network.domain} {name}" if network.domain else f"{address} {name}"
+
+
 def _hosts(network: Network, port: Port) -> Iterator[str]:
     def line(protocol: str, spelt: str, first: Address) -> str:
-        return f"{port.mac},tag:{protocol},{spelt},{_host_name(first)}"
+        return f"{port.mac},tag:{protocol},{spelt},{_own_name(network, port) or _host_name(first)}"
 
     served = [address for _, address in network.served(port)]
     if ipv4 := [address for address in served if address.version == 4]:

@@ -1,5 +1,6 @@
 """A network as the server describes it. After parsing, only extra options are free text."""
 
+import re
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 from typing import Self
@@ -14,6 +15,12 @@ def _address(text: str) -> Address:
 
 def _prefix(text: str) -> Prefix:
     return ip_network(parsers.cidr(text))
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]*", text, re.ASCII):
+        raise ValueError(f"{text!r} is no DNS name")
+    return text.lower()
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,8 @@ class Port:
     addresses: tuple[tuple[str, Address], ...]
     #: Each as its IP version, name and value.
     options: tuple[tuple[int, str, str], ...]
+    #: Empty, relative, or complete with a dot at its end.
+    name: str = ""
 
     @classmethod
     def parse(cls, sent: ResourceDict) -> Self:
@@ -54,6 +63,7 @@ class Port:
             tuple(
                 (o["ip_version"], o["opt_name"], o["opt_value"]) for o in sent["extra_dhcp_opts"]
             ),
+            _name(sent.get("dns_name", "")),
         )
 
 
@@ -66,15 +76,23 @@ class Network:
     #: Only those that are served, by id.
     subnets: dict[str, Subnet]
     ports: dict[str, Port]
+    #: With no dot at its end.
+    domain: str
+    #: Whether ports are called by their own names.
+    has_names: bool
 
     @classmethod
-    def parse(cls, sent: ResourceDict) -> Self:
+    def parse(cls, sent: ResourceDict, own_domain: str) -> Self:
+        """The server names a domain if it has the DNS extension."""
+        domain = sent.get("domain")
         return cls(
             parsers.identifier(sent["id"]),
             int(sent["mtu"]),
             parsers.identifier(sent["port_id"]),
             {subnet.id: subnet for subnet in map(Subnet.parse, sent["subnets"])},
             {port.id: port for port in map(Port.parse, sent["ports"])},
+            _name(own_domain if domain is None else domain).removesuffix("."),
+            domain is not None,
         )
 
     def served(self, port: Port) -> list[tuple[Subnet, Address]]:

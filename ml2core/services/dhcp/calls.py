@@ -89,12 +89,15 @@ class Calls:
             # Nothing can be served, so nothing is worth waiting for.
             self._release(context, [port["id"] for port in described if port["waiting"]])
             return None
+        has_names = "dns_domain" in self._core.store.show("network", network)
         return {
             "id": network_id,
             "mtu": network["mtu"],
             "port_id": own["id"],
             "subnets": [{key: subnet[key] for key in _SUBNET_KEYS} for subnet in reached],
             "ports": described,
+            # With the DNS extension, the agent must serve the names that the API shows.
+            "domain": self._core.conf.dns_domain if has_names else None,
         }
 
     def _ports(self, network_ids: Sequence[str]) -> dict[str, list[Document]]:
@@ -172,7 +175,8 @@ def _subnets_of(port: Document) -> set[str]:
 
 
 def _describe_port(port: Document) -> ResourceDict:
-    return {key: port[key] for key in _PORT_KEYS} | {"waiting": hosting.is_waiting(port)}
+    more = {"dns_name": port.get("dns_name", ""), "waiting": hosting.is_waiting(port)}
+    return {key: port[key] for key in _PORT_KEYS} | more
 
 
 def _host(host: Any) -> str:

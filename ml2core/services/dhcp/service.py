@@ -69,7 +69,8 @@ class _Ports(ResourceExtension):
     def changed(self, write: Write, changes: Sequence[Change]) -> None:
         changed: dict[str, list[ResourceDict]] = defaultdict(list)
         for change in changes:
-            if change.operation != "update" or change.alters(*_PORT_NEWS):
+            is_renamed = "dns_name" in change.current and change.alters("dns_name")
+            if change.operation != "update" or change.alters(*_PORT_NEWS) or is_renamed:
                 changed[change.current["network_id"]].append(change.current)
         for network_id, ports in changed.items():
             # An agent's own port is repaired when the agent asks for the whole network.

@@ -1,0 +1,1 @@
+"""DNS names of ports, networks and floating IPs."""
