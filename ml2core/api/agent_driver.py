@@ -108,6 +108,10 @@ class SimpleAgentMechanismDriverBase(AgentMechanismDriverBase):
             for physical, devices in self.get_mappings(agent).items()
         }
 
+    def physnet_in_mappings(self, physnet: str, mappings: Mapping[str, Any]) -> bool:
+        """Override it if the keys of `get_mappings` are not plain names."""
+        return physnet in mappings
+
     def get_vif_type(self, context: PortContext, agent: ResourceDict, segment: Segment) -> str:
         return self.vif_type
 
@@ -142,8 +146,8 @@ class SimpleAgentMechanismDriverBase(AgentMechanismDriverBase):
         if network_type not in carried:
             return f"host {host} does not carry {network_type}; it carries {_listed(carried)}"
         if network_type in ("flat", "vlan"):
-            physical, mappings = segment["physical_network"], self.get_mappings(agent)
-            if physical not in mappings:
+            physical, mappings = str(segment["physical_network"]), self.get_mappings(agent)
+            if not self.physnet_in_mappings(physical, mappings):
                 return (
                     f"host {host} has no {self.mapping_name} for {physical}; "
                     f"it has {_listed(mappings)}"
