@@ -23,6 +23,9 @@ _D = TypeVar("_D", bound=Driver)
 
 # The journal stores the first name, so that changing the spelling loses no call.
 _FIRST_NAMES = {"ovs": "openvswitch", "l2pop": "l2population", "firewall_v2": "firewall"}
+_OURS = ("ml2core.", "ml2drivers.")
+# Other built-in drivers give way to a Neutron driver of their name, which ran before they existed.
+_NEVER_ADAPTED = ("l2pop", "l2population", "linuxbridge", "logger", "openvswitch", "ovs")
 
 
 def first_name(name: str) -> str:
@@ -35,9 +38,19 @@ class Installed:
 
     entry: importlib.metadata.EntryPoint
     adapter: importlib.metadata.EntryPoint | None = None
+    #: The built-in driver of the same name, which runs if the adapted one cannot be imported.
+    substitute: importlib.metadata.EntryPoint | None = None
 
     def build(self, conf: cfg.ConfigOpts) -> object:
-        return self.adapter.load()(self.entry, conf) if self.adapter else self.entry.load()()
+        if not self.adapter:
+            return self.entry.load()()
+        try:
+            return self.adapter.load()(self.entry, conf)
+        except ImportError as error:
+            if not self.substitute:
+                raise
+            LOG.info("Using the built-in %s, not %s: %s", self.entry.name, self.entry.value, error)
+            return self.substitute.load()()
 
 
 @dataclass(frozen=True)
@@ -81,18 +94,24 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
 
     @classmethod
     def installed(cls, sources: Sources | None = None) -> dict[str, Installed]:
-        """The group's own drivers, which win a clash of names, and those that adapters offer.
+        """The group's drivers, and those that adapters offer.
+
+        In a clash of names a third party's driver wins, then an adapted one, then a built-in one.
 
         An entry point in `<group>.adapters` is named after another program's group. It is called
         with one of that group's entry points and the configuration, and returns a driver.
         """
         points = (sources or Sources()).points
-        adapted = {
-            entry.name: Installed(entry, adapter)
+        native = points.select(group=cls.group)
+        built_in = {each.name: each for each in native if each.module.startswith(_OURS)}
+        found = {name: Installed(entry) for name, entry in built_in.items()}
+        found |= {
+            entry.name: Installed(entry, adapter, built_in.get(entry.name))
             for adapter in points.select(group=f"{cls.group}.adapters")
             for entry in points.select(group=adapter.name)
+            if entry.name not in _NEVER_ADAPTED
         }
-        return adapted | {entry.name: Installed(entry) for entry in points.select(group=cls.group)}
+        return found | {e.name: Installed(e) for e in native if not e.module.startswith(_OURS)}
 
     def initialize(self, core: Core, only: Mapping[str, _D] | None = None) -> None:
         self.core = core

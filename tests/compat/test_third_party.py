@@ -95,11 +95,11 @@ class Driver(mech_agent.SimpleAgentMechanismDriverBase):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    def run(source, ini=""):
-        points = "[neutron.ml2.mechanism_drivers]\nacme = acme_neutron:Driver"
+    def run(source, ini="", name="acme", group="neutron.ml2"):
+        points = f"[{group}.mechanism_drivers]\n{name} = acme_neutron:Driver"
         install(tmp_path / "site", "acme_neutron", source, points)
         monkeypatch.syspath_prepend(tmp_path / "site")
-        return stack.enter_context(Cloud(tmp_path, f"[ml2]\nmechanism_drivers = acme\n{ini}"))
+        return stack.enter_context(Cloud(tmp_path, f"[ml2]\nmechanism_drivers = {name}\n{ini}"))
 
     with contextlib.ExitStack() as stack:
         yield run
@@ -162,15 +162,78 @@ def test_an_agent_s_driver_claims_its_own_providers(run):
     ("source", "missing"),
     [
         ("from neutron.db import models_v2", "neutron.db.models_v2"),
-        ("from neutron.db.models.l3 import Router", "neutron.db.models.l3"),
+        ("from neutron.db.models.l3 import Router", "neutron.db.models.l3.Router"),
         ("from neutron.objects.ports import PortBinding", "neutron.objects.ports.PortBinding"),
         (ACME.replace("pass\n", "import neutron.plugins.ml2.db\n"), "neutron.plugins.ml2.db"),
     ],
     ids=["module", "package", "class", "in initialize"],
 )
 def test_a_driver_that_needs_neutron_s_tables_is_refused(run, source, missing):
-    with pytest.raises(ConfigError, match=rf"mechanism_drivers: .*'acme'.* it imports {missing},"):
+    with pytest.raises(ConfigError, match=rf"mechanism_drivers: .*'acme'.* it needs {missing},"):
         run(source)
+
+
+@pytest.mark.external
+def test_the_refusal_lists_all_that_is_lacking(run):
+    source = (
+        "import acme_sdk\n"
+        "from neutron.db import models_v2, provisioning_blocks\n"
+        "def later(context):\n"
+        "    from neutron.api import rpc\n"
+        "    context._plugin._make_port_dict(context._plugin.get_port(context, 1))\n"
+    )
+    with pytest.raises(ConfigError) as refusal:
+        run(source)
+    for part in ("neutron.api.rpc, neutron.db.models_v2, parts", " _make_port_dict, ", "acme_sdk"):
+        assert part in str(refusal.value)
+    assert "provisioning_blocks" not in str(refusal.value) and "get_port" not in str(refusal.value)
+
+
+@pytest.mark.external
+def test_a_member_of_the_plugin_that_is_lacking_is_named_at_the_start(run, caplog):
+    run(ACME.replace("get_networks", "get_flavors"))
+    assert "uses the core plugin's get_flavors" in caplog.text
+
+
+@pytest.mark.external
+def test_the_base_class_asks_the_driver_whether_a_mapping_fits(run):
+    cloud = run(
+        AGENT_BASED.replace("vxlan", "flat")
+        + "    def physnet_in_mappings(self, physnet, mappings):\n"
+        + "        return physnet.upper() in mappings\n"
+    )
+    network = cloud.network({"provider:network_type": "flat", "provider:physical_network": "ext"})
+    for key, vif_type in (("EXT", "acme"), ("ext", "binding_failed")):
+        cloud.heartbeat("h1", "Acme agent", bridge_mappings={key: "br"})
+        assert cloud.port(network, host="h1")["binding:vif_type"] == vif_type
+
+
+@pytest.mark.external
+@pytest.mark.parametrize(
+    ("name", "source", "vif_type"),
+    [
+        ("hyperv", ACME, "tap"),
+        ("hyperv", "import neutron.db.models_v2", "hyperv"),
+        ("openvswitch", ACME, "ovs"),
+    ],
+    ids=["it runs", "it cannot be imported", "a name that was always ours"],
+)
+def test_a_neutron_driver_with_the_name_of_a_built_in_one(run, name, source, vif_type):
+    cloud = run(source, name=name)
+    cloud.heartbeat("h1")
+    cloud.heartbeat("h1", "HyperV agent")
+    assert cloud.port(host="h1")["binding:vif_type"] == vif_type
+
+
+def test_a_third_party_s_driver_wins_over_a_built_in_one(run):
+    source = (
+        "from ml2core import api\n"
+        "class Driver(api.MechanismDriver):\n"
+        "    def bind_port(self, context):\n"
+        "        context.set_binding(context.segments_to_bind[0]['id'], 'own', {})\n"
+    )
+    cloud = run(source, name="macvtap", group="ml2core")
+    assert cloud.port(host="h1")["binding:vif_type"] == "own"
 
 
 def test_without_the_extra_the_refusal_names_it(run, monkeypatch):

@@ -8,6 +8,8 @@ from ml2core.api import MechanismDriver
 
 
 def adapt(entry: metadata.EntryPoint, conf: cfg.ConfigOpts) -> MechanismDriver:
+    if entry.module.startswith("neutron."):
+        raise ImportError("it is a part of Neutron's server, and runs nowhere else")
     if not (util.find_spec("neutron_lib") and util.find_spec("cotyledon")):
         raise ImportError("it is Neutron's, so it needs `pip install 'ml2core[neutron-compat]'`")
     from oslo_service import backend

@@ -64,59 +64,67 @@ class HookContext:
         return getattr(self._context, name)
 
 
+def _getter(kind: str, not_found: type[Exception], key: str = "id") -> Callable[..., ResourceDict]:
+    def get(plugin: "CorePlugin", context: Any, id: str, fields: Sequence[str] = ()) -> Any:
+        try:
+            return _only(plugin.core.get_resource(PluginContext.of(context), kind, id), fields)
+        except NotFound:
+            raise not_found(**{key: id}) from None
+
+    return get
+
+
+def _lister(kind: str) -> Callable[..., list[ResourceDict]]:
+    def search(
+        plugin: "CorePlugin",
+        context: Any,
+        filters: Filters | None = None,
+        fields: Sequence[str] = (),
+    ) -> list[ResourceDict]:
+        found = plugin.core.get_resources(PluginContext.of(context), kind, filters)
+        return [_only(each, fields) for each in found]
+
+    return search
+
+
 class CorePlugin:
     """`context._plugin`, and what neutron-lib's `directory.get_plugin()` returns."""
 
+    get_network = _getter("network", exceptions.NetworkNotFound, "net_id")
+    get_subnet = _getter("subnet", exceptions.SubnetNotFound, "subnet_id")
+    get_port = _getter("port", exceptions.PortNotFound, "port_id")
+    get_security_group = _getter("security_group", exceptions.ObjectNotFound)
+    get_security_group_rule = _getter("security_group_rule", exceptions.ObjectNotFound)
+    get_networks = _lister("network")
+    get_subnets = _lister("subnet")
+    get_ports = _lister("port")
+    get_agents = _lister("agent")
+    get_security_groups = _lister("security_group")
+    get_security_group_rules = _lister("security_group_rule")
+
     def __init__(self, core: Core) -> None:
         self.core = core
-        self.get_networks = functools.partial(_search, core.get_networks)
-        self.get_subnets = functools.partial(_search, core.get_subnets)
-        self.get_ports = functools.partial(_search, core.get_ports)
-        self.get_agents = functools.partial(_search, core.get_agents)
-
-    def get_network(self, context: Any, id: str, fields: Sequence[str] = ()) -> ResourceDict:
-        missing = exceptions.NetworkNotFound(net_id=id)
-        return _only(_find(self.core.get_network, context, id, missing), fields)
-
-    def get_subnet(self, context: Any, id: str, fields: Sequence[str] = ()) -> ResourceDict:
-        missing = exceptions.SubnetNotFound(subnet_id=id)
-        return _only(_find(self.core.get_subnet, context, id, missing), fields)
-
-    def get_port(self, context: Any, id: str, fields: Sequence[str] = ()) -> ResourceDict:
-        missing = exceptions.PortNotFound(port_id=id)
-        return _only(_find(self.core.get_port, context, id, missing), fields)
 
     def update_port(self, context: Any, id: str, port: Mapping[str, Any]) -> ResourceDict:
-        update = functools.partial(self.core.update_port, changes=port)
-        return _find(update, context, id, exceptions.PortNotFound(port_id=id))
+        try:
+            return dict(self.core.update_port(PluginContext.of(context), id, port))
+        except NotFound as error:
+            if error.error_type != "PortNotFound":
+                raise
+            raise exceptions.PortNotFound(port_id=id) from None
 
     def update_port_status(
         self, context: Any, port_id: str, status: str, host: str | None = None
     ) -> str | None:
         return self.core.update_port_status(PluginContext.of(context), port_id, status, host)
 
-
-def _find(
-    method: Callable[[RequestContext, str], Mapping[str, Any]],
-    context: Any,
-    id: str,
-    missing: Exception,
-) -> ResourceDict:
-    try:
-        return dict(method(PluginContext.of(context), id))
-    except NotFound as error:
-        if error.error_type != type(missing).__name__:
-            raise
-        raise missing from None
-
-
-def _search(
-    method: Callable[[RequestContext, Filters | None], Sequence[Mapping[str, Any]]],
-    context: Any,
-    filters: Filters | None = None,
-    fields: Sequence[str] = (),
-) -> list[ResourceDict]:
-    return [_only(found, fields) for found in method(PluginContext.of(context), filters)]
+    def _update_extra_dhcp_opts_on_port(
+        self, context: Any, id: str, port: Mapping[str, Any], updated_port: object = None
+    ) -> bool:
+        """Private in Neutron, but networking-mlnx calls it."""
+        if options := port["port"].get("extra_dhcp_opts"):
+            self.update_port(context, id, {"extra_dhcp_opts": options})
+        return bool(options)
 
 
 def _only(resource: Mapping[str, Any], fields: Sequence[str]) -> ResourceDict:

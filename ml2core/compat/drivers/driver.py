@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from importlib import metadata
@@ -29,7 +30,9 @@ from ml2core.managers.loading import implements
 from . import stand_ins, switches
 from .contexts import CorePlugin, HookContext
 from .logs import Complaints, Secrets
+from .needs import Lacking
 
+LOG = logging.getLogger(__name__)
 _HOOK = re.compile(r"(create|update|delete)_\w+commit")
 _FOR_PLACEMENT = (
     "resource_provider_uuid5_namespace",
@@ -45,7 +48,7 @@ class NeutronDriver(MechanismDriver):
     def __init__(self, entry: metadata.EntryPoint, conf: cfg.ConfigOpts) -> None:
         _share_configuration(conf)
         stand_ins.install()
-        self._package = entry.module.partition(".")[0]
+        self._module, self._package = entry.module, entry.module.partition(".")[0]
         self._secrets = Secrets(conf)
         self._secrets.keep_from_logs()
         with self._translating():
@@ -64,6 +67,13 @@ class NeutronDriver(MechanismDriver):
     def check_config(self, conf: cfg.ConfigOpts) -> None:
         with self._translating():
             switches.check_config(self._package, conf)
+        if members := Lacking.for_module(self._module).of_plugin:
+            LOG.warning(
+                "%s uses the core plugin's %s, which ml2core does not have. "
+                "A hook that reaches such a line fails.",
+                self._module,
+                ", ".join(sorted(members)),
+            )
 
     def initialize(self) -> None:
         self._plugin = CorePlugin(self.core)
@@ -115,11 +125,8 @@ class NeutronDriver(MechanismDriver):
             yield
         except Exception as error:
             name, text = type(error).__name__, self._secrets.hide(str(error))
-            if missing := stand_ins.missing_import(error):
-                raise ImportError(
-                    f"it imports {missing}, a part of Neutron's server that ml2core does not "
-                    "have. Port the driver, or remove it"
-                ) from None
+            if isinstance(error, ImportError) and (needs := str(Lacking.for_module(self._module))):
+                raise ImportError(f"it needs {needs}. Port the driver, or remove it") from None
             for kind, response in faults.FAULT_MAP.items():
                 if isinstance(error, kind):
                     refusal = ApiError(text, error_type=name)

@@ -3,10 +3,8 @@
 They hide an installed Neutron, whose own modules would look for tables that do not exist.
 """
 
-import dis
 import functools
 import sys
-import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
@@ -16,9 +14,9 @@ from typing import Any
 
 from neutron_lib.plugins import directory
 
-from ml2core import api
 from ml2core.api import Core, RequestContext, constants
 
+from . import mech_agent
 from .contexts import PluginContext
 
 _BLOCK_FUNCTIONS = (
@@ -44,8 +42,8 @@ def install() -> None:
         "neutron.objects.network": {"NetworkSegment": NetworkSegment},
         "neutron.objects.ports": {"Port": Port},
         "neutron.plugins.ml2.drivers.mech_agent": {
-            "AgentMechanismDriverBase": api.AgentMechanismDriverBase,
-            "SimpleAgentMechanismDriverBase": api.SimpleAgentMechanismDriverBase,
+            "AgentMechanismDriverBase": mech_agent.AgentMechanismDriverBase,
+            "SimpleAgentMechanismDriverBase": mech_agent.SimpleAgentMechanismDriverBase,
         },
         "neutron.services.trunk.drivers.base": {"DriverBase": TrunkDriverBase},
     }
@@ -53,18 +51,10 @@ def install() -> None:
         vars(_module(name)).update(members)
 
 
-def missing_import(error: Exception) -> str | None:
-    """The full name of the `neutron.*` import that failed, if that is what the error is."""
-    if not isinstance(error, ImportError) or (error.name or "").partition(".")[0] != "neutron":
-        return None
-    # The error names only the first package that is missing; the statement names the rest.
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    for step in dis.get_instructions(frame.f_code):
-        if step.offset == frame.f_lasti and step.opname == "IMPORT_NAME":
-            return str(step.argval)
-        if step.offset == frame.f_lasti and step.opname == "IMPORT_FROM":
-            return f"{error.name}.{step.argval}"
-    return error.name
+def has(name: str) -> bool:
+    """Whether this module, or this member of a module, has a stand-in."""
+    module, _, member = name.rpartition(".")
+    return name in sys.modules or hasattr(sys.modules.get(module), member)
 
 
 def _module(name: str) -> ModuleType:
