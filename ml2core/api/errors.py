@@ -67,6 +67,18 @@ class InUse(Conflict):
     """Something else holds what the request wants to take or to remove."""
 
 
+class Prerequisite(Conflict):
+    """Raised in a write that first needs something done outside the database.
+
+    The write is rolled back, and runs again inside `with step:`. Where it cannot be repeated, as
+    in a driver's own transaction, the client gets the message.
+    """
+
+    def __init__(self, message: str, step: contextlib.AbstractContextManager[object]) -> None:
+        super().__init__(message, error_type="Conflict")
+        self.step = step
+
+
 class SegmentInUse(InUse):
     default_message = "The segment is in use."
 

@@ -1,6 +1,7 @@
 """The way in for every read and write. `Engine.perform` is the path of a write."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -8,7 +9,15 @@ from msgspec.structs import replace
 from oslo_config import cfg
 
 from ml2core import logs
-from ml2core.api import Change, Document, Filters, RequestContext, ResourceDict
+from ml2core.api import (
+    Change,
+    Conflict,
+    Document,
+    Filters,
+    Prerequisite,
+    RequestContext,
+    ResourceDict,
+)
 from ml2core.db.database import Database
 from ml2core.db.transaction import Transaction
 from ml2core.journal.delivery import deliver
@@ -25,6 +34,7 @@ from .views import Views
 from .write import Plugin, Tools, Write
 
 _T = TypeVar("_T")
+_MAX_PREREQUISITES = 50
 
 
 class Engine:
@@ -59,7 +69,7 @@ class Engine:
             return write, self._record(write)
 
         # 3. Commit. Any error rolls all of it back, and a clash of locks repeats step 2.
-        write, owed = self.database.write(transact)
+        write, owed = self._commit(transact)
 
         with logs.serving(write.context.request_id):
             # 4. Call the postcommit hooks. If a driver fails a create, that is taken back.
@@ -71,6 +81,17 @@ class Engine:
 
         # 6. Answer.
         return operation.answer(write, bound)
+
+    def _commit(self, transact: Callable[[Transaction], _T]) -> _T:
+        """Run the transaction, and again inside each step that a hook says it needs."""
+        step: AbstractContextManager[object] = nullcontext()
+        for _ in range(_MAX_PREREQUISITES):
+            try:
+                with step:
+                    return self.database.write(transact)
+            except Prerequisite as missing:
+                step, message = missing.step, missing.message
+        raise Conflict(message)
 
     def _record(self, write: Write) -> Recorded:
         """The last steps before the commit. A quota is locked last, so others wait least."""

@@ -36,9 +36,10 @@ class Endpoint:
         auth = _load_auth(conf, section)
         self._section, self._title = section, section.title()
         self.is_configured = bool(auth or options.endpoint_override)
+        self.timeout: float = options.timeout or _DEFAULT_TIMEOUT
         try:
             session = loading.load_session_from_conf_options(
-                conf, section, auth=auth, timeout=options.timeout or _DEFAULT_TIMEOUT
+                conf, section, auth=auth, timeout=self.timeout
             )
             self._adapter = loading.load_adapter_from_conf_options(
                 conf,

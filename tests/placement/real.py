@@ -67,6 +67,8 @@ class Placement:
         self.requests = []
         #: Called with the same two before a request is passed on.
         self.before = lambda method, path: None
+        #: And before its answer is. If it raises, the answer is lost.
+        self.after = lambda method, path: None
         self._proxy_port = 0
         self._proxy = None
 
@@ -141,6 +143,7 @@ class _Proxy(http.server.BaseHTTPRequestHandler):
         placement.requests.append((self.command, self.path))
         placement.before(self.command, self.path)
         status, raw = _send(placement._port, self.command, self.path, data, dict(self.headers))
+        placement.after(self.command, self.path)
         self.send_response(status)
         self.send_header("Content-Length", str(len(raw)))
         self.end_headers()

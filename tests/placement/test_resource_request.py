@@ -90,6 +90,27 @@ def test_an_allocated_port_is_never_promised_more(start):
     assert [cloud.request("PUT", *each).status for each in raising] == [200] * 3
 
 
+def test_a_server_s_minimum_stays_unless_placement_can_follow(start):
+    cloud = start(QOS)
+    policy, lower = policy_with(cloud, egress=10), policy_with(cloud, egress=5)
+    server = {"device_owner": "compute:nova", "device_id": str(uuid.uuid4())}
+    profile = {"binding:profile": {"allocation": {"g": str(uuid.uuid4())}}}
+    port = cloud.port(None, server | profile, qos_policy_id=policy["id"])
+    rules = f"qos/policies/{policy['id']}/minimum_bandwidth_rules"
+    rule = f"{rules}/{policy['rules'][0]['id']}"
+    for request in (
+        ("PUT", rule, {"minimum_bandwidth_rule": {"min_kbps": 9}}),
+        ("DELETE", rule),
+        ("POST", rules, {"minimum_bandwidth_rule": {"min_kbps": 0, "direction": "ingress"}}),
+        ("PUT", f"ports/{port['id']}", {"port": {"qos_policy_id": lower["id"]}}),
+    ):
+        assert (reply := cloud.request(*request)).error == CONFLICT
+    assert "Fill in [placement]" in reply.message
+    limit = {"bandwidth_limit_rule": {"max_kbps": 20}}
+    cloud.call("POST", f"qos/policies/{policy['id']}/bandwidth_limit_rules", limit)
+    assert cloud.show("port", port) == port
+
+
 @pytest.mark.external
 def test_the_request_finds_the_right_device_and_the_port_binds_there(serve, placement):
     cloud = serve(QOS)

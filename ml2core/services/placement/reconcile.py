@@ -11,7 +11,7 @@ from typing import Any
 from ml2core.api.placement import MAX_AMOUNT
 
 from ..endpoint import Unreachable
-from .client import Client, Refused
+from ..placement_client import Client, Refused
 from .providers import OUR_TRAITS, Naming, Provider
 
 _MAX_TRIES = 10

@@ -25,7 +25,7 @@ from ml2core.api import (
 from ml2core.api.placement import BANDWIDTHS, tunnel_option
 
 from ..endpoint import OPTIONS
-from .client import Client
+from ..placement_client import Client
 from .providers import Naming, Provider, wanted_providers
 from .reconcile import Goal, Reconciler
 

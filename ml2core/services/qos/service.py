@@ -1,5 +1,6 @@
 """The `qos` service plugin."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,17 @@ from ml2core.api import (
     AgentMechanismDriverBase,
     ConfigError,
     NotFound,
+    Recipient,
     RequestContext,
     ResourceExtension,
     ServicePlugin,
 )
 from ml2core.api.rules import ADMIN
 
-from . import resource_request, users
+from ..endpoint import OPTIONS
+from ..placement_client import Client
+from . import allocations, resource_request, users
+from .claims import Claims
 from .policies import Policies
 from .rules import RULE_CLASSES
 
@@ -27,6 +32,7 @@ class QosService(ServicePlugin):
     """QoS policies for ports and networks."""
 
     extension_aliases = ("qos", "qos-port-network-policy", "qos-rule-type-details")
+    options = {"placement": OPTIONS}
 
     def check_config(self, conf: cfg.ConfigOpts) -> None:
         if "qos" not in (drivers := conf.ml2.extension_drivers):
@@ -34,6 +40,11 @@ class QosService(ServicePlugin):
                 f"[ml2] extension_drivers is {','.join(drivers)!r}, but service_plugins has qos, "
                 "which needs the qos extension driver. Add qos to extension_drivers."
             )
+        self._placement = Client(conf)
+
+    @functools.cached_property
+    def _claims(self) -> Claims:
+        return Claims(self.core.store, self._placement)
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:
         return [
@@ -41,10 +52,13 @@ class QosService(ServicePlugin):
             *(resource() for resource in RULE_CLASSES),
             users.Networks(),
             users.Ports(),
-            resource_request.Networks(),
             resource_request.Ports(),
-            resource_request.GrowingPolicies(),
+            allocations.Ports(self._claims),
+            allocations.PoliciesInUse(),
         ]
+
+    def get_recipients(self) -> Sequence[Recipient]:
+        return [self._claims]
 
     def get_api_actions(self) -> Sequence[Action]:
         path = "/qos/rule-types"

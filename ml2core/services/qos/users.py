@@ -19,6 +19,7 @@ from ml2core.api import (
 )
 
 from . import policies, tables
+from .allocations import allocation_of
 
 _OWN, _NETWORKS = "qos_policy_id", "qos_network_policy_id"
 
@@ -58,8 +59,15 @@ class Networks(_Users):
         for change in changes:
             if change.alters(_OWN):
                 on_it = self.core.store.columns("port")["network_id"] == change.current["id"]
+                allocated = []
                 for port in write.find("port", on_it):
-                    write.amend("port", port | {_NETWORKS: change.current[_OWN]})
+                    port = port | {_NETWORKS: change.current[_OWN]}
+                    if allocation_of(port) and not port.get(_OWN):
+                        allocated.append(port)
+                    else:
+                        write.amend("port", port)
+                # These go through the ports' hooks, which move their allocations along.
+                write.replace("port", allocated)
 
 
 class Ports(_Users):

@@ -4,7 +4,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from ..endpoint import Endpoint, Unreachable
+from .endpoint import Endpoint, Unreachable
 
 # The first version in which a provider's parent may change.
 _HEADERS = {"OpenStack-API-Version": "placement 1.37", "Accept": "application/json"}
