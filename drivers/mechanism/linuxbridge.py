@@ -1,13 +1,10 @@
 """Bind ports on hosts that run a Linux bridge agent."""
 
-import logging
 import uuid
 from collections.abc import Mapping
 from typing import Any
 
 from ml2core.api import NetworkContext, ResourceDict, SimpleAgentMechanismDriverBase, constants
-
-LOG = logging.getLogger(__name__)
 
 
 class LinuxBridgeMechanismDriver(SimpleAgentMechanismDriverBase):
@@ -21,12 +18,6 @@ class LinuxBridgeMechanismDriver(SimpleAgentMechanismDriverBase):
 
     def initialize(self) -> None:
         self.vif_details["port_filter"] = self.core.conf.securitygroup.enable_security_group
-        nova = self.core.get_service_plugin("ml2core-nova")
-        if nova is not None and nova.is_configured:
-            LOG.warning(
-                "Nova 34 and later refuse the ports that linuxbridge binds (vif_type=bridge). "
-                "Run the Open vSwitch agent on compute hosts."
-            )
 
     def get_allowed_network_types(self, agent: ResourceDict) -> list[str]:
         return ["local", "flat", "vlan", *(agent["configurations"].get("tunnel_types") or ())]

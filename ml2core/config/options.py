@@ -240,7 +240,8 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.ListOpt(
             "mechanism_drivers",
             default=["openvswitch", "linuxbridge", "l2population"],
-            help="The mechanism drivers to load, in the order in which they are called.",
+            help="The mechanism drivers to load, in the order in which they are called. Nova 34 "
+            "refuses the ports that linuxbridge binds: use openvswitch on compute hosts.",
         ),
         cfg.ListOpt(
             "extension_drivers",

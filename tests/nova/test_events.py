@@ -287,6 +287,12 @@ def test_mistakes_are_named_at_the_start(start, nova, caplog):
     assert "vif_type=bridge" in caplog.text
 
 
+def test_config_check_warns_of_linux_bridge(tmp_path, nova):
+    checked = ServerProcess(tmp_path, nova.ini).ml2("config", "check")
+    assert checked.returncode == 0
+    assert "warning: [ml2] mechanism_drivers has linuxbridge" in checked.stdout
+
+
 def test_a_hung_nova_delays_no_request_and_a_crash_loses_no_event(tmp_path, nova):
     thaw = threading.Event()
     nova.answer = lambda batch: thaw.wait() and (503, "")

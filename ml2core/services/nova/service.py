@@ -54,6 +54,7 @@ class NovaService(ServicePlugin, Recipient):
             self.is_configured = self._client.is_configured
         self._tells_status = self.is_configured and conf.notify_nova_on_port_status_changes
         self._tells_data = self.is_configured and conf.notify_nova_on_port_data_changes
+        self._warn_of_mistakes(conf)
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:
         return [events.PortEvents()] if self._tells_status or self._tells_data else []
@@ -61,8 +62,12 @@ class NovaService(ServicePlugin, Recipient):
     def get_recipients(self) -> Sequence[Recipient]:
         return [self] if self._tells_status or self._tells_data else []
 
-    def initialize(self) -> None:
-        conf = self.core.conf
+    def _warn_of_mistakes(self, conf: cfg.ConfigOpts) -> None:
+        if self.is_configured and "linuxbridge" in conf.ml2.mechanism_drivers:
+            LOG.warning(
+                "[ml2] mechanism_drivers has linuxbridge, whose ports (vif_type=bridge) Nova 34 "
+                "and later refuse. Use openvswitch on compute hosts."
+            )
         for name in (each.dest for each in _SWITCHES):
             where = conf.get_location(name)
             is_written = where is not None and where.location.is_user_controlled
