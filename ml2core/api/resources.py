@@ -130,6 +130,13 @@ class ResourceExtension(Generic[_W]):
     def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
         """Add the attributes that are computed on reading, for a page of resources at once."""
 
+    def recompute(self, documents: Sequence[Document]) -> Iterable[Document]:
+        """The documents, with what they copy from other resources worked out anew.
+
+        `ml2 db verify` compares the result with what is stored, and an import stores it.
+        """
+        return documents
+
     def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
         """The query parameters that need SQL of their own, by name."""
         return {}

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 import logging
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 if TYPE_CHECKING:
     from oslo_config import cfg
@@ -25,6 +26,10 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        """argparse repeats what it cannot place, which may be a URL with a password."""
+        super().error(re.sub(r"://.*@", "://***@", message))
 
 
 def add_group(parent: Subparsers, name: str, summary: str) -> Subparsers:

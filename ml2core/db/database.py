@@ -17,7 +17,7 @@ from oslo_db import exception as db_errors
 from ml2core.api import Conflict, ServiceUnavailable
 
 from . import faults, tables
-from .engine import LOCK_SECONDS, connector, create_engine
+from .engine import LOCK_SECONDS, begin_snapshot, connector, create_engine
 from .locks import StartAgain, Wanted
 from .transaction import Transaction
 from .turns import Turns, writers_allowed
@@ -117,6 +117,16 @@ class Database:
                 # With no pings, this is how a pool learns that the server was restarted.
                 with self._open(writable=False) as tx:
                     return work(tx)
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[Transaction]:
+        """This thread's reads inside the block all see one moment, and keep no writer waiting."""
+        with self._named_errors(), self._open(writable=False) as tx:
+            begin_snapshot(tx.connection)
+            try:
+                yield tx
+            finally:
+                _roll_back(tx.connection)
 
     def glance(self, query: sa.Select[Any]) -> Callable[..., list[Any]]:
         """A function that reads one text column, given the query's parameters, at a third the cost.

@@ -37,8 +37,19 @@ def database_url(conf: cfg.ConfigOpts) -> sa.URL:
         path = os.path.join(os.path.expanduser(conf.state_path), "ml2core.db")
         return sa.URL.create("sqlite", database=os.path.abspath(path))
     where = config.location(conf, "database", "connection")
+    url = parse_url(conf.database.connection, where)
+    if url.drivername == "sqlite" and url.database in (None, "", ":memory:"):
+        raise ConfigError(
+            f"{where} names no file, and workers cannot share a database in memory. "
+            "Write sqlite:////path/to/ml2core.db, or leave the option out."
+        )
+    return url.update_query_string(conf.database.connection_parameters.lstrip("?&"))
+
+
+def parse_url(text: str, where: str) -> sa.URL:
+    """With the driver that we use for that database, whichever the text names."""
     try:
-        url = sa.make_url(conf.database.connection)
+        url = sa.make_url(text)
         url = url.set(drivername=_DIALECTS[url.get_backend_name()])
         if "@" in (url.host or ""):
             raise ValueError
@@ -48,12 +59,21 @@ def database_url(conf: cfg.ConfigOpts) -> sa.URL:
             f"{where} is not a URL that starts with sqlite:///, mysql+pymysql:// or "
             "postgresql://. Write an @ in a password as %40."
         ) from None
-    if url.drivername == "sqlite" and url.database in (None, "", ":memory:"):
-        raise ConfigError(
-            f"{where} names no file, and workers cannot share a database in memory. "
-            "Write sqlite:////path/to/ml2core.db, or leave the option out."
-        )
-    return url.update_query_string(conf.database.connection_parameters.lstrip("?&"))
+    return url
+
+
+def begin_snapshot(connection: sa.Connection) -> None:
+    """From here on a connection in autocommit mode reads one moment, until it rolls back."""
+    statements = {
+        "sqlite": ["BEGIN"],
+        "postgresql": ["BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"],
+        "mysql": [
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+            "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+        ],
+    }
+    for statement in statements[connection.dialect.name]:
+        connection.exec_driver_sql(statement)
 
 
 def describe(url: sa.URL) -> str:

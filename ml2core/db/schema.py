@@ -17,12 +17,16 @@ from ml2core.api import ConfigError
 from . import tables
 from .database import Database, DatabaseUnavailable
 from .engine import describe
+from .transaction import Transaction
 
 # alembic is imported where it is used: it takes 11 MB, and a server's workers never need it.
 if TYPE_CHECKING:
     from alembic.config import Config
 
 _LOCK_NAME = "ml2core-schema"
+# A row of `locks`. An empty database in a cloud's place would have agents tear everything down.
+_IMPORTING = "unfinished import"
+_IS_IMPORTING = tables.locks.c.name == _IMPORTING
 
 
 def _core_folder() -> str:
@@ -84,6 +88,11 @@ class Schema:
                     f"at {version.current or 'no revision'}, and {version.head} is needed. "
                     "Run `ml2 db upgrade` with the same configuration."
                 )
+        if self._is_importing():
+            raise ConfigError(
+                f"an import into {self._name} is running, or has not finished. Run `ml2 db import` "
+                "again. To start with no data instead, drop the database and create it anew."
+            )
 
     def prepare(self) -> None:
         """Create the schema in an empty database, and check it in any other."""
@@ -100,12 +109,30 @@ class Schema:
             self._refuse_newer(self._versions(connection))
             self._upgrade(connection)
 
+    @contextlib.contextmanager
+    def importing(self) -> Iterator[Transaction]:
+        """A transaction on the newest schema. Until one such commits, `check` refuses."""
+        with self._exclusively() as connection:
+            self._refuse_newer(self._versions(connection))
+            self._upgrade(connection)
+            if not self._is_importing():
+                connection.execute(tables.locks.insert().values(name=_IMPORTING))
+        with self._named_outages(), self._database.transaction() as tx:
+            # This also makes a second import wait for the first.
+            tx.connection.execute(tables.locks.delete().where(_IS_IMPORTING))
+            yield tx
+
+    def _is_importing(self) -> bool:
+        query = sa.select(tables.locks).where(_IS_IMPORTING)
+        with self._named_outages():
+            return self._database.read(lambda tx: tx.connection.scalar(query)) is not None
+
     def is_plainly_current(self) -> bool:
         """Without alembic, which takes a fifth of a start. The core's files sort by revision."""
         newest = max(Path(_core_folder(), "versions").glob("r*.py")).name[1:5]
         with self._named_outages():
             stamp = self._database.read(lambda tx: _stamp(tx.connection, History()))
-        return len(self._histories) == 1 and stamp == newest
+        return len(self._histories) == 1 and stamp == newest and not self._is_importing()
 
     def _upgrade(self, connection: sa.Connection) -> None:
         from alembic import command

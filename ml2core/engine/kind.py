@@ -121,6 +121,11 @@ class Kind:
             document["created_at"] = document["updated_at"] = now
         return document
 
+    def recomputed(self, documents: Sequence[Document]) -> Sequence[Document]:
+        for part in self.parts:
+            documents = list(part.recompute(documents))
+        return documents
+
     def filters(self, context: RequestContext) -> dict[str, FilterClause]:
         return {name: each for part in self.parts for name, each in part.filters(context).items()}
 

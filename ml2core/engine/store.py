@@ -1,7 +1,7 @@
 """Keep one kind of resource as JSON documents, with its columns and side tables in step."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -58,6 +58,13 @@ class Rows:
         self, connection: sa.Connection, *where: sa.ColumnElement[bool], limit: int | None = None
     ) -> list[Document]:
         return decode(connection.scalars(self.documents.where(*where).limit(limit)))
+
+    def pages(self, connection: sa.Connection, size: int = 1000) -> Iterator[Sequence[Any]]:
+        """Every row, whole, a page at a time."""
+        query = rest = sa.select(self.table).order_by(self.table.c.id).limit(size)
+        while page := connection.execute(rest).all():
+            yield page
+            rest = query.where(self.table.c.id > page[-1].id)
 
     def values(self, connection: sa.Connection, column: str, ids: Iterable[str]) -> set[str]:
         """What these rows have in a column."""

@@ -7,7 +7,7 @@ Addresses formed from MACs are too scattered for ranges: they enter the pool onl
 
 import bisect
 from collections import defaultdict, deque
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from ipaddress import IPv6Address, ip_address, ip_network
 from operator import attrgetter
 
@@ -95,13 +95,29 @@ def with_automatic(port: Document, subnets: Iterable[Document]) -> Document:
     return port | {"fixed_ips": [*port["fixed_ips"], *gained]}
 
 
+def taken_by_ports(connection: sa.Connection) -> Iterator[tuple[str, int, bool]]:
+    """Each address's pool and number, and whether it must be in the pool, or only may."""
+    ports, held = tables.ports.c, tables.addresses.c
+    modes = tables.subnets.c["id", "ipv6_ra_mode", "ipv6_address_mode"]
+    subnets = connection.execute(sa.select(modes)).mappings()
+    automatic = {each["id"] for each in subnets if is_automatic(dict(each))}
+    query = sa.select(ports.network_id, ports.mac_address, held.subnet_id, held.ip_address)
+    for row in connection.execute(query.where(ports.id == held.port_id)):
+        formed = row.subnet_id in automatic and _is_formed_from(row.mac_address, row.ip_address)
+        yield _pool_name(row.network_id), _number(row.ip_address), not formed
+
+
+def _is_formed_from(mac: str, address: str) -> bool:
+    return ip_address(address).packed[8:] == _eui64(mac)
+
+
 def free(write: Write, port: Document, kept: Sequence[FixedIp] = ()) -> None:
     """Give up the port's addresses, but for those that it keeps."""
     pool = _pool_name(port["network_id"])
     still = _addresses(kept)
     freed = [ip["ip_address"] for ip in port["fixed_ips"] if ip["ip_address"] not in still]
     for address in freed:
-        if ip_address(address).packed[8:] == _eui64(port["mac_address"]):
+        if _is_formed_from(port["mac_address"], address):
             write.tx.pool(pool).take(_number(address))
     if freed:
         write.free(port["id"], pool=pool, numbers=list(map(_number, freed)))

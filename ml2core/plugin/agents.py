@@ -107,6 +107,11 @@ def _versions(value: Any) -> dict[str, str]:
     return versions
 
 
+def _digest(versions: Mapping[str, str]) -> Document:
+    text = msgspec.json.encode(versions, order="sorted")
+    return {"_versions_digest": hashlib.sha256(text).hexdigest()[:16]}
+
+
 def _parse_name(state: Any) -> dict[str, str]:
     if not isinstance(state, dict):
         raise HTTPBadRequest("agent_state must be an object.")
@@ -163,6 +168,10 @@ class Agents(Resource[Write]):
 
     def computed(self, document: Document) -> Mapping[str, Any]:
         return {"alive": self.is_alive(document)}
+
+    def recompute(self, documents: Sequence[Document]) -> list[Document]:
+        key = "resource_versions"
+        return [each | _digest(each[key]) if each.get(key) else each for each in documents]
 
     def is_alive(self, agent: Document) -> bool:
         return bool(time.time() - agent["_heard_at"] <= self.down_seconds)
@@ -224,8 +233,7 @@ class Agents(Resource[Write]):
         heard = _heard_now()
         shown = heard["heartbeat_timestamp"]
         if "resource_versions" in report:
-            text = msgspec.json.encode(report["resource_versions"], order="sorted")
-            heard["_versions_digest"] = hashlib.sha256(text).hexdigest()[:16]
+            heard |= _digest(report["resource_versions"])
         if started:
             heard["started_at"] = shown
         if not (found := self._lock(write, report)):

@@ -1,6 +1,6 @@
 """Networks. A network's row is the lock for everything on it: segments, subnets and ports."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -167,6 +167,18 @@ class Networks(Resource[Write]):
             if change.alters(flag := "router:external"):
                 for subnet in write.get("subnet", change.current["subnets"]).values():
                     write.amend("subnet", subnet | {flag: change.current[flag]})
+
+    def recompute(self, documents: Sequence[Document]) -> Iterator[Document]:
+        subnets = tables.subnets.c
+        query = sa.select(subnets.network_id, subnets.id).order_by(subnets.created_at, subnets.id)
+        found: dict[str, list[str]] = {each["id"]: [] for each in documents}
+        for network_id, subnet_id in self.core.store.select(
+            query.where(subnets.network_id.in_(found))
+        ):
+            found[network_id].append(subnet_id)
+        for network in documents:
+            own = found[network["id"]]
+            yield network if sorted(own) == sorted(network["subnets"]) else network | {"subnets": own}
 
     def _mtu(self, write: Write, network: Document, wanted: int | None) -> int:
         largest = self._types.max_mtu(write.context, network["_segments"])

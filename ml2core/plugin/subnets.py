@@ -157,6 +157,14 @@ class Subnets(Resource[Write]):
         rest = [each for each in network["subnets"] if each != document["id"]]
         write.replace("network", [network | {"subnets": rest}], derived=True)
 
+    def recompute(self, documents: Sequence[Document]) -> list[Document]:
+        networks = tables.networks.c
+        query = sa.select(networks.id).where(
+            networks.external, networks.id.in_({each["network_id"] for each in documents})
+        )
+        external = {row.id for row in self.core.store.select(query)}
+        return [each | {"router:external": each["network_id"] in external} for each in documents]
+
     def _external_filter(self, values: Sequence[str]) -> sa.ColumnElement[bool]:
         wanted = [parse_value("router:external", parsers.boolean, value) for value in values]
         return on_networks(self.table, tables.networks.c.external.in_(wanted))

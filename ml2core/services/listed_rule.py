@@ -1,8 +1,8 @@
 """Rules that are resources of their own, and that their parent lists."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from ml2core.api import Document, Reference, Resource, ResourceDict, Write
+from ml2core.api import Document, Reference, Resource, ResourceDict, ResourceExtension, Write
 
 
 class ListedRule(Resource):
@@ -40,3 +40,29 @@ class ListedRule(Resource):
 
     def _without(self, parent: Document, ids: set[str]) -> Document:
         return parent | {self.listed_in: [r for r in parent[self.listed_in] if r["id"] not in ids]}
+
+
+class Listing(ResourceExtension):
+    """The parent's side: the list of these kinds of rule."""
+
+    def __init__(self, *kinds: ListedRule) -> None:
+        self.name, self._kinds = kinds[0].parent.kind, kinds
+
+    def recompute(self, documents: Sequence[Document]) -> Iterator[Document]:
+        found: dict[str, list[ResourceDict]] = {each["id"]: [] for each in documents}
+        for kind in self._kinds:
+            path = kind.parent.path
+            for rule in self.core.store.find(kind.name, kind.table.c[path].in_(found)):
+                found[rule[path]].append(kind.entry(rule))
+        key = self._kinds[0].listed_in
+        for parent in documents:
+            listed, entries = parent.get(key, ()), found[parent["id"]]
+            yield parent if _agree(listed, entries) else parent | {key: entries}
+
+
+def _agree(listed: Sequence[ResourceDict], entries: Sequence[ResourceDict]) -> bool:
+    """In any order. A copy may be older than one of the rule's attributes."""
+    by_id = {each["id"]: each for each in entries}
+    return len(listed) == len(entries) and all(
+        each.items() <= by_id.get(each["id"], {}).items() for each in listed
+    )

@@ -217,10 +217,10 @@ class Policies(Resource[Write]):
             present[policy["object_id"]].append(policy)
         for kind, ids in self._by_kind(changed).items():
             targets = write.get(kind, ids).values()
-            write.replace(kind, [_flagged(each, present[each["id"]]) for each in targets])
+            write.replace(kind, [flagged(each, present[each["id"]]) for each in targets])
 
 
-def _flagged(target: Document, own: Sequence[Document]) -> Document:
+def flagged(target: Document, own: Sequence[Document]) -> Document:
     """The object, showing what its policies say."""
     sharers = sorted(each["target_tenant"] for each in own if each["action"] == SHARED)
     new = target | {"shared": EVERYONE in sharers}

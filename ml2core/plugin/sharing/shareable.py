@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from ml2core.api import (
     Attribute,
     Change,
+    Document,
     Edit,
     FilterClause,
     Reference,
@@ -22,7 +23,7 @@ from ml2core.engine.engine import Engine
 from ml2core.engine.write import Write
 
 from ..networks import on_networks
-from .policies import EVERYONE, SHARED, Policies
+from .policies import EVERYONE, SHARED, Policies, flagged
 
 _ROWS = tables.rbac_policies.c
 
@@ -48,6 +49,12 @@ class _Shareable(ResourceExtension[Write]):
     def changed(self, write: Write, changes: Sequence[Change]) -> None:
         created = [change.current for change in changes if change.operation == "create"]
         self._policies.follow_creates(self._resource, write, created)
+
+    def recompute(self, documents: Sequence[Document]) -> list[Document]:
+        own: dict[str, list[Document]] = {each["id"]: [] for each in documents}
+        for policy in self.core.store.find(Policies.name, _ROWS.object_id.in_(own)):
+            own[policy["object_id"]].append(policy)
+        return [flagged(each, own[each["id"]]) for each in documents]
 
     def also_visible(self, project_id: str) -> Sequence[sa.ColumnElement[bool]]:
         return [self._granted(project_id)]

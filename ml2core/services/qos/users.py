@@ -86,3 +86,11 @@ class Ports(_Users):
             policy_id = write.get_one("network", port["network_id"]).get(_OWN)
             if policy_id != port.get(_NETWORKS):
                 port[_NETWORKS] = policy_id
+
+    def recompute(self, documents: Sequence[Document]) -> list[Document]:
+        users = tables.users["network"].c
+        query = sa.select(users.owner_id, users.policy_id).where(
+            users.owner_id.in_({port["network_id"] for port in documents})
+        )
+        found = {row.owner_id: row.policy_id for row in self.core.store.select(query)}
+        return [port | {_NETWORKS: found.get(port["network_id"])} for port in documents]

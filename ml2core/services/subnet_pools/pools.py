@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import sqlalchemy as sa
+
 from ml2core.api import (
     STANDARD_ATTRIBUTES,
     ApiError,
@@ -18,7 +20,7 @@ from ml2core.api import (
 )
 from ml2core.api.rules import ADMIN, READER
 
-from .spans import BITS, as_cidr, as_prefixes, joined, span_of, version_of
+from .spans import BITS, Span, as_cidr, as_prefixes, joined, span_of, version_of
 from .tables import subnetpools
 
 _LENGTHS = ("min_prefixlen", "default_prefixlen", "max_prefixlen")
@@ -111,6 +113,14 @@ class Pools(Resource):
         _check_lengths(new)
         write.replace(self.name, [new], [request])
         self._check_one_default(write, [new])
+
+    def recompute(self, documents: Sequence[Document]) -> list[Document]:
+        subnets = self.core.store.columns("subnet")
+        spans: dict[str, list[Span]] = {each["id"]: [] for each in documents}
+        drawn = sa.select(subnets["subnetpool_id"], subnets["cidr"])
+        for pool_id, cidr in self.core.store.select(drawn.where(subnets["subnetpool_id"].in_(spans))):
+            spans[pool_id].append(span_of(cidr))
+        return [each | {"_taken": list(map(list, joined(spans[each["id"]])))} for each in documents]
 
     def _check_one_default(self, write: Write, written: Sequence[Document]) -> None:
         for version in {pool["ip_version"] for pool in written if pool["is_default"]}:
