@@ -3,14 +3,17 @@
 import argparse
 import dataclasses
 
-from .command import Subparsers, add_command, add_group, build_server, print_table
+from . import db_import
+from .command import CommandError, Subparsers, add_command, add_group, build_server, print_table
 
 
 def add_commands(commands: Subparsers) -> None:
-    group = add_group(commands, "db", "Look after the database's schema.")
+    group = add_group(commands, "db", "Look after the database.")
     add_command(group, "upgrade", upgrade)
     add_command(group, "current", current, table=True)
     add_command(group, "check", check)
+    add_command(group, "verify", verify, table=True)
+    db_import.add_to(group)
 
 
 def upgrade(args: argparse.Namespace) -> None:
@@ -31,3 +34,15 @@ def check(args: argparse.Namespace) -> None:
     """Fail unless the schema is the one that the code needs."""
     build_server(args).schema.check()
     print("The schema is up to date.")
+
+
+def verify(args: argparse.Namespace) -> None:
+    """Fail unless the pools, indexes and references agree with the documents."""
+    from ml2core.verify import faults
+
+    server = build_server(args)
+    server.schema.check()
+    found = [dataclasses.asdict(fault) for fault in faults(server)]
+    print_table(args, found, "The pools, indexes and references agree with the documents.")
+    if found:
+        raise CommandError(f"the database has {len(found)} fault{'s' * (len(found) > 1)}.")

@@ -1,6 +1,7 @@
 """Open a database so that SQLite, MariaDB, MySQL and PostgreSQL behave alike."""
 
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Callable
@@ -51,7 +52,8 @@ def parse_url(text: str, where: str) -> sa.URL:
     try:
         url = sa.make_url(text)
         url = url.set(drivername=_DIALECTS[url.get_backend_name()])
-        if "@" in (url.host or ""):
+        # After an @ in a password, its rest would be taken for the host, and shown.
+        if "@" in (url.host or "") or re.match(r"[^/]*//[^:/]*:[^@]*@[^=]*@", text):
             raise ValueError
     except (sa.exc.ArgumentError, ValueError, KeyError):
         # The value is left out: it may hold a password.

@@ -99,7 +99,7 @@ def taken_by_ports(connection: sa.Connection) -> Iterator[tuple[str, int, bool]]
     """Each address's pool and number, and whether it must be in the pool, or only may."""
     ports, held = tables.ports.c, tables.addresses.c
     modes = tables.subnets.c["id", "ipv6_ra_mode", "ipv6_address_mode"]
-    subnets = connection.execute(sa.select(modes)).mappings()
+    subnets = connection.execute(sa.select(*modes)).mappings()
     automatic = {each["id"] for each in subnets if is_automatic(dict(each))}
     query = sa.select(ports.network_id, ports.mac_address, held.subnet_id, held.ip_address)
     for row in connection.execute(query.where(ports.id == held.port_id)):

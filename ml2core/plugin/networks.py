@@ -178,7 +178,9 @@ class Networks(Resource[Write]):
             found[network_id].append(subnet_id)
         for network in documents:
             own = found[network["id"]]
-            yield network if sorted(own) == sorted(network["subnets"]) else network | {"subnets": own}
+            yield (
+                network if sorted(own) == sorted(network["subnets"]) else network | {"subnets": own}
+            )
 
     def _mtu(self, write: Write, network: Document, wanted: int | None) -> int:
         largest = self._types.max_mtu(write.context, network["_segments"])

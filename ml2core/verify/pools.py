@@ -58,11 +58,14 @@ def stored_segments(connection: sa.Connection) -> list[tuple[Segment, str]]:
 
 def faults(connection: sa.Connection, scratch: Server) -> Iterator[Fault]:
     """Only a type driver knows its pools, so it reserves every segment again, on `scratch`."""
-    held = [msgspec.json.decode(each) for each in connection.scalars(sa.select(tables.holds.c.freed))]
+    held = [
+        msgspec.json.decode(each) for each in connection.scalars(sa.select(tables.holds.c.freed))
+    ]
     wanted, allowed = _addresses(connection)
     for each in held:
         if "pool" in each:
             wanted[each["pool"]].update(each["numbers"])
+    scratch.drivers.types.initialize(scratch.core)
     types = scratch.drivers.types.by_type
     segments = stored_segments(connection)
     segments += [(each["segment"], "") for each in held if "segment" in each]

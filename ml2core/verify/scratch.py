@@ -11,7 +11,7 @@ from ml2core.server import Server, load_drivers
 
 @contextlib.contextmanager
 def scratch_server(conf: cfg.ConfigOpts) -> Iterator[Server]:
-    """One with this configuration, on a temporary database. Only its type drivers are started."""
+    """One with this configuration, on a temporary database. No driver is initialized."""
     with tempfile.TemporaryDirectory(prefix="ml2-") as folder:
         own = {"connection": f"sqlite:///{folder}/scratch.db", "connection_parameters": ""}
         before = {name: conf.database[name] for name in own}
@@ -26,5 +26,4 @@ def scratch_server(conf: cfg.ConfigOpts) -> Iterator[Server]:
                     conf.set_override(name, value, "database")
         with contextlib.closing(server.database):
             server.schema.upgrade()
-            server.drivers.types.initialize(server.core)
             yield server

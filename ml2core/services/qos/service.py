@@ -19,6 +19,7 @@ from ml2core.api import (
 from ml2core.api.rules import ADMIN
 
 from ..endpoint import OPTIONS
+from ..listed_rule import Listing
 from ..placement_client import Client
 from . import allocations, resource_request, users
 from .claims import Claims
@@ -47,9 +48,11 @@ class QosService(ServicePlugin):
         return Claims(self.core.store, self._placement)
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:
+        rules = [resource() for resource in RULE_CLASSES]
         return [
             Policies(),
-            *(resource() for resource in RULE_CLASSES),
+            *rules,
+            Listing(*rules),
             users.Networks(),
             users.Ports(),
             resource_request.Ports(),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ml2core.api import ResourceExtension, ServicePlugin
 
+from ..listed_rule import Listing
 from . import pushes
 from .address_groups import AddressGroups
 from .default_rules import DefaultRules
@@ -20,7 +21,7 @@ class SecurityGroupService(ServicePlugin):
             return [MemberRows()]
         rules, default_rules = Rules(), DefaultRules()
         groups = Groups(rules, default_rules)
-        resources = groups, rules, default_rules, AddressGroups()
+        resources = groups, rules, default_rules, AddressGroups(), Listing(rules)
         return [*resources, MemberRows(), Members(groups), FirstNetwork(groups)]
 
     def initialize(self) -> None:

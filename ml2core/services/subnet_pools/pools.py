@@ -118,7 +118,9 @@ class Pools(Resource):
         subnets = self.core.store.columns("subnet")
         spans: dict[str, list[Span]] = {each["id"]: [] for each in documents}
         drawn = sa.select(subnets["subnetpool_id"], subnets["cidr"])
-        for pool_id, cidr in self.core.store.select(drawn.where(subnets["subnetpool_id"].in_(spans))):
+        for pool_id, cidr in self.core.store.select(
+            drawn.where(subnets["subnetpool_id"].in_(spans))
+        ):
             spans[pool_id].append(span_of(cidr))
         return [each | {"_taken": list(map(list, joined(spans[each["id"]])))} for each in documents]
 
