@@ -1,11 +1,12 @@
 """Service plugins add what is not layer 2 to the server."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from .changes import Recipient
 from .driver import Driver
 from .resources import Action, ResourceExtension
-from .writes import Document
+from .writes import Document, Write
 
 
 class ServicePlugin(Driver):
@@ -32,3 +33,8 @@ class ServicePlugin(Driver):
 
     def on_heartbeat(self, agent: Document, started: bool) -> None:
         """An agent has reported, and perhaps just `started`. It must not block."""
+
+    def on_notification(
+        self, write: Write, event_type: str, payload: Mapping[str, Any], ids: Sequence[str]
+    ) -> None:
+        """Hears each `Write.notify`, in its transaction."""

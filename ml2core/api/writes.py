@@ -122,6 +122,13 @@ class Write(Protocol):
     def announce(self, change: Change) -> None:
         """Offer the journal's recipients a change of the service's own making, such as a notice."""
 
+    def notify(self, event_type: str, payload: Mapping[str, Any], *ids: str) -> None:
+        """Tell billing and audit what a client has done, if notifications are on.
+
+        Those about one of these resources keep their order. The server itself notifies of a
+        client's create, update and delete, so this is for actions.
+        """
+
     def afterwards(self, step: Callable[[], object]) -> None:
         """Run `step` after the commit, as for a line in the log. A crash may lose it."""
 

@@ -95,8 +95,7 @@ _CHANGE_BEHAVIOUR = {
         router_scheduler_driver=*.leastroutersscheduler""",
     "nothing is scheduled to a disabled agent": "enable_services_on_agents_with_*=false",
     "Ironic is sent no events": "ironic.enable_notifications=false",
-    "no notifications are sent, so billing and audit hear of no change": """
-        oslo_messaging_notifications.driver=noop notification_driver=noop publish_errors=false""",
+    "errors are logged, and not sent as notifications": "publish_errors=false",
     "Placement is told of no packet rates": "resource_provider_packet_processing_with*",
     "logs go only to log_file, or else to standard error": """
         use_syslog=false use_journal=false log_config_append per_router_log_files=false
@@ -139,6 +138,7 @@ _HARMLESS = {
     "database": "backend db_*retr* engine synchronous_reader use_db_reconnect",
     "fwaas": "agent_version driver",
     "oslo_concurrency": "disable_process_locking",
+    "oslo_messaging_notifications": "retry",
     "oslo_policy": "remote_*",
     "ovs": """
         *_peer_patch_port bridge_mac_table_size igmp_flood* of_* openflow_processed_per_port
@@ -154,7 +154,7 @@ _HARMLESS = {
 _SECTIONS = """
     audit_middleware_notifications cache cors designate dhcp experimental healthcheck ironic
     linux_bridge macvtap metadata* ml2_sriov network_log os_vif_* oslo_messaging_amqp
-    oslo_messaging_kafka oslo_messaging_metrics oslo_messaging_notifications oslo_*_tracing
+    oslo_messaging_kafka oslo_messaging_metrics oslo_*_tracing
     oslo_reports oslo_versionedobjects ovn* privsep* profiler* service_providers sriov_*"""
 
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from ml2core.api import ApiError, Document, Request, ResourceDict
 
-from . import validation
+from . import notifications, validation
 from .kind import Kind
 from .store import clone
 from .write import Write
@@ -47,8 +47,8 @@ class Operation(ABC, Generic[_T]):
 class Create(Operation[list[ResourceDict]]):
     """All are created, or none."""
 
-    def __init__(self, kind: Kind, bodies: Sequence[Any], guard: Guard) -> None:
-        self._kind, self._bodies, self._guard = kind, bodies, guard
+    def __init__(self, kind: Kind, bodies: Sequence[Any], guard: Guard, bulk: bool = False) -> None:
+        self._kind, self._bodies, self._guard, self._bulk = kind, bodies, guard, bulk
 
     def check(self) -> None:
         self._requests = [
@@ -61,6 +61,7 @@ class Create(Operation[list[ResourceDict]]):
         documents = write.run_create(self._kind, clone(self._requests), as_client=True)
         self._ids = [document["id"] for document in documents]
         self.created = self._kind, self._ids
+        notifications.created(write, self._kind, self._bodies, self._ids, self._bulk)
 
     def answer(self, write: Write, newer: Mapping[str, ResourceDict]) -> list[ResourceDict]:
         return [newer.get(each) or write.view(self._kind.name, each) for each in self._ids]
@@ -87,7 +88,9 @@ class Update(Operation[ResourceDict]):
         document = lock_revision(write, self._kind, self._id, self._if_revision)
         as_client = self._guard is not None
         write.run_update(self._kind, document, clone(self._request), as_client=as_client)
-        write.view(self._kind.name, self._id)
+        view = write.view(self._kind.name, self._id)
+        if as_client:
+            notifications.updated(write, self._kind, self._body, view)
 
     def answer(self, write: Write, newer: Mapping[str, ResourceDict]) -> ResourceDict:
         return newer.get(self._id) or write.view(self._kind.name, self._id)
@@ -105,6 +108,7 @@ class Delete(Operation[None]):
     def apply(self, write: Write) -> None:
         lock_revision(write, self._kind, self._id, self._if_revision)
         write.delete(self._kind.name, self._id)
+        notifications.deleted(write, self._kind, [self._id])
 
     def answer(self, write: Write, newer: Mapping[str, ResourceDict]) -> None:
         pass

@@ -1,6 +1,7 @@
 """Tags, for every resource that has the standard attributes."""
 
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -66,6 +67,7 @@ class Tags(ResourceExtension):
 
     def __init__(self, resource: Resource[Any]) -> None:
         self.name, name = resource.name, resource.rule_name
+        self._collection = resource.collection
         self._filters = {
             each: functools.partial(_filter, resource.table, each) for each in _FILTERS
         }
@@ -91,15 +93,15 @@ class Tags(ResourceExtension):
         return {"tags": self.core.get_resource(context, self.name, id)["tags"]}
 
     def replace_all(self, context: RequestContext, body: Any, id: str, **_: str) -> dict[str, Any]:
-        self._edit(context, id, lambda present: _sent(body))
+        self._edit(context, id, "update", _sent(body), lambda present, sent: sent)
         return {"tags": body["tags"]}
 
     def add_many(self, context: RequestContext, body: Any, id: str, **_: str) -> dict[str, Any]:
-        self._edit(context, id, lambda present: present + _sent(body))
+        self._edit(context, id, "create", _sent(body), operator.add)
         return {"tags": body["tags"]}
 
     def remove_all(self, context: RequestContext, body: Any, id: str, **_: str) -> None:
-        self._edit(context, id, lambda present: [])
+        self._edit(context, id, "delete_all", [], lambda present, sent: [])
 
     def check(self, context: RequestContext, body: Any, id: str, tag: str, **_: str) -> None:
         _without(self.show_all(context, body, id)["tags"], tag)
@@ -111,13 +113,25 @@ class Tags(ResourceExtension):
         return {}
 
     def remove(self, context: RequestContext, body: Any, id: str, tag: str, **_: str) -> None:
-        self._edit(context, id, lambda present: _without(present, tag))
+        self._edit(context, id, "delete", [tag], lambda present, sent: _without(present, tag))
 
     def _edit(
-        self, context: RequestContext, resource_id: str, edit: Callable[[list[str]], list[str]]
+        self,
+        context: RequestContext,
+        resource_id: str,
+        event: str,
+        sent: list[str],
+        edit: Callable[[list[str], list[str]], list[str]],
     ) -> None:
+        payload: dict[str, Any] = {"obj_resource": self._collection, "obj_resource_id": resource_id}
+        if event != "delete_all":
+            payload["tags"] = sent
+
         def work(write: Write) -> None:
             document = write.lock_one(self.name, resource_id)
-            write.replace(self.name, [document | {"tags": checked(edit(document.get("tags", [])))}])
+            wanted = checked(edit(document.get("tags", []), sent))
+            write.replace(self.name, [document | {"tags": wanted}])
+            for phase in ("start", "end"):
+                write.notify(f"tag.{event}.{phase}", payload, resource_id)
 
         self.core.store.write(context, work)

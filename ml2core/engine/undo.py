@@ -8,6 +8,7 @@ from ml2core.journal.calls import Call
 from ml2core.journal.journal import Journal, Recorded
 from ml2core.managers.loading import as_api_error
 
+from . import notifications
 from .kind import Kind
 from .write import Write
 
@@ -46,6 +47,8 @@ class Undo:
         def work(write: Write) -> None:
             for document in write.lock(kind.name, ids).values():
                 kind.resource.undo_create(write, document)
+            # Billing may have heard of the create already.
+            notifications.deleted(write, kind, ids)
             # What goes with them, such as a group's rules, must not be created either.
             gone = {c.current["id"] for c in write.changes if c.operation == "delete"}
             self._journal.cancel_creates(write.tx, {*ids, *gone}, self._owed.token)

@@ -47,6 +47,11 @@ class Plugin(Protocol):
     def precommit(self, write: Write, changes: Sequence[Change]) -> None:
         """Call the mechanism drivers' precommit hooks."""
 
+    def notify(
+        self, write: Write, event_type: str, payload: Mapping[str, Any], ids: Sequence[str]
+    ) -> None:
+        """Tell the service plugins what a client has done."""
+
     def bind(
         self, write: Write, undo: Callable[[Collection[str]], bool]
     ) -> Mapping[str, ResourceDict]:
@@ -339,6 +344,9 @@ class Write:
 
     def announce(self, change: Change) -> None:
         self.changes.append(change)
+
+    def notify(self, event_type: str, payload: Mapping[str, Any], *ids: str) -> None:
+        self._tools.plugin.notify(self, event_type, payload, ids)
 
     def afterwards(self, step: Callable[[], object]) -> None:
         self.tx.after_commit.append(step)

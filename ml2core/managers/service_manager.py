@@ -15,6 +15,7 @@ _ALWAYS_ON = (
     "ml2core-auto-allocation",
     "ml2core-dhcp",
     "ml2core-dns",
+    "ml2core-notifications",
     "ml2core-nova",
     "ml2core-bindings",
 )

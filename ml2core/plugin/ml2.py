@@ -125,6 +125,12 @@ class Ml2Plugin:
     def precommit(self, write: Write, changes: Sequence[Change]) -> None:
         self._contexts.call_precommit_hooks(write, changes)
 
+    def notify(
+        self, write: Write, event_type: str, payload: Mapping[str, Any], ids: Sequence[str]
+    ) -> None:
+        for service in self.drivers.services.drivers.values():
+            service.on_notification(write, event_type, payload, ids)
+
     def bind(
         self, write: Write, undo: Callable[[Collection[str]], bool]
     ) -> Mapping[str, ResourceDict]:

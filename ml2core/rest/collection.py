@@ -83,7 +83,7 @@ class Collection:
         scoped = [item | link if link and isinstance(item, dict) else item for item in items]
         guard = _guard(request)
         views = guard.redacted(
-            self._kind, self._engine.perform(context, Create(self._kind, scoped, guard))
+            self._kind, self._engine.perform(context, Create(self._kind, scoped, guard, bulk))
         )
         send(response, {self._plural: views} if bulk else {self._name: views[0]}, 201)
 

@@ -64,6 +64,7 @@ class AgentRoutes(ResourceExtension):
                         error_type="AgentLacksExtension",
                     )
             self._scheduler.add_host(write, document, agent["host"])
+            self._notify(write, "add", id, resource_id)
 
         self.core.store.write(context, work)
         return {}
@@ -81,5 +82,10 @@ class AgentRoutes(ResourceExtension):
                 )
             hosts.remove(agent["host"])
             self._scheduler.give(write, document, hosts, paused=True)
+            self._notify(write, "remove", id, resource_id)
 
         self.core.store.write(context, work)
+
+    def _notify(self, write: Write, verb: str, agent_id: str, resource_id: str) -> None:
+        payload = {"agent": {"id": agent_id, f"{self._kind}_id": resource_id}}
+        write.notify(f"{self._scheduler.service}_agent.{self._kind}.{verb}", payload, resource_id)

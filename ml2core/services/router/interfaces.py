@@ -37,7 +37,9 @@ def add(write: Write, router: Document, body: Any) -> Document:
         router = router | {"_interfaces": [*router["_interfaces"], port["id"]]}
         write.replace("router", [router])
     topology.check_nothing_is_stranded(write, router, topology.ports_of(write, router))
-    return _reply(router, port, subnets) | {"subnet_id": subnets[-1]}
+    reply = _reply(router, port, subnets) | {"subnet_id": subnets[-1]}
+    write.notify("router.interface.create", {"router_interface": reply}, router["id"])
+    return reply
 
 
 def remove(write: Write, router: Document, body: Any) -> Document:
@@ -54,7 +56,9 @@ def remove(write: Write, router: Document, body: Any) -> Document:
         rest = [each for each in router["_interfaces"] if each != port["id"]]
         write.replace("router", [router | {"_interfaces": rest}])
         write.delete("port", port["id"])
-    return _reply(router, port, subnets) | {"subnet_id": subnets[0]}
+    reply = _reply(router, port, subnets) | {"subnet_id": subnets[0]}
+    write.notify("router.interface.delete", {"router_interface": reply}, router["id"])
+    return reply
 
 
 def _parse(body: Any) -> Request:
