@@ -23,6 +23,8 @@ class OpenVSwitchMechanismDriver(SimpleAgentMechanismDriverBase):
     """Binds ports from what a host's Open vSwitch agent reports."""
 
     mapping_name = "bridge mapping"
+    # A trunk may decide which bridge Nova plugs its parent into.
+    can_trunk_bound_port = False
     # Neutron's, so that allocations survive a move from it.
     resource_provider_uuid5_namespace = uuid.UUID("87ee7d5c-73bb-11e8-9008-c4d987b2a692")
     options = {
@@ -84,7 +86,7 @@ class OpenVSwitchMechanismDriver(SimpleAgentMechanismDriverBase):
         reported = agent["configurations"]
         switch = {
             "datapath_type": reported.get("datapath_type", "system"),
-            "bridge_name": reported.get("integration_bridge", "br-int"),
+            "bridge_name": _bridge_for(context, agent),
         }
         if mode := _vhost_user_mode(context, agent):
             folder = reported.get("vhostuser_socket_dir", "/var/run/openvswitch")
@@ -102,6 +104,14 @@ class OpenVSwitchMechanismDriver(SimpleAgentMechanismDriverBase):
         if has_plain_tap and self.core.conf.ovs_driver.ovs_create_tap:
             details["ovs_create_tap"] = True
         return details
+
+
+def _bridge_for(context: PortContext, agent: ResourceDict) -> str:
+    """Neutron's agent looks for a trunk's parent on a bridge of its own, which os-vif makes."""
+    reported, port = agent["configurations"], dict[str, Any](context.current)
+    if "trunk_details" in port and not reported.get("trunks_on_integration_bridge"):
+        return f"tbr-{port['trunk_details']['trunk_id'][:10]}"
+    return str(reported.get("integration_bridge", "br-int"))
 
 
 def _vhost_user_mode(context: PortContext, agent: ResourceDict) -> str | None:

@@ -45,6 +45,9 @@ class MechanismDriver(Driver):
     agent_type: str = ""
     supported_vnic_types: Sequence[str] = (constants.VNIC_NORMAL,)
 
+    #: False if a port that it has bound cannot become, or cease to be, the parent of a trunk.
+    can_trunk_bound_port: bool = True
+
     @property
     def connectivity(self) -> str:
         """One of l2, l3 and legacy. Only l2 drivers are offered a port that has no address."""

@@ -15,6 +15,7 @@ __all__ = [
     "sharers_of",
     "with_bindings",
     "with_block",
+    "with_host",
     "with_parent",
     "without_block",
 ]
@@ -56,6 +57,19 @@ def with_bindings(port: Document, bindings: Sequence[Document]) -> Document:
     if not inactive:
         del port["_inactive"]
     return port
+
+
+def with_host(port: Document, host: str) -> Document:
+    """The port DOWN and unbound. If `host` is new to it, drivers bind it there after the commit."""
+    return port | {
+        "binding:host_id": host,
+        "binding:vif_type": constants.VIF_TYPE_UNBOUND,
+        "binding:vif_details": {},
+        "status": constants.PORT_STATUS_DOWN,
+        "_levels": [],
+        "_declined": [],
+        "_blocks": [each for each in port.get("_blocks", ()) if each != constants.L2_AGENT_ENTITY],
+    }
 
 
 def parent_of(port: Document) -> str | None:

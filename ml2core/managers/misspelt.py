@@ -17,6 +17,7 @@ OPTIONAL_KINDS = {
     **dict.fromkeys(("qos_policy", "bandwidth_limit_rule"), "qos"),
     **dict.fromkeys(("dscp_marking_rule", "minimum_bandwidth_rule"), "qos"),
     **dict.fromkeys(("firewall_group", "firewall_policy", "firewall_rule"), "firewall"),
+    "trunk": "trunk",
 }
 
 _VERBS = ("create", "update", "delete")

@@ -9,6 +9,7 @@ from oslo_config import cfg
 from ml2core.api import (
     STANDARD_ATTRIBUTES,
     Attribute,
+    Change,
     Conflict,
     Document,
     FilterClause,
@@ -21,6 +22,7 @@ from ml2core.api import (
     constants,
     parsers,
     rules,
+    stored,
 )
 from ml2core.db import tables
 from ml2core.engine import tags
@@ -45,10 +47,7 @@ _SERVES_A_DEVICE = "rule:compute_device or rule:baremetal_device or rule:manila_
 
 def _unbound(port: Document) -> Document:
     """The port while no driver has been asked to bind it."""
-    port = Binding.of(port).unbound().stored_in(port)
-    port["status"] = constants.PORT_STATUS_DOWN
-    port["_blocks"] = [b for b in port.get("_blocks", ()) if b != constants.L2_AGENT_ENTITY]
-    return port
+    return stored.with_host(port, port[model.HOST])
 
 
 class Ports(Resource[Write]):
@@ -169,6 +168,11 @@ class Ports(Resource[Write]):
         self._complete_lists(new, request, document["extra_dhcp_opts"])
         write.replace(self.name, [new], [request])
         write.unbound += snapshots(write, [new])
+
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
+        """A service may give ports another host without an `update`."""
+        if moved := [change.current["id"] for change in changes if change.alters(model.HOST)]:
+            write.unbound += snapshots(write, write.get(self.name, moved).values())
 
     def delete(self, write: Write, document: Document) -> None:
         write.remove(self.name, [document])

@@ -80,5 +80,7 @@ NAMES = {
     "subnet-service-types": "Subnet service types",
     "subnet_allocation": "Subnet Allocation",
     "tag-ports-during-bulk-creation": "Tag Ports During Bulk Creation",
+    "trunk": "Trunk Extension",
+    "trunk-details": "Trunk port details",
     "vlan-transparent": "Vlantransparent",
 }

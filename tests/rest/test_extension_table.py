@@ -4,7 +4,7 @@ import re
 from tests.processes import ROOT
 
 
-def test_the_table_of_extensions_says_what_a_full_server_lists(start):
+def test_the_table_of_extensions_says_what_a_full_server_lists(start, database_url):
     def every(group):
         # One class may have several names.
         entries = importlib.metadata.distribution("ml2core").entry_points.select(group=group)

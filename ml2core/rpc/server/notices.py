@@ -36,7 +36,7 @@ class Notices(Recipient):
         return (
             change.operation == "delete"
             or change.inactive_bindings != change.original_inactive_bindings
-            or any(now[key] != before.get(key) for key in now.keys() - _NOT_NEWS)
+            or any(now.get(key) != before.get(key) for key in {*now, *before} - _NOT_NEWS)
         )
 
     def deliver(self, changes: Sequence[Change]) -> None:

@@ -81,20 +81,13 @@ def store_inactive(write: Write, port: Document, inactive: list[Document]) -> No
     write.replace("port", [stored.with_bindings(port, [active, *inactive])], derived=True)
 
 
-def unbound(port: Document, wanted: Document) -> Document:
-    """The port with `wanted` as its active binding, before any driver has bound that."""
-    port = stored.with_bindings(port, [asked_for(wanted), *stored.bindings_of(port)[1:]])
-    port = stored.without_block(port, constants.L2_AGENT_ENTITY)
-    return port | {"status": constants.PORT_STATUS_DOWN}
-
-
 def make_active(write: Write, port: Document, binding: Document) -> None:
     """Drivers hear of the old binding's end and then of the new one, as in any other move."""
     host, port_id = binding[HOST], port["id"]
     inactive = inactive_but(port, host)
     if port[HOST] not in ("", host):
         inactive.append(asked_for(port))
-    write.replace("port", [unbound(port, port)])
+    write.replace("port", [stored.with_host(port, port[HOST])])
     port = stored.with_bindings(write.get_one("port", port_id), [binding, *inactive])
     port.pop(DELETED, None)
     write.replace("port", [port])

@@ -130,8 +130,8 @@ class PortBindings(ResourceExtension):
             port = write.require("port", id)
             bindings.on_host(port, host)
             if host == port[HOST]:
-                nowhere = _chosen({}, "", port[VNIC_TYPE])
-                write.replace("port", [bindings.unbound(port, nowhere) | {bindings.DELETED: True}])
+                nowhere = stored.with_host(port, "") | {PROFILE: {}, bindings.DELETED: True}
+                write.replace("port", [nowhere])
             else:
                 bindings.store_inactive(write, port, bindings.inactive_but(port, host))
 

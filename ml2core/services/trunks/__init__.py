@@ -1,0 +1,1 @@
+"""Trunks: one VM device that carries several ports, each with a VLAN tag."""
