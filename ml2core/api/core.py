@@ -12,6 +12,7 @@ from .shapes import Network, Port, Segment, Subnet
 from .writes import Document, Store, Write
 
 if TYPE_CHECKING:
+    import sqlalchemy as sa
     from oslo_config import cfg
     from sqlalchemy.orm import Session
 
@@ -59,6 +60,10 @@ class Core(Protocol):
     @property
     def store(self) -> Store:
         """For a service plugin: the stored resources, and writes of its own."""
+
+    @property
+    def fixed_ips(self) -> sa.FromClause:
+        """To read with `store.select`: each fixed IP's `port_id`, `subnet_id` and `ip_address`."""
 
     @property
     def mechanism_drivers(self) -> Mapping[str, Any]:

@@ -1,12 +1,17 @@
 """Service plugins add what is not layer 2 to the server."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from .changes import Recipient
 from .driver import Driver
 from .resources import Action, ResourceExtension
 from .writes import Document, Write
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
 
 
 class ServicePlugin(Driver):
@@ -29,6 +34,10 @@ class ServicePlugin(Driver):
 
     def get_recipients(self) -> Sequence[Recipient]:
         """Whom the journal must tell of changes after their commit."""
+        return ()
+
+    def get_metrics(self) -> Iterable[Metric]:
+        """Its part of /metrics. It is asked at each scrape, and may read the database."""
         return ()
 
     def on_heartbeat(self, agent: Document, started: bool) -> None:

@@ -73,9 +73,7 @@ _CHANGE_BEHAVIOUR = {
     "agents run their commands themselves, and must be started as root": "root_helper*",
     "an agent's helper programs do not run as this user": "radvd_user",
     "browsers get no CORS headers, and refuse calls from other origins": "cors.allowed_origin",
-    "anybody who can reach the API can read /healthcheck": """
-        healthcheck.allowed_source_ranges healthcheck.ignore_proxied_requests=false""",
-    "no file takes this server out of a load balancer": "healthcheck.*able_by_file_path*",
+    "/healthcheck answers with one line of text": "healthcheck.detailed=false",
     "a request's body may be up to 8 MiB": "max_request_body_size",
     "bulk requests are always allowed": "allow_bulk=true",
     "a list with no limit is answered whole": "pagination_max_limit=-1|infinite",
@@ -152,7 +150,7 @@ _HARMLESS = {
 
 #: Sections that are no misspelling, however like one of ours they look.
 _SECTIONS = """
-    audit_middleware_notifications cache cors designate dhcp experimental healthcheck ironic
+    audit_middleware_notifications cache cors designate dhcp experimental ironic
     linux_bridge macvtap metadata* ml2_sriov network_log os_vif_* oslo_messaging_amqp
     oslo_messaging_kafka oslo_messaging_metrics oslo_*_tracing
     oslo_reports oslo_versionedobjects ovn* privsep* profiler* service_providers sriov_*"""

@@ -166,6 +166,35 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             help="Make SQLite's commits outlive a power cut. They always outlive a crash.",
         ),
     ],
+    "healthcheck": [
+        cfg.StrOpt("disable_by_file_path", help="While this file exists, /healthcheck gives 503."),
+        cfg.ListOpt(
+            "disable_by_file_paths",
+            item_type=types.String(regex=r"^[0-9]{1,5}:."),
+            default=[],
+            help="The same, as PORT:PATH. Only those with this server's bind_port count.",
+        ),
+        cfg.ListOpt(
+            "enable_by_file_paths",
+            default=[],
+            help="While one of these files is missing, /healthcheck gives 503.",
+        ),
+        cfg.ListOpt(
+            "backends",
+            default=[],
+            help="oslo.middleware's names for those three checks. Each works without this.",
+        ),
+        cfg.ListOpt(
+            "allowed_source_ranges",
+            default=[],
+            help="If set, only clients in these prefixes may ask /healthcheck.",
+        ),
+        cfg.BoolOpt(
+            "ignore_proxied_requests",
+            default=False,
+            help="Refuse /healthcheck to requests with a proxy's Forwarded headers.",
+        ),
+    ],
     "journal": [
         cfg.FloatOpt(
             "lease_seconds",

@@ -17,6 +17,7 @@ _ALWAYS_ON = (
     "ml2core-dns",
     "ml2core-notifications",
     "ml2core-nova",
+    "network_ip_availability",
     "ml2core-bindings",
 )
 

@@ -187,13 +187,16 @@ class Agents(Resource[Write]):
     def worker(self) -> Worker:
         return PeriodicWorker(self.log_deaths, min(self.down_seconds / 4, 5))
 
-    def log_deaths(self) -> None:
-        """Log each agent that has died since the last call. No message tells of a death."""
+    def dead(self) -> list[Document]:
         since = timestamp(time.time() - self.down_seconds, _TIME_FORM)
         found = self._engine.read(
             lambda tx: decode(tx.connection.scalars(_SILENT, {"since": since}))
         )
-        dead = {(each["id"], each["_heard_at"]): each for each in found if not self.is_alive(each)}
+        return [each for each in found if not self.is_alive(each)]
+
+    def log_deaths(self) -> None:
+        """Log each agent that has died since the last call. No message tells of a death."""
+        dead = {(each["id"], each["_heard_at"]): each for each in self.dead()}
         for key, agent in dead.items():
             if key not in self._logged_dead:
                 heard = agent["heartbeat_timestamp"]

@@ -25,7 +25,7 @@ from ml2core.api import (
     parsers,
     stored,
 )
-from ml2core.db.tables import ports
+from ml2core.db.tables import addresses, ports
 from ml2core.engine.operations import Update
 from ml2core.engine.store import clone
 from ml2core.engine.visibility import viewer_of
@@ -47,6 +47,7 @@ class DriverCore:
     def __init__(self, plugin: Ml2Plugin, bus: Bus, producer: Producer) -> None:
         self.bus, self.producer = bus, producer
         self.conf, self.store = plugin.conf, plugin.engine
+        self.fixed_ips = addresses
         self.mechanism_drivers = plugin.drivers.mechanisms.drivers
         self._plugin, self._engine, self._provisioning = plugin, plugin.engine, plugin.provisioning
 

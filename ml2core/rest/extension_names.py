@@ -31,6 +31,8 @@ NAMES = {
     "multi-provider": "Multi Provider Network",
     "net-mtu": "Network MTU",
     "net-mtu-writable": "Network MTU (writable)",
+    "network-ip-availability": "Network IP Availability",
+    "network-ip-availability-details": "Network IP Availability Details Extension",
     "pagination": "Pagination support",
     "port-mac-address-regenerate": "Neutron Port MAC address regenerate",
     "port-resource-request": "Port Resource Request",

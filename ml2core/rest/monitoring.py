@@ -16,6 +16,7 @@ from ml2core.db.database import DatabaseUnavailable
 from ml2core.plugin.ml2 import Ml2Plugin
 
 from . import metrics_folder
+from .health import HealthOptions
 from .metrics import Scrape
 
 _T = TypeVar("_T")
@@ -30,6 +31,7 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5
 class Monitoring:
     def __init__(self, plugin: Ml2Plugin) -> None:
         self._plugin = plugin
+        self._health = HealthOptions(plugin.conf)
         self._counted = CollectorRegistry()
         self._requests = Histogram(
             "ml2_request_duration_seconds",
@@ -69,8 +71,13 @@ class Monitoring:
             self._failures.labels(driver, hook).inc(failed)
 
     def on_get_healthcheck(self, request: falcon.Request, response: falcon.Response) -> None:
-        _ask(self._checkers, self._plugin.engine.database.check_health)
-        response.content_type, response.text = falcon.MEDIA_TEXT, "OK"
+        if not self._health.may_ask(request):
+            raise falcon.HTTPNotFound
+        if reason := self._health.why_drained():
+            response.status = http.HTTPStatus.SERVICE_UNAVAILABLE
+        else:
+            _ask(self._checkers, self._plugin.engine.database.check_health)
+        response.content_type, response.text = falcon.MEDIA_TEXT, reason or "OK"
 
     on_head_healthcheck = on_get_healthcheck
 

@@ -43,7 +43,7 @@ def check(write):
         ("[ssl]\nciphers = HIGH", "default ciphers"),
         ("[quotas]\nquota_driver = neutron.db.quota.driver_null.DbQuotaDriverNull", "enforced"),
         ("[DEFAULT]\npublish_errors = true", "not sent as notifications"),
-        ("[healthcheck]\nallowed_source_ranges = 127.0.0.0/8", "anybody"),
+        ("[healthcheck]\ndetailed = true", "one line"),
         ("[database]\nslave_connection = postgresql://me:hunter2@db/x", "all reads go to"),
         ("[database]\nconnection = postgresql://me:hunter2$host@db/x", "Write $$"),
     ],
