@@ -15,7 +15,9 @@ extension_drivers = port_security,qos
 """
 PUBLIC = {"/", "/healthcheck", "/metrics"}
 # These say nothing about any project.
-OPEN_TO_ALL_USERS = re.compile(r"/v2\.0(/extensions.*|/qos/rule-types.*|/service-providers)?")
+OPEN_TO_ALL_USERS = re.compile(
+    r"/v2\.0(/extensions.*|/qos/rule-types.*|/service-providers|/default-security-group-rules.*)?"
+)
 
 
 def populate(tenants):
@@ -39,6 +41,8 @@ def populate(tenants):
     share = {"action": "access_as_shared", "target_tenant": "green"}
     make("rbac_policy", object_type="network", object_id=network, **share)
     make("security_group_rule", security_group_id=make("security_group"), direction="ingress")
+    make("address_group")
+    make("default_security_group_rule", direction="ingress", used_in_non_default_sg=False)
     make("router")
     make("floatingip", floating_network_id=outside["id"])
     rules = f"qos/policies/{make('policy')}"
@@ -94,7 +98,7 @@ def test_every_route_keeps_out_strangers_readers_and_other_projects(tenants):
     ]
     strangers = [User(tenants.cloud, None, token) for token in (None, "forged")]
     reader, neighbour = tenants.user("red", "reader"), tenants.blue
-    secrets = {resource["id"] for resource in made.values()}
+    secrets = {each["id"] for kind, each in made.items() if kind != "default_security_group_rule"}
 
     assert len(everything) > 100
     for method, template, path, body in everything:
