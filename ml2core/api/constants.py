@@ -6,6 +6,7 @@ __all__ = [
     "AGENT_TYPE_DHCP",
     "AGENT_TYPE_L3",
     "AGENT_TYPE_LINUXBRIDGE",
+    "AGENT_TYPE_METADATA",
     "AGENT_TYPE_OVS",
     "DEVICE_OWNER_DHCP",
     "DEVICE_OWNER_FLOATING_IP",
@@ -55,6 +56,7 @@ VNIC_TYPES: Final = (
 AGENT_TYPE_DHCP: Final = "DHCP agent"
 AGENT_TYPE_L3: Final = "L3 agent"
 AGENT_TYPE_LINUXBRIDGE: Final = "Linux bridge agent"
+AGENT_TYPE_METADATA: Final = "Metadata agent"
 AGENT_TYPE_OVS: Final = "Open vSwitch agent"
 
 DEVICE_OWNER_DHCP: Final = "network:dhcp"

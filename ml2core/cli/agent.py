@@ -25,6 +25,7 @@ def add_commands(parent: Subparsers) -> None:
     add_command(group, "l2", l2)
     add_command(group, "l3", l3)
     add_command(group, "dhcp", dhcp)
+    add_command(group, "metadata", metadata)
 
 
 def l2(args: argparse.Namespace) -> None:
@@ -47,6 +48,13 @@ def dhcp(args: argparse.Namespace) -> None:
     from ml2core.agent.dhcp.agent import DhcpAgent
 
     _run(args, DhcpAgent)
+
+
+def metadata(args: argparse.Namespace) -> None:
+    """Pass guests' requests for their metadata on to Nova."""
+    from ml2core.agent.metadata.agent import MetadataAgent
+
+    _run(args, MetadataAgent)
 
 
 def _run(args: argparse.Namespace, build: Callable[..., Agent]) -> None:

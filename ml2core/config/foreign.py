@@ -29,10 +29,8 @@ _CHANGE_TRAFFIC = {
     "routers advertise themselves at a pace of their own": "m*_rtr_adv_interval",
     "routers go on forwarding when their agent stops": "cleanup_on_shutdown=false",
     "no IPv6 prefix is delegated": "ipv6_pd_enabled=false",
-    "no metadata service is offered": """
-        enable_isolated_metadata=false force_metadata=false enable_metadata_network=false
-        enable_metadata_proxy=false nova_metadata_host metadata_proxy_shared_secret
-        ovn_metadata_enabled=false metadata_rate_limiting.rate_limit_enabled=false""",
+    "metadata is served only by routers and DHCP agents, to their own networks": """
+        enable_metadata_network=false ovn_metadata_enabled=false""",
     "DHCP agents serve every subnet that has enable_dhcp": """
         enable_traditional_dhcp=true dhcp_agent_notification=true dhcp.enable_ipv6=true""",
     "DHCP is served by dnsmasq": "dhcp_driver=neutron.agent.linux.dhcp.dnsmasq",
@@ -71,6 +69,9 @@ _CHANGE_BEHAVIOUR = {
     "HTTPS offers TLS 1.2 and later, with Python's default ciphers": "ssl.version ssl.ciphers",
     "the agent has no certificate for ovsdb-server": "ovs.ssl_*_file",
     "agents run their commands themselves, and must be started as root": "root_helper*",
+    "only metadata_proxy_user may use the metadata agent's socket, and the proxies have that "
+    "user's group": "metadata_proxy_group metadata_proxy_socket_mode=deduce|user",
+    "Nova has 30 s to answer a request for metadata": "metadata_haproxy.timeout_*",
     "an agent's helper programs do not run as this user": "radvd_user",
     "browsers get no CORS headers, and refuse calls from other origins": "cors.allowed_origin",
     "/healthcheck answers with one line of text": "healthcheck.detailed=false",
@@ -119,12 +120,14 @@ _ACCOUNT = "auth_url *domain_* password project_* system_scope tenant_* trust_id
 #: By section, the options that tune what ml2core does not have, or matter only with one above.
 _HARMLESS = {
     "DEFAULT": """
-        agent_boot_time allowed_conntrack_helpers auth_ca_cert backlog bulk_reload_interval
+        agent_boot_time allowed_conntrack_helpers backlog bulk_reload_interval
         dhcp_confs driver dvr_base_mac enable_dvr executor_thread_pool_size external_ingress_mark
         fatal_deprecations granular_traffic_data ha_* host_dvr_for_dhcp http_retries
         instance_*format interface_driver l3_ha_* log_color log_options log_rotate_* logging_*
-        max_header_line max_l3_agents_per_router max_logfile_* measure_interval metadata_* my_ip*
-        nova_* num_sync_threads ovs_use_veth periodic_* ra_confs rate_limit_* resync_*
+        max_header_line max_l3_agents_per_router max_logfile_* measure_interval
+        metadata_access_mark metadata_backlog metadata_port metadata_workers my_ip* nova_admin_*
+        nova_api_insecure nova_ca_certificates_file nova_region_name nova_url
+        num_sync_threads ovs_use_veth periodic_* ra_confs rate_limit_* resync_*
         retry_until_window router_log_files_in_ha_confs rpc_*workers rpc_conn_pool_size
         rpc_ping_enabled rpc_resources_processing_step rpc_response_max_timeout rpc_thread_pool_size
         run_external_periodic_tasks send_events_interval setproctitle syslog_log_facility

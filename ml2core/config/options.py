@@ -6,6 +6,8 @@ import socket
 
 from oslo_config import cfg, types
 
+from .metadata import METADATA_OPTIONS
+
 
 def _default_state_path() -> str:
     base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
@@ -320,7 +322,9 @@ AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {
             help="Where dnsmasq sends the DNS queries that it cannot answer.",
         ),
         cfg.StrOpt("dnsmasq_config_file", help="A file of further settings for every dnsmasq."),
+        *METADATA_OPTIONS["DEFAULT"],
     ],
+    "metadata_rate_limiting": METADATA_OPTIONS["metadata_rate_limiting"],
     "agent": [
         cfg.StrOpt(
             "datapath",

@@ -24,6 +24,7 @@ _PACKAGES = {
     "conntrack": ("conntrack",),
     "ethtool": ("ethtool",),
     "dnsmasq-base": ("dnsmasq",),
+    "haproxy": ("haproxy",),
     "udhcpc": ("udhcpc",),
     "iputils-ping": ("ping",),
     "openvswitch-switch": ("ovs-vswitchd", "ovsdb-server", "ovs-vsctl", "ovs-ofctl"),
@@ -103,6 +104,7 @@ def _start(lab: Lab, listener: socket.socket, report: Callable[[str], None]) -> 
 
     report("Starting the server and the agents")
     server = services.start_server(lab, listener)
+    services.start_nova(lab)
     started = [(agent, services.start_agent(lab, agent)) for agent in services.agents(lab)]
     for agent, daemon in started:
         _wait_for_heartbeat(lab, server, agent, daemon)

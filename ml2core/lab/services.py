@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ml2core.api import constants
 
-from . import machines
+from . import machines, nova
 from .layout import CONTROLLER, CONTROLLER_ADDRESS, PHYSICAL_NETWORKS, Host, Lab, LabError
 from .processes import Daemon
 
@@ -29,6 +29,8 @@ _SERVER: _Ini = {
     "ml2_type_gre": {"tunnel_id_ranges": "1:10000"},
     "ml2_type_geneve": {"vni_ranges": "1:10000"},
 }
+# Not the well-known addresses: the real machine may have a metadata service of its own.
+_METADATA = {"metadata_ipv4_address": "198.51.100.254", "metadata_ipv6_address": "fe80::2001:db8"}
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,12 @@ class Agent:
 def agents(lab: Lab) -> Iterator[Agent]:
     for host in lab.hosts:
         yield l2_agent(lab, host)
-    yield Agent(lab.network_host, "dhcp", constants.AGENT_TYPE_DHCP, {})
-    firewall = {"DEFAULT": {"extension_drivers": "firewall"}}
-    yield Agent(lab.network_host, "l3", constants.AGENT_TYPE_L3, firewall)
+    for name, agent_type, options in (
+        ("dhcp", constants.AGENT_TYPE_DHCP, {"enable_isolated_metadata": "true", **_METADATA}),
+        ("l3", constants.AGENT_TYPE_L3, {"extension_drivers": "firewall", **_METADATA}),
+        ("metadata", constants.AGENT_TYPE_METADATA, {"metadata_proxy_shared_secret": nova.SECRET}),
+    ):
+        yield Agent(lab.network_host, name, agent_type, {"DEFAULT": options})
 
 
 def l2_agent(lab: Lab, host: Host) -> Agent:
@@ -119,6 +124,13 @@ def start_server(lab: Lab, listener: socket.socket) -> Daemon:
     ini = _write_ini(server, _SERVER, {"DEFAULT": {"bind_port": lab.port}})
     server.start([*machines.enter(lab, CONTROLLER), ml2(), "serve", ini], listener=listener)
     return server
+
+
+def start_nova(lab: Lab) -> None:
+    host = lab.network_host.name
+    Daemon(lab, host, "nova").start(
+        [*machines.enter(lab, host), sys.executable, "-I", nova.__file__]
+    )
 
 
 def start_agent(lab: Lab, agent: Agent) -> Daemon:

@@ -131,6 +131,7 @@ def _bind(client: Client, port: _Resource, host: Host) -> _Resource:
         # Its ACTIVE is that of the VM that has just gone.
         client.request("PUT", path, {"port": {"binding:host_id": ""}})
     changes = {"binding:host_id": host.name, "device_owner": port["device_owner"] or "compute:lab"}
+    changes["device_id"] = port["device_id"] or port["id"]
     bound: _Resource = client.request("PUT", path, {"port": changes})
     if bound["binding:vif_type"] == constants.VIF_TYPE_BINDING_FAILED:
         raise LabError(f"the port cannot be bound on {host.name}:\n{_explain(client.lab, port)}")

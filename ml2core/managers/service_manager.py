@@ -16,6 +16,7 @@ _ALWAYS_ON = (
     "ml2core-dhcp",
     "ml2core-dns",
     "ml2core-notifications",
+    "ml2core-metadata",
     "ml2core-nova",
     "network_ip_availability",
     "ml2core-bindings",

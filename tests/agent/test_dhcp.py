@@ -4,9 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
-import subprocess
 import tempfile
-from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -14,25 +12,12 @@ import pytest
 
 from ml2core.agent.dhcp.agent import DhcpAgent
 from ml2core.api import RequestContext
-from ml2core.api.commands import Commands
 from tests.processes import eventually
 
 from .dhcp_client import Client
+from .host import Host
 
 pytestmark = [pytest.mark.packets, pytest.mark.parametrize("database", ["sqlite"], indirect=True)]
-
-
-@dataclass(frozen=True)
-class Host(Commands):
-    """Runs tools beside a process that has a network, and a /run/netns, of its own."""
-
-    pid: int = 0
-
-    def _argv(self, words):
-        return ["nsenter", f"--target={self.pid}", "--net", "--mount", *super()._argv(words)]
-
-    def taps(self):
-        return [d["ifname"] for d in self.json("ip", "-j", "link") if d["ifname"].startswith("tap")]
 
 
 class Site:
@@ -40,12 +25,7 @@ class Site:
         self.cloud, self.load, self.cleanup = cloud, load, cleanup
         self.state = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         self.state.chmod(0o755)
-        Path("/run/netns").mkdir(exist_ok=True)
-        script = "mount -t tmpfs none /run/netns && echo && exec cat"
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        holder = subprocess.Popen(["unshare", "--net", "--mount", "sh", "-c", script], **pipes)
-        assert cleanup.enter_context(holder).stdout.readline()
-        self.host = Host(pid=holder.pid)
+        self.host = Host.start(cleanup)
         self.host.run("ip", "link", "add", "name", "br0", "up", "type", "bridge")
         cleanup.callback(self._end_servers)
         self.network = cloud.network()

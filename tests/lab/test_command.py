@@ -55,7 +55,7 @@ def test_missing_root_and_missing_packages_are_named_together(tmp_path, capsys, 
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     said = refusal(capsys, tmp_path / "lab", "up")
     assert "needs root" in said
-    assert "apt-get install dnsmasq-base udhcpc openvswitch-switch rabbitmq-server`" in said
+    assert "apt-get install dnsmasq-base haproxy udhcpc openvswitch-switch rabbitmq-server`" in said
 
 
 def test_status_says_that_there_is_no_lab(tmp_path, capsys):

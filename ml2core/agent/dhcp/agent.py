@@ -13,8 +13,10 @@ from ml2core.rpc import checked, topics
 
 from ..base import Agent, Work
 from ..hosting import StateFolder, Troubles, batches
+from ..metadata.proxies import Proxies
 from . import files
 from .dnsmasq import Dnsmasq, is_open_to_all
+from .metadata import Metadata
 from .namespace import DhcpNamespace
 from .network import Network, Port
 
@@ -32,6 +34,7 @@ class DhcpAgent(Agent):
     def __init__(self, conf: cfg.ConfigOpts, bus: Bus, commands: Commands | None = None) -> None:
         super().__init__(conf, bus, commands)
         self._folder = StateFolder(conf, "dhcp")
+        self._metadata, self._proxies = Metadata(conf), Proxies(conf)
         self._networks: dict[str, Network] = {}
         self._texts: dict[str, dict[str, str]] = {}
         self._servers: dict[str, Dnsmasq] = {}
@@ -143,12 +146,16 @@ class DhcpAgent(Agent):
             device = namespace.rebuild(network)
         namespace.serve(network, device, routed=bool(self.conf.dnsmasq_dns_servers))
         if network.id not in self._texts:
-            self._texts[network.id] = files.render(network)
+            self._texts[network.id] = files.render(network, self._metadata.routes(network))
         server.converge(network, self._texts[network.id])
+        serving = {device["ifname"]: network.id} if self._metadata.is_ours(network) else {}
+        self._proxies.converge(namespace.commands, folder, serving)
 
     def _remove(self, network_id: str) -> None:
         self._server(network_id).stop()
-        DhcpNamespace(self.commands, network_id).remove()
+        namespace = DhcpNamespace(self.commands, network_id)
+        self._proxies.remove(namespace.commands, self._folder.path / network_id)
+        namespace.remove()
         shutil.rmtree(self._folder.path / network_id, ignore_errors=True)
         del self._servers[network_id]
 

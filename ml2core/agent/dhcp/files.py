@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from ipaddress import ip_address, ip_interface, ip_network
 
 from ml2core.api.datapath import Address, Prefix
@@ -28,12 +28,13 @@ _DOMAIN = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
 _DOMAIN_LISTS = {4: ("119", "domain-search"), 6: ("24", "domain-search")}
 
 
-def render(network: Network) -> dict[str, str]:
-    """By file name."""
+def render(network: Network, routes: Mapping[str, Mapping[Prefix, Address]]) -> dict[str, str]:
+    """By file name. `routes` has further ones for each subnet."""
     ports = sorted(network.ports.values(), key=lambda port: port.id)
     options = [f"option:mtu,{network.mtu}"]
     for subnet in network.subnets.values():
-        options += (f"tag:{subnet.id},{each}" for each in _subnet_options(network, subnet))
+        own = _subnet_options(network, subnet, routes.get(subnet.id, {}))
+        options += (f"tag:{subnet.id},{each}" for each in own)
     for port in ports:
         options += _port_options(port)
     lines = {
@@ -90,7 +91,9 @@ def _hosts(network: Network, port: Port) -> Iterator[str]:
         yield line("dhcpv6", ",".join(f"[{address}]" for address in ipv6), ipv6[0])
 
 
-def _subnet_options(network: Network, subnet: Subnet) -> Iterator[str]:
+def _subnet_options(
+    network: Network, subnet: Subnet, more: Mapping[Prefix, Address]
+) -> Iterator[str]:
     """An option with no value is not sent. With no line, dnsmasq names itself."""
     servers = [address for address in subnet.nameservers if not address.is_unspecified]
     if subnet.prefix.version == 6:
@@ -99,7 +102,7 @@ def _subnet_options(network: Network, subnet: Subnet) -> Iterator[str]:
         return
     if subnet.nameservers:
         yield _listing("option:dns-server", [a for a in servers if a.version == 4])
-    routes = dict(subnet.routes)
+    routes = {**more, **dict(subnet.routes)}
     gateway = routes.pop(_EVERYWHERE, None) or subnet.gateway
     yield _listing("option:router", [gateway] if gateway else [])
     neighbours = (each.prefix for each in network.subnets.values() if each is not subnet)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 from typing import Self
 
-from ml2core.api import ResourceDict, parsers
+from ml2core.api import ResourceDict, constants, parsers
 from ml2core.api.datapath import Address, Prefix
 
 
@@ -52,7 +52,8 @@ class Port:
     #: Each as its IP version, name and value.
     options: tuple[tuple[int, str, str], ...]
     #: Empty, relative, or complete with a dot at its end.
-    name: str = ""
+    name: str
+    is_router_interface: bool
 
     @classmethod
     def parse(cls, sent: ResourceDict) -> Self:
@@ -64,6 +65,7 @@ class Port:
                 (o["ip_version"], o["opt_name"], o["opt_value"]) for o in sent["extra_dhcp_opts"]
             ),
             _name(sent.get("dns_name", "")),
+            sent.get("device_owner") == constants.DEVICE_OWNER_ROUTER_INTERFACE,
         )
 
 

@@ -12,7 +12,9 @@ from ml2core.rpc import checked, topics
 
 from ..base import Agent, Work
 from ..hosting import StateFolder, Troubles, batches
+from ..metadata.proxies import Proxies
 from .extension import L3AgentExtensionAPI, L3AgentExtensionManager, RouterInfo
+from .plan import device_name
 from .router import Router
 
 LOG = logging.getLogger(__name__)
@@ -47,6 +49,7 @@ class L3Agent(Agent):
         super().__init__(conf, bus, commands)
         self.extensions = L3AgentExtensionManager(conf, default_extensions)
         self._folder = StateFolder(conf, "routers")
+        self._proxies = Proxies(conf)
         self._wanted: dict[str, ResourceDict] = {}
         self._routers: dict[str, Router] = {}
         #: What extensions see.
@@ -125,6 +128,7 @@ class L3Agent(Agent):
         if is_waiting:
             closed = {port["id"] for port in (*data["_interfaces"], data["gw_port"]) if port}
         bad_route = router.converge(data, taps, closed, may_open)
+        self._serve_metadata(router, data)
         self._statuses[router_id] = (
             "ACTIVE" if data["admin_state_up"] and not is_waiting else "DOWN"
         )
@@ -143,6 +147,11 @@ class L3Agent(Agent):
         if bad_route:
             raise bad_route
 
+    def _serve_metadata(self, router: Router, data: ResourceDict) -> None:
+        ports = data["_interfaces"] if self.conf.enable_metadata_proxy else ()
+        networks = {device_name(data, port["id"]): port["network_id"] for port in ports}
+        self._proxies.converge(router.namespace.commands, self._folder.path / data["id"], networks)
+
     def _remove(self, router_id: str) -> None:
         router = self._router(router_id)
         # It may have left while the agent was down.
@@ -154,6 +163,7 @@ class L3Agent(Agent):
         self._added.discard(router_id)
         self._statuses.pop(router_id, None)
         self._guarded_for.pop(router_id, None)
+        self._proxies.remove(router.namespace.commands, self._folder.path / router_id)
         router.remove()
         del self._routers[router_id]
 

@@ -14,7 +14,7 @@ from ..sizes import lightened
 # An agent reports a port's status itself, and need not hear of it.
 _NOT_NEWS = frozenset({"status", "revision_number", "updated_at"})
 _SEGMENT_KEYS: Final = ("network_type", "segmentation_id", "physical_network")
-_NOT_L2 = (constants.AGENT_TYPE_DHCP, constants.AGENT_TYPE_L3, "Metadata agent")
+_NOT_L2 = (constants.AGENT_TYPE_DHCP, constants.AGENT_TYPE_L3, constants.AGENT_TYPE_METADATA)
 
 
 class Notices(Recipient):

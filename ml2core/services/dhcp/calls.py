@@ -27,7 +27,7 @@ from . import hosting
 LOG = logging.getLogger(__name__)
 
 _SUBNET_KEYS = ("id", "cidr", "ip_version", "gateway_ip", "dns_nameservers", "host_routes")
-_PORT_KEYS = ("id", "network_id", "mac_address", "fixed_ips", "extra_dhcp_opts")
+_PORT_KEYS = ("id", "network_id", "mac_address", "fixed_ips", "extra_dhcp_opts", "device_owner")
 
 
 class Calls:

@@ -1,0 +1,74 @@
+"""The options of the metadata agent, and of the proxies that the L3 and DHCP agents run for it."""
+
+from oslo_config import cfg, types
+
+_SHARED = [
+    cfg.StrOpt(
+        "metadata_proxy_socket",
+        default="$state_path/metadata_proxy",
+        sample_default="$state_path/metadata_proxy",
+        regex=r"\S",
+        help="The metadata agent's UNIX socket. The L3 and DHCP agents must name the same one.",
+    ),
+    cfg.StrOpt(
+        "metadata_proxy_user",
+        help="The user, by name or number, that the proxies run as and that alone may use the "
+        "socket. Unset, it is haproxy.",
+    ),
+]
+
+_AGENT = [
+    cfg.HostAddressOpt("nova_metadata_host", default="127.0.0.1", help="Nova's metadata API."),
+    cfg.PortOpt("nova_metadata_port", default=8775, help="Its TCP port."),
+    cfg.StrOpt(
+        "nova_metadata_protocol", default="http", choices=["http", "https"], help="Its protocol."
+    ),
+    cfg.BoolOpt("nova_metadata_insecure", default=False, help="Do not check Nova's certificate."),
+    cfg.StrOpt("auth_ca_cert", help="The authorities of Nova's certificate, if not the system's."),
+    cfg.StrOpt("nova_client_cert", help="A certificate to show to Nova's metadata API."),
+    cfg.StrOpt("nova_client_priv_key", help="Its private key, unless that file holds it too."),
+    cfg.StrOpt(
+        "metadata_proxy_shared_secret",
+        default="",
+        secret=True,
+        help="It signs requests, and must equal Nova's option of this name in [neutron].",
+    ),
+]
+
+_PROXIES = [
+    cfg.BoolOpt("enable_metadata_proxy", default=True, help="Routers serve metadata."),
+    cfg.BoolOpt(
+        "enable_isolated_metadata",
+        default=False,
+        help="The DHCP agent serves metadata on subnets whose gateway is no router of the cloud's.",
+    ),
+    cfg.BoolOpt(
+        "force_metadata", default=False, help="The DHCP agent serves metadata on every subnet."
+    ),
+    cfg.IPOpt(
+        "metadata_ipv4_address",
+        default="169.254.169.254",
+        version=4,
+        help="Where guests ask for their metadata, on port 80.",
+    ),
+    cfg.IPOpt("metadata_ipv6_address", default="fe80::a9fe:a9fe", version=6, help="Likewise."),
+]
+
+_RATE_LIMITS = [
+    cfg.BoolOpt("rate_limit_enabled", default=False, help="Limit each guest's metadata requests."),
+    cfg.ListOpt(
+        "ip_versions",
+        item_type=types.Integer(choices=[4, 6]),
+        default=[4],
+        help="The IP versions that are limited.",
+    ),
+    cfg.IntOpt("base_window_duration", default=10, min=1, max=86400, help="Seconds."),
+    cfg.IntOpt("base_query_rate_limit", default=10, min=1, help="Requests in that window."),
+    cfg.IntOpt("burst_window_duration", default=10, min=1, max=86400, help="A second window."),
+    cfg.IntOpt("burst_query_rate_limit", default=10, min=1, help="Requests in that window."),
+]
+
+METADATA_OPTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [*_SHARED, *_AGENT, *_PROXIES],
+    "metadata_rate_limiting": _RATE_LIMITS,
+}

@@ -1,0 +1,1 @@
+"""The server's part of the metadata service."""
