@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 from ml2core.api import ConfigError, RequestContext, constants
+from ml2core.rpc import PluginClient
 from ml2core.testing.cloud import Insides
 from tests.processes import ServerProcess, eventually
 from tests.services.routing import Site
@@ -169,6 +170,21 @@ def test_dhcp_does_not_end_the_wait_of_a_live_migration(cloud, agent, heard):
         assert heard() == []
         cloud.core.provisioning_complete(context, port["id"], "port", dhcp)
         assert (cloud.show("port", port)["status"], heard()) == ("ACTIVE", expected)
+
+
+def test_a_target_s_plug_is_told_unless_the_move_was_given_up(cloud, agent, heard):
+    cloud.agent("h2")
+    port, target = vm_port(cloud), PluginClient(cloud.core.bus, "h2")
+    bindings = f"ports/{port['id']}/bindings"
+    target.update_device_list([port["id"]])
+    assert heard() == [PLUGGED]
+    cloud.call("POST", bindings, {"binding": {"host": "h2"}})
+    target.update_device_list([port["id"]])
+    cloud.update("port", port, name="meanwhile")
+    assert heard() == [PLUGGED, CHANGED]
+    target.update_device_list([port["id"]])
+    cloud.call("DELETE", f"{bindings}/h2")
+    assert heard() == []
 
 
 def test_a_floating_ip_changes_the_servers_that_gain_or_lose_it(cloud, agent, nova):

@@ -38,6 +38,13 @@ def still_holds(facts: dict[str, Any], port: Document | None) -> bool:
     return all(port and port.get(key) == value for key, value in facts.items())
 
 
+def target_still_holds(report: dict[str, Any], port: Document) -> bool:
+    """A target host's report of the device is stale once Nova has given up that move."""
+    hosts = [binding["binding:host_id"] for binding in stored.bindings_of(port)]
+    hosts.append(port["binding:profile"].get("migrating_to"))
+    return report["host"] in hosts or report["revision_number"] == port["revision_number"]
+
+
 class PortEvents(ResourceExtension):
     """Writes each event to the journal, in the transaction of its cause."""
 

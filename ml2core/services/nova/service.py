@@ -109,5 +109,5 @@ def _events(change: Change, ports: Mapping[str, Document]) -> Iterator[events.Ev
             continue
         elif change.kind == "floatingip":
             yield events.event(events.CHANGED, port)
-        else:
+        elif events.target_still_holds(change.current, port):
             yield events.event(events.PLUGGED, port, status="completed")
