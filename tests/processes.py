@@ -58,10 +58,10 @@ def install(folder, name, source, entry_points):
 class ServerProcess(ApiClient):
     """`ml2 serve`. Packages that were installed in `directory / "site"` are on its path."""
 
-    def __init__(self, directory, ini="", command=ML2):
+    def __init__(self, directory, ini="", command=ML2, port=None):
         self.command = command
         directory.mkdir(parents=True, exist_ok=True)
-        self.tcp_port = free_port()
+        self.tcp_port = port or free_port()
         self.url = f"http://127.0.0.1:{self.tcp_port}"
         self.ini = directory / f"server-{self.tcp_port}.ini"
         self.log = directory / f"server-{self.tcp_port}.log"
