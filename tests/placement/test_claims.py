@@ -196,6 +196,14 @@ def test_a_dead_placement_refuses_and_a_lost_answer_is_undone(cloud, port, place
     assert (cloud.show("port", port), held(port)) == (port, {EGRESS: 100})
 
 
+def test_the_next_change_need_not_wait_for_the_journal(cloud, port, placement, held):
+    placement.after = once(fail)
+    assert switch(cloud, "port", port, egress=900).status == 503
+    assert switch(cloud, "port", port, egress=900).status == 200
+    cloud.drain()
+    assert held(port) == {EGRESS: 900} and not Insides(cloud).is_owed()
+
+
 def test_a_hung_placement_delays_no_other_and_cannot_act_late(
     serve, cloud, network, port, placement, held
 ):

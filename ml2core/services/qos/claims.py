@@ -2,12 +2,13 @@
 
 Placement goes first, with no transaction open:
 
-1. The ports are marked with a *claim*, and the journal is given what would undo it.
+1. The ports are marked with a *claim*, and the journal is told of it.
 2. Placement is changed.
 3. The client's write stores the new policy, and removes the marks.
 
 A mark that is left means that step 3 has not happened. The request then undoes step 2, or else
-the journal does. A server has one claim at a time, so Placement's amounts show whether it was made.
+the journal or the server's next claim does. A server has one claim at a time, so Placement's
+amounts show whether it was made.
 """
 
 import contextlib
@@ -48,7 +49,6 @@ _BUSY = "Another change of this server's bandwidth has not ended. Try again shor
 class Claim(msgspec.Struct, frozen=True):
     id: str
     port_ids: list[str]
-    moves: list[Move]
 
 
 class Mark(TypedDict):
@@ -57,7 +57,9 @@ class Mark(TypedDict):
     request_id: str | None
     #: The `Shift.terms` that were claimed for this port.
     terms: list[object]
-    #: When the journal stops waiting for the request.
+    #: All that the claim changes for the port's server.
+    moves: list[Move]
+    #: When others stop waiting for the request.
     expires: float
 
 
@@ -91,16 +93,16 @@ class Claims(Recipient):
         servers = {shift.server for shift in shifts}
         with _in_the_api_s_terms():
             consumers = ledger.read(self._placement, servers)
-        port_ids = [shift.port["id"] for shift in shifts]
-        claim = Claim(str(uuid.uuid4()), port_ids, ledger.moves_for(shifts, consumers))
+        moves = ledger.moves_for(shifts, consumers)
+        claim = Claim(str(uuid.uuid4()), [shift.port["id"] for shift in shifts])
         context = RequestContext(request_id=request_id)
-        if not self._store.write(context, lambda write: self._mark(write, claim, shifts)):
+        if not self._store.write(context, lambda write: self._mark(write, claim, shifts, moves)):
             self._wait_for_turn(servers)
             yield
             return
         try:
             with _in_the_api_s_terms():
-                self._make(claim, consumers)
+                self._make(claim, consumers, moves)
         except ServiceUnavailable:
             # Placement may have acted all the same. The client need not wait to learn that.
             self._leave_to_the_journal(claim)
@@ -113,7 +115,9 @@ class Claims(Recipient):
             except (Refused, Unreachable):
                 self._leave_to_the_journal(claim)
 
-    def _mark(self, write: Write, claim: Claim, shifts: Sequence[Shift]) -> bool:
+    def _mark(
+        self, write: Write, claim: Claim, shifts: Sequence[Shift], moves: Sequence[Move]
+    ) -> bool:
         """False if a port has changed meanwhile, or its server has another claim."""
         ports = write.lock("port", claim.port_ids)
         servers = {shift.server for shift in shifts}
@@ -121,32 +125,41 @@ class Claims(Recipient):
             write.lock_name(f"bandwidth of {server}")
         if not all(shift.fits(ports.get(shift.port["id"])) for shift in shifts):
             return False
-        if self._is_busy(servers):
+        if self._marked_of(servers):
             return False
         request_id, expires = write.context.request_id, time.time() + self._patience
         for shift in shifts:
             mark = Mark(
-                claim_id=claim.id, request_id=request_id, terms=shift.terms, expires=expires
+                claim_id=claim.id,
+                request_id=request_id,
+                terms=shift.terms,
+                moves=[move for move in moves if move.server == shift.server],
+                expires=expires,
             )
             write.amend("port", ports[shift.port["id"]] | {_MARK: mark})
         current, request = msgspec.to_builtins(claim), write.context.to_dict()
         write.announce(Change(kind=_KIND, operation="create", current=current, request=request))
         return True
 
-    def _is_busy(self, servers: Iterable[str]) -> bool:
+    def _marked_of(self, servers: Iterable[str]) -> list[Document]:
         of_servers = self._store.columns("port")["device_id"].in_(servers)
-        return any(_MARK in port for port in self._store.find("port", of_servers))
+        return [port for port in self._store.find("port", of_servers) if _MARK in port]
 
     def _wait_for_turn(self, servers: Iterable[str]) -> None:
+        # The journal's next try may be a minute away, or an operator may have dropped its call.
+        left = list(filter(_has_expired, self._marked_of(servers)))
+        for claim_id in {port[_MARK]["claim_id"] for port in left}:
+            with contextlib.suppress(Refused, Unreachable):
+                self._undo(Claim(claim_id, [port["id"] for port in left]))
         deadline = time.monotonic() + self._patience
-        while self._is_busy(servers):
+        while self._marked_of(servers):
             if time.monotonic() > deadline:
                 raise Conflict(_BUSY)
             time.sleep(_POLL_SECONDS)
 
-    def _make(self, claim: Claim, consumers: ledger.Consumers) -> None:
+    def _make(self, claim: Claim, consumers: ledger.Consumers, moves: Sequence[Move]) -> None:
         try:
-            ledger.apply(self._placement, consumers, claim.moves)
+            ledger.apply(self._placement, consumers, moves)
         except Refused as error:
             if error.status < 500:
                 self._set_marks(claim, None)
@@ -160,7 +173,7 @@ class Claims(Recipient):
         """Wait for the request to end, and undo what it has left."""
         for change in changes:
             claim = msgspec.convert(change.current, Claim)
-            while any(port[_MARK]["expires"] > time.time() for port in self._marked(claim)):
+            while not all(map(_has_expired, self._marked(claim))):
                 time.sleep(_POLL_SECONDS)
             self._undo(claim)
 
@@ -171,9 +184,14 @@ class Claims(Recipient):
         """Take back the claim, unless it was used."""
         if not self._marked(claim) or not self._set_marks(claim, {"request_id": None}):
             return
-        consumers = ledger.read(self._placement, (move.server for move in claim.moves))
-        ledger.apply(self._placement, consumers, ledger.reverse(claim.moves, consumers))
+        consumers = ledger.read(self._placement, (move.server for move in self._moves(claim)))
+        # The marks are read again after Placement. So if another has undone the claim meanwhile,
+        # either they are gone or Placement refuses our generation.
+        ledger.apply(self._placement, consumers, ledger.reverse(self._moves(claim), consumers))
         self._set_marks(claim, None)
+
+    def _moves(self, claim: Claim) -> list[Move]:
+        return list({Move(*move) for port in self._marked(claim) for move in port[_MARK]["moves"]})
 
     def _marked(self, claim: Claim) -> list[Document]:
         return _with_mark(claim, self._store.get("port", claim.port_ids).values())
@@ -189,6 +207,10 @@ class Claims(Recipient):
             return bool(ports)
 
         return self._store.write(RequestContext(), work)
+
+
+def _has_expired(port: Document) -> bool:
+    return bool(port[_MARK]["expires"] <= time.time())
 
 
 def _with_mark(claim: Claim, ports: Iterable[Document]) -> list[Document]:
