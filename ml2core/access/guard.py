@@ -53,7 +53,9 @@ class Guard:
 
     def redacted(self, kind: Kind, views: Sequence[ResourceDict]) -> Sequence[ResourceDict]:
         """The views without the attributes that the caller may not get."""
-        return views
+        if not kind.invisible:
+            return views
+        return [{n: value for n, value in v.items() if n not in kind.invisible} for v in views]
 
 
 class PolicyGuard(Guard):
@@ -136,7 +138,7 @@ class PolicyGuard(Guard):
             results.append(
                 {n: value for n, value in view.items() if n not in hidden} if hidden else view
             )
-        return results
+        return super().redacted(kind, results)
 
     def _note_named(self, kind: Kind, requests: Sequence[Request]) -> None:
         for reference in kind.locking_references:

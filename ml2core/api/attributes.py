@@ -33,6 +33,8 @@ class Attribute:
     allow_put: bool = True
     #: The core keeps the value. False if the driver keeps it, and adds it in `extend_*_dict`.
     stored: bool = True
+    #: False keeps it out of every reply, as for a parent's id that the URL gives. Drivers get it.
+    visible: bool = True
     #: Who may see it, and who may set it, if not all who may see or change the resource: a check
     #: in oslo.policy's language, such as `rules.ADMIN`. Operators can override both.
     read_rule: str | None = None

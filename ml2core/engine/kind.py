@@ -60,6 +60,7 @@ class Kind:
         attributes = self.by_name.values()
         self.required = [each.name for each in attributes if each.required]
         self.unstored = [each.name for each in attributes if not each.stored]
+        self.invisible = [each.name for each in attributes if not each.visible]
         self._defaults = {
             a.name: a.default for a in attributes if a.default is not ATTR_NOT_SPECIFIED
         }
