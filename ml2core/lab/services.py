@@ -20,8 +20,9 @@ _Ini = Mapping[str, Mapping[str, object]]
 _AMQP_PORT = 5672
 # The rabbitmq-server on Debian's PATH is a wrapper that switches to the system's broker.
 _DEBIAN_RABBITMQ = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
+_L3_EXTENSIONS = "firewall,port_forwarding,fip_qos,gateway_ip_qos"
 _SERVER: _Ini = {
-    "DEFAULT": {"service_plugins": "qos,router,firewall", "agent_down_time": 20},
+    "DEFAULT": {"service_plugins": "qos,router,port_forwarding,firewall", "agent_down_time": 20},
     "ml2": {"extension_drivers": "port_security,qos"},
     "ml2_type_flat": {"flat_networks": ",".join(PHYSICAL_NETWORKS)},
     "ml2_type_vlan": {"network_vlan_ranges": "physnet1:100:199"},
@@ -48,7 +49,7 @@ def agents(lab: Lab) -> Iterator[Agent]:
         yield l2_agent(lab, host)
     for name, agent_type, options in (
         ("dhcp", constants.AGENT_TYPE_DHCP, {"enable_isolated_metadata": "true", **_METADATA}),
-        ("l3", constants.AGENT_TYPE_L3, {"extension_drivers": "firewall", **_METADATA}),
+        ("l3", constants.AGENT_TYPE_L3, {"extension_drivers": _L3_EXTENSIONS, **_METADATA}),
         ("metadata", constants.AGENT_TYPE_METADATA, {"metadata_proxy_shared_secret": nova.SECRET}),
     ):
         yield Agent(lab.network_host, name, agent_type, {"DEFAULT": options})

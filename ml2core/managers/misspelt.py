@@ -14,6 +14,7 @@ LOG = logging.getLogger(__name__)
 #: The kinds of our own service plugins that can be turned off, each with its plugin.
 OPTIONAL_KINDS = {
     **dict.fromkeys(("router", "floatingip"), "router"),
+    "port_forwarding": "port_forwarding",
     **dict.fromkeys(("qos_policy", "bandwidth_limit_rule"), "qos"),
     **dict.fromkeys(("dscp_marking_rule", "minimum_bandwidth_rule"), "qos"),
     **dict.fromkeys(("firewall_group", "firewall_policy", "firewall_rule"), "firewall"),

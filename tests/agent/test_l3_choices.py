@@ -47,7 +47,7 @@ def test_a_variants_defaults_give_way_to_either_spelling(ini, names, load, monke
 
 
 def test_a_misspelt_extension_stops_the_agent(load, bus):
-    with pytest.raises(ConfigError, match="'firewal' is not one of: firewall, fwaas_v2"):
+    with pytest.raises(ConfigError, match="'firewal' is not one of: fip_qos, firewall, fwaas_v2"):
         L3Agent(load("[DEFAULT]\nextension_drivers = firewal"), bus)
 
 

@@ -90,7 +90,10 @@ def test_an_unknown_kind_may_be_another_plugins(build, caplog):
 def test_the_list_of_optional_kinds_is_right(build):
     few, many = (
         set(build(ini).engine.journal.object_types.values())
-        for ini in ("[DEFAULT]\nservice_plugins =", SERVICES.replace("router,", "router,trunk,", 1))
+        for ini in (
+            "[DEFAULT]\nservice_plugins =",
+            SERVICES.replace("router,", "router,trunk,port_forwarding,", 1),
+        )
     )
     assert many - few == OPTIONAL_KINDS.keys()
 

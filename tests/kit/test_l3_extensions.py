@@ -59,3 +59,9 @@ def test_faults_that_show_in_the_namespace(broken_rules):
 @pytest.mark.packets
 class TestFirewall(L3AgentExtensionContract):
     driver = "firewall"
+
+
+@pytest.mark.parametrize("name", ["port_forwarding", "fip_qos", "gateway_ip_qos"])
+@pytest.mark.packets
+def test_the_other_built_in_extensions_keep_the_contract(broken_rules, name):
+    assert broken_rules(name) == {}

@@ -2,9 +2,11 @@
 
 from ml2core.api import constants
 
-INI = """
+#: Those that the release has too.
+PLUGINS = "router,qos,firewall"
+INI = f"""
 [DEFAULT]
-service_plugins = router,qos,firewall
+service_plugins = {PLUGINS}
 [ml2]
 mechanism_drivers = openvswitch,l2population,ordered
 extension_drivers = port_security,qos
@@ -126,6 +128,9 @@ def build(tenants):
     from_pool = {"ip_version": 4, "subnetpool_id": pool}
     slaac = {"ipv6_ra_mode": "slaac", "ipv6_address_mode": "slaac"}
     host = {"binding:host_id": "h1"}
+    newer_routing = _of_newer_routing(
+        tenants, public, free_floating, quiet, (other_vm, back_vm), (default_policy, policy)
+    )
     return {
         **{f"withdraw the {k}": delete("admin", "rbac_policy", i) for k, i in grants.items()},
         "share a network": post("red", "rbac_policy", **grant("network", front)),
@@ -257,6 +262,7 @@ def build(tenants):
         "delete a firewall policy": delete("red", "firewall_policy", idle_wall_policy),
         "lower a quota": ("admin", "PUT", "quotas/red", {"quota": {"port": 5}}),
         **_of_newer_groups(tenants, group, idle_group, blues_default["id"]),
+        **newer_routing,
     }
 
 
@@ -291,4 +297,59 @@ def _of_newer_groups(tenants, group, idle_group, blues_group):
         "make a group stateless": put("red", "security_group", idle_group, stateful=False),
         "name an address group by default": default_rule(**rule),
         "name a group by default": default_rule(direction="ingress", remote_group_id=idle_group),
+    }
+
+
+def _of_newer_routing(tenants, public, free_floating, router, vms, policies):
+    """Port forwardings, routers' QoS and auto-allocated topologies, which the release lacks."""
+    admin, red = tenants.admin, tenants.red
+    if admin.request("GET", "extensions/floating-ip-port-forwarding").status == 404:
+        return {}
+    front_vm, back_vm = (red.call("GET", f"ports/{each}") for each in vms)
+    reds_policy, granted_policy = policies
+    # Not red's, whose quota of ports the scene has filled.
+    served = admin.port({"id": front_vm["network_id"]}, project_id="amber")
+    forwarding, idle = (red.create("floatingip", floating_network_id=public)["id"] for _ in "ab")
+
+    def forward(floating, port, number):
+        body = {"protocol": "tcp", "external_port": number, "internal_port": number}
+        body["internal_port_id"] = port["id"]
+        body["internal_ip_address"] = port["fixed_ips"][0]["ip_address"]
+        return "red", "POST", f"floatingips/{floating}/port_forwardings", {"port_forwarding": body}
+
+    _, *first = forward(forwarding, served, 22)
+    made = f"{first[1]}/{admin.call(*first)['id']}"
+    admin.update("network", {"id": public}, is_default=True)
+    pool = {"prefixes": ["10.20.0.0/16"], "default_prefixlen": 24}
+    admin.create("subnetpool", **pool, is_default=True, shared=True)
+    admin.call("GET", topology := "auto-allocated-topology/amber")
+    return {
+        "forward a port": forward(free_floating, front_vm, 80),
+        "forward a back port": forward(idle, back_vm, 80),
+        "forward a second port": forward(forwarding, front_vm, 80),
+        "renumber a forwarding": ("red", "PUT", made, {"port_forwarding": {"external_port": 80}}),
+        "move a forwarding": (
+            "red",
+            "PUT",
+            made,
+            {"port_forwarding": {"internal_port_id": front_vm["id"]}},
+        ),
+        "delete a forwarding": ("red", "DELETE", made, None),
+        "delete a forwarded port": delete("admin", "port", served["id"]),
+        "delete the free floating IP": delete("red", "floatingip", free_floating),
+        "limit a floating IP": put("red", "floatingip", free_floating, qos_policy_id=reds_policy),
+        "limit a granted floating IP": post(
+            "blue", "floatingip", floating_network_id=public, qos_policy_id=granted_policy
+        ),
+        "limit a gateway": put(
+            "red",
+            "router",
+            router,
+            external_gateway_info={"network_id": public, "qos_policy_id": reds_policy},
+        ),
+        "limit the public network": put("admin", "network", public, qos_policy_id=granted_policy),
+        "allocate a topology": ("blue", "GET", "auto-allocated-topology/blue", None),
+        "allocate a new project's topology": ("admin", "GET", "auto-allocated-topology/teal", None),
+        "delete a topology": ("admin", "DELETE", topology, None),
+        "unset the default network": put("admin", "network", public, is_default=False),
     }

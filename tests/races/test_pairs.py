@@ -13,6 +13,7 @@ import pytest
 import sqlalchemy as sa
 
 from ml2core.api import MechanismDriver
+from ml2core.services.port_forwarding.tables import forwardings
 from tests import all_tables
 from tests.access.conftest import identity, start_tenants  # noqa: F401
 
@@ -31,6 +32,13 @@ KNOWN_TO_CLASH = [
     ("make a network internal", "set a gateway"),
     ("create a bound port", "lower a quota"),
     ("create an overlapping subnet", "move a gateway"),
+    ("forward a port", "associate"),
+    ("forward a port", "forward a second port"),
+    ("forward a back port", "remove an interface"),
+    ("forward a second port", "delete a forwarding"),
+    ("move a forwarding", "delete a port"),
+    ("withdraw the policy", "limit a granted floating IP"),
+    ("allocate a topology", "allocate a topology"),
 ]
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -91,7 +99,7 @@ class Track:
         with self._engine.connect() as connection:
             return {
                 table: [dict(row) for row in connection.execute(table.select()).mappings()]
-                for table in all_tables.metadata.sorted_tables
+                for table in (*all_tables.metadata.sorted_tables, forwardings)
             }
 
     def _dangling(self):
@@ -125,7 +133,8 @@ class Track:
 @pytest.fixture(params=["mariadb", "mysql", "postgresql"])
 def database(request):
     server = request.getfixturevalue(request.param)
-    server.reset()
+    # Only an empty database gets the tables of a plugin that has its own migrations.
+    server.wipe()
     return server
 
 
@@ -133,6 +142,7 @@ def database(request):
 def track(start_tenants):  # noqa: F811
     # The agents must outlive the longest run.
     ini = scene.INI + "[DEFAULT]\nagent_down_time = 100000\n"
+    ini += f"service_plugins = {scene.PLUGINS},port_forwarding\n"
     return Track([start_tenants(ini, ordered=Ordered()) for _ in range(2)])
 
 

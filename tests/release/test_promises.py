@@ -60,6 +60,9 @@ def test_no_write_takes_more_statements(probe):
         "delete a default group": "it looks for default rules that name it",
         "add a route": "it reads the quota of routes",
     }
+    # It looks among routers and floating IPs too.
+    for name in ("delete a policy", "delete the default policy"):
+        assert len(new.pop(name)) - len(old.pop(name)) <= 2
     assert len(old) > 80
     assert {name for name in old if len(new[name]) > len(old[name])} == dearer.keys()
     assert [len(new[name]) - len(old[name]) for name in dearer] == [1] * len(dearer)

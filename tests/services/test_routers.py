@@ -84,7 +84,7 @@ def test_a_gateway_joins_a_new_subnet_that_is_kept_for_gateways(cloud, site):
     assert joined == {site.public_subnet["id"], kept["id"]}
 
 
-def test_qos_policy_id_may_be_null_and_nothing_else(cloud, site):
+def test_without_qos_a_policy_id_may_be_null_and_nothing_else(cloud, site):
     info = {"network_id": site.public["id"], "qos_policy_id": None}
     router = cloud.create("router", external_gateway_info=info)
     floating = site.floating(qos_policy_id=None).body["floatingip"]

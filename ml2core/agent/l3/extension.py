@@ -18,7 +18,7 @@ from .plan import device_name
 class RouterInfo:
     """A router on this host. It is a copy, which does not follow later changes."""
 
-    #: As the API shows it, with `_interfaces`, `gw_port` and `_floatingips`.
+    #: As the API shows it, with `_interfaces`, `gw_port`, `_floatingips` and `_pf_floatingips`.
     router: ResourceDict
     #: Runs programs in the router's namespace.
     commands: Commands

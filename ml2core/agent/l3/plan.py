@@ -38,18 +38,22 @@ class Plan:
             IPv4Address(each["floating_ip_address"]): IPv4Address(each["fixed_ip_address"])
             for each in (router["_floatingips"] if router["gw_port"] else ())
         }
+        #: An extension translates the ports of these.
+        self._forwarding = [
+            IPv4Address(each["floating_ip_address"]) for each in router.get("_pf_floatingips", ())
+        ]
+        borrowed = [*self.floating, *self._forwarding]
         self.interfaces = [self._link(port) for port in router["_interfaces"]]
-        self.gateway = self._link(router["gw_port"], self.floating) if router["gw_port"] else None
+        self.gateway = self._link(router["gw_port"], borrowed) if router["gw_port"] else None
         self.links = [*self.interfaces, *filter(None, [self.gateway])]
         own = self.gateway.addresses if self.gateway else ()
-        self._outer = next(
-            (a.ip for a in own if a.version == 4 and a.ip not in self.floating), None
-        )
+        self._outer = next((a.ip for a in own if a.version == 4 and a.ip not in borrowed), None)
         self._has_snat = self._outer and (router["external_gateway_info"] or {}).get("enable_snat")
 
     def translations(self) -> set[tuple[str, str]]:
         """Each outer address that is translated, with what it stands for."""
         pairs = {(str(outer), str(inner)) for outer, inner in self.floating.items()}
+        pairs |= {(str(outer), "ports") for outer in self._forwarding}
         return pairs | ({(str(self._outer), "all")} if self._has_snat else set())
 
     def routes(self, links: Collection[Link]) -> dict[tuple[Prefix, int], list[object]]:

@@ -21,7 +21,7 @@ from ml2core.api.rules import ADMIN
 from ..endpoint import OPTIONS
 from ..listed_rule import Listing
 from ..placement_client import Client
-from . import allocations, resource_request, users
+from . import allocations, resource_request, routing, users
 from .claims import Claims
 from .policies import Policies
 from .rules import RULE_CLASSES
@@ -30,7 +30,7 @@ _DETAILS = "get_rule_type:drivers"
 
 
 class QosService(ServicePlugin):
-    """QoS policies for ports and networks."""
+    """QoS policies for ports, networks, floating IPs and gateways."""
 
     extension_aliases = ("qos", "qos-port-network-policy", "qos-rule-type-details")
     options = {"placement": OPTIONS}
@@ -49,12 +49,14 @@ class QosService(ServicePlugin):
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:
         rules = [resource() for resource in RULE_CLASSES]
+        routed = [routing.Routers(), routing.FloatingIps(), routing.ExternalNetworks()]
         return [
             Policies(),
             *rules,
             Listing(*rules),
             users.Networks(),
             users.Ports(),
+            *(routed if self.core.get_service_plugin("router") else ()),
             resource_request.Ports(),
             allocations.Ports(self._claims),
             allocations.PoliciesInUse(),

@@ -1,13 +1,16 @@
 """What L3 agents ask and report."""
 
+import logging
 from typing import Any, Literal
 
 from ml2core.api import Core, Document, RequestContext, ResourceDict, Write, parsers
 from ml2core.rpc import as_service, checked
 
 from ..scheduling import hosts_of
-from . import topology
+from . import topology, unenforced
 from .scheduler import RouterScheduler
+
+LOG = logging.getLogger(__name__)
 
 
 class Calls:
@@ -30,16 +33,21 @@ class Calls:
             context, "floatingip", {"router_id": [r["id"] for r in routers]}
         )
         required = self._scheduler.required_extensions([router["id"] for router in routers])
-        return [
+        associated = [each for each in floating if each["port_id"]]
+        forwarding = [each for each in floating if each.get("port_forwardings")]
+        described = [
             store.show("router", router)
             | {
                 "_interfaces": [ports[each] for each in router["_interfaces"] if each in ports],
                 "gw_port": ports.get(router["_gateway"]),
-                "_floatingips": [each for each in floating if each["router_id"] == router["id"]],
+                "_floatingips": [f for f in associated if f["router_id"] == router["id"]],
+                "_pf_floatingips": [f for f in forwarding if f["router_id"] == router["id"]],
                 "_required_extensions": required[router["id"]],
             }
             for router in routers
         ]
+        self._point_out_unenforced(context, host, described)
+        return described
 
     def update_floatingip_statuses(
         self, context: RequestContext, router_id: Any, fip_statuses: Any, **_: Any
@@ -53,6 +61,27 @@ class Calls:
             write.replace("floatingip", [each | {"status": statuses[each["id"]]} for each in own])
 
         self._store.write(as_service(context), work)
+
+    def _point_out_unenforced(
+        self, context: RequestContext, host: str, routers: list[ResourceDict]
+    ) -> None:
+        """The server does it, since an agent may be too old to know what it lacks."""
+        if not (users := [each for each in routers if unenforced.needed_extensions(each)]):
+            return
+        active = self._scheduler.extensions_on(host)
+        for router in users:
+            needed = unenforced.needed_extensions(router)
+            for name in (each for each in needed if each not in active):
+                LOG.warning(
+                    "Nothing enforces the %s of router %s. Add %s to [agent] extensions of the L3 "
+                    "agent on %s.",
+                    *(needed[name], router["id"], name, host),
+                )
+                if name == unenforced.FORWARDING:
+                    statuses = {each["id"]: "ERROR" for each in router["_pf_floatingips"]}
+                    self.update_floatingip_statuses(context, router["id"], statuses)
+                    for each in router["_pf_floatingips"]:
+                        each["status"] = "ERROR"
 
     def _ports(self, ids: list[str]) -> dict[str, Document]:
         """Each with its `mtu`, its `subnets`, and its network's other ones as `extra_subnets`."""

@@ -1,7 +1,6 @@
 """Floating IPs. Each holds its address with a port on the external network."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ml2core.api import (
     STANDARD_ATTRIBUTES,
@@ -23,7 +22,7 @@ from ml2core.api import (
 )
 from ml2core.api.rules import MANAGER, MEMBER
 
-from . import tables, topology
+from . import qos, tables, topology
 
 #: The keys of a floating IP that leads nowhere.
 UNASSOCIATED: Document = {
@@ -36,14 +35,6 @@ _DETAILS = (
     *("name", "network_id", "mac_address", "admin_state_up"),
     *("status", "device_id", "device_owner"),
 )
-
-
-def parse_no_qos(value: Any) -> None:
-    """Clients send null when they want no policy."""
-    if value is not None:
-        raise ValueError(
-            "this server applies no QoS to floating IPs and gateways; put the policy on the port"
-        )
 
 
 class FloatingIps(Resource):
@@ -61,7 +52,7 @@ class FloatingIps(Resource):
         Attribute("port_id", _ID),
         Attribute("fixed_ip_address", _ADDRESS),
         Attribute("router_id", _ID, write_rule=MEMBER),
-        Attribute("qos_policy_id", parse_no_qos, default=None),
+        Attribute(qos.KEY, qos.parse, default=None),
         Attribute("status"),
         Attribute("port_details", stored=False),
     )
@@ -87,6 +78,7 @@ class FloatingIps(Resource):
         documents = []
         # One by one, so that each sees the associations of those before it.
         for request in requests:
+            qos.check_offered(self.core, request)
             floating = write.new_document(self.name, request) | UNASSOCIATED
             port = self._take_address(write, floating, request)
             address = port["fixed_ips"][0]["ip_address"]
@@ -96,6 +88,7 @@ class FloatingIps(Resource):
         return documents
 
     def update(self, write: Write, document: Document, request: Request) -> None:
+        qos.check_offered(self.core, request)
         new = document | request | {key: document[key] for key in UNASSOCIATED}
         # An empty request is how older clients disassociate.
         if not request or "port_id" in request or request.get("fixed_ip_address"):
@@ -157,12 +150,10 @@ class FloatingIps(Resource):
         if not request.get("port_id"):
             if address:
                 raise BadRequest("A fixed_ip_address needs a port_id.")
-            return UNASSOCIATED
+            # One with no port may still have a router, for its port forwardings.
+            return UNASSOCIATED if floating["port_id"] else {}
         port = write.lock_one("port", request["port_id"])
-        if port["project_id"] != floating["project_id"] and not write.context.is_admin:
-            raise BadRequest(f"Port {port['id']} belongs to another project than the floating IP.")
-        if port["device_owner"] == constants.DEVICE_OWNER_DHCP:
-            raise BadRequest(f"Port {port['id']} is a DHCP server's, and takes no floating IP.")
+        check_target(write, floating, port)
         ip, external_id = _fixed_ip(port, address), floating["floating_network_id"]
         target = {"port_id": port["id"], "fixed_ip_address": ip["ip_address"]}
         if not _alters(floating, target) and "router_id" not in request:
@@ -170,7 +161,7 @@ class FloatingIps(Resource):
         if router_id := request.get("router_id"):
             target |= _through_router(write, router_id, ip["subnet_id"], external_id)
         else:
-            target["router_id"] = _router_between(
+            target["router_id"] = router_between(
                 self.core.store, write, ip["subnet_id"], external_id
             )
             target["_subnet_id"] = ip["subnet_id"]
@@ -186,6 +177,13 @@ class FloatingIps(Resource):
                     error_type="FloatingIPPortAlreadyAssociated",
                 )
         return UNASSOCIATED | target
+
+
+def check_target(write: Write, floating: Document, port: Document) -> None:
+    if port["project_id"] != floating["project_id"] and not write.context.is_admin:
+        raise BadRequest(f"Port {port['id']} belongs to another project than the floating IP.")
+    if port["device_owner"] == constants.DEVICE_OWNER_DHCP:
+        raise BadRequest(f"Port {port['id']} is a DHCP server's, and takes no floating IP.")
 
 
 def _alters(floating: Document, changes: Document) -> bool:
@@ -214,14 +212,23 @@ def _through_router(write: Write, router_id: str, subnet_id: str, external_id: s
     return {"router_id": router_id, "_subnet_id": subnet_id if is_direct else None}
 
 
-def _router_between(store: Store, write: Write, subnet_id: str, external_id: str) -> str:
-    """Of several, the one that the subnet's hosts use as their gateway."""
+def router_between(
+    store: Store, write: Write, subnet_id: str, external_id: str, preferred: str | None = None
+) -> str:
+    """Of several, the preferred one, or else the one that the subnet's hosts use as a gateway."""
     subnet, ports = write.get("subnet", [subnet_id])[subnet_id], store.columns("port")
     # The "" keeps SQLite off the owner's index, which has every router's interfaces.
     is_interface = ports["device_owner"] + "" == topology.INTERFACE
     on_network = write.find("port", ports["network_id"] == subnet["network_id"], is_interface)
     gateway = {"subnet_id": subnet_id, "ip_address": subnet["gateway_ip"]}
-    for port in sorted(on_network, key=lambda each: (gateway not in each["fixed_ips"], each["id"])):
+    on_network.sort(
+        key=lambda each: (
+            each["device_id"] != preferred,
+            gateway not in each["fixed_ips"],
+            each["id"],
+        )
+    )
+    for port in on_network:
         router = topology.owner_of(write, port) if subnet_id in topology.subnet_ids(port) else None
         if router and (router["external_gateway_info"] or {}).get("network_id") == external_id:
             return str(router["id"])

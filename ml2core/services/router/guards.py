@@ -26,6 +26,7 @@ from .scheduler import RouterScheduler
 
 _FLOATING = tables.floating_ips.c
 _PORT_NEWS = ("fixed_ips", "mac_address", "admin_state_up", "status")
+_FLOATING_NEWS = ("port_id", "fixed_ip_address", "router_id", "port_forwardings", "qos_policy_id")
 
 
 class _Guard(ResourceExtension):
@@ -113,7 +114,7 @@ class Networks(_Guard):
         """Idle floating IPs go with their network."""
         found = write.find("floatingip", _FLOATING.floating_network_id == document["id"])
         for floating in write.lock("floatingip", (each["id"] for each in found)).values():
-            if floating["port_id"] is None:
+            if floating["router_id"] is None:
                 write.delete("floatingip", floating["id"])
 
     def projects_using(self, resource_id: str) -> Sequence[sa.Select[Any]]:
@@ -139,9 +140,8 @@ class FloatingIps(_Guard):
 
     def changed(self, write: Write, changes: Sequence[Change]) -> None:
         for change in changes:
-            if change.operation != "update" or change.alters(
-                "port_id", "fixed_ip_address", "router_id"
-            ):
+            news = (key for key in _FLOATING_NEWS if key in change.current)
+            if change.operation != "update" or change.alters(*news):
                 states = (change.current, change.original or change.current)
                 self._scheduler.notify_all(
                     write, {s["router_id"] for s in states if s["router_id"]}

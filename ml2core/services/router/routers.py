@@ -21,8 +21,7 @@ from ml2core.api import (
 )
 from ml2core.api.rules import ADMIN, MEMBER
 
-from . import interfaces, tables, topology
-from .floating_ips import parse_no_qos
+from . import interfaces, qos, tables, topology
 from .scheduler import RouterScheduler, binding_of
 
 INFO = "external_gateway_info"
@@ -36,9 +35,9 @@ _GATEWAY = parsers.record(
         "network_id": parsers.identifier,
         "enable_snat": parsers.boolean,
         "external_fixed_ips": parsers.optional(parsers.fixed_ips),
-        "qos_policy_id": parse_no_qos,
+        qos.KEY: qos.parse,
     },
-    optional_keys=["enable_snat", "external_fixed_ips", "qos_policy_id"],
+    optional_keys=["enable_snat", "external_fixed_ips", qos.KEY],
 )
 
 _Routes = list[dict[str, str]]
@@ -191,6 +190,7 @@ class Routers(Resource):
         inside = list(write.get("port", router["_interfaces"]).values())
         port = None
         if wanted:
+            qos.check_offered(self.core, wanted)
             port = self._gateway_port(write, router, wanted, inside)
             same = old and old["network_id"] == wanted["network_id"]
             snat = old["enable_snat"] if same else self.core.conf.enable_snat_by_default
@@ -199,6 +199,8 @@ class Routers(Resource):
                 "enable_snat": wanted.get("enable_snat", snat),
                 "external_fixed_ips": port["fixed_ips"],
             }
+            if policy_id := ((old or {}) | wanted).get(qos.KEY):
+                info[qos.KEY] = policy_id
         port_id = port["id"] if port else None
         self._store(write, router | {INFO: info, "_gateway": port_id})
         topology.check_nothing_is_stranded(write, router, [*inside, port] if port else inside)

@@ -58,6 +58,11 @@ class RouterScheduler(Scheduler):
                 required[router_id].append(list(need.names))
         return required
 
+    def extensions_on(self, host: str) -> list[str]:
+        agent = self._agents_on([host]).get(host)
+        active = agent and agent["configurations"].get("extensions")
+        return active if isinstance(active, list) else []
+
     def balance(self) -> None:
         super().balance()
         # A router may come to need an extension where it is. Until it moves, its agent closes it.

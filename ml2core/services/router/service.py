@@ -1,17 +1,17 @@
 """The `router` service plugin."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from oslo_config import cfg
 
-from ml2core.api import Action, Recipient, ResourceExtension, ServicePlugin, Worker, Write
+from ml2core.api import Action, Document, Recipient, ResourceExtension, ServicePlugin, Worker, Write
 from ml2core.rpc import topics
 
 from ..agent_routes import AgentRoutes
 from ..notices import Notices
 from . import guards, interfaces
 from .calls import Calls
-from .floating_ips import FloatingIps
+from .floating_ips import FloatingIps, check_target, router_between
 from .routers import Routers
 from .scheduler import RouterScheduler
 
@@ -74,6 +74,16 @@ class RouterService(ServicePlugin):
 
     def remove_interface(self, write: Write, router_id: str, **named: str) -> None:
         interfaces.remove(write, write.lock_one("router", router_id), named)
+
+    def tell_agents(self, write: Write, router_ids: Iterable[str]) -> None:
+        """Have these routers' agents fetch them again after the commit."""
+        self.scheduler.notify_all(write, router_ids)
+
+    def router_for(self, write: Write, floating: Document, port: Document, subnet_id: str) -> str:
+        """The locked router by which a floating IP may reach a port's address on this subnet."""
+        check_target(write, floating, port)
+        outside, present = floating["floating_network_id"], floating["router_id"]
+        return router_between(self.core.store, write, subnet_id, outside, preferred=present)
 
 
 def _providers(*_: object) -> dict[str, object]:

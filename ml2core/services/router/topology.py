@@ -85,16 +85,21 @@ def check_nothing_is_stranded(write: Write, router: Document, ports: Sequence[Do
     outside = {port["network_id"] for port in ports if port["device_owner"] == GATEWAY}
     inside = {s for port in ports if port["device_owner"] == INTERFACE for s in subnet_ids(port)}
     for floating in floating_ips_of(write, router):
-        cure = f"Disassociate floating IP {floating['floating_ip_address']} first."
+        undo = "Disassociate" if floating["port_id"] else "Delete the port forwardings of"
+        cure = f"{undo} floating IP {floating['floating_ip_address']} first."
         if floating["floating_network_id"] not in outside:
             raise InUse(
                 f"Floating IPs need the gateway of router {router['id']}. {cure}",
                 error_type="RouterExternalGatewayInUseByFloatingIp",
             )
-        if floating["_subnet_id"] and floating["_subnet_id"] not in inside:
+        # Port forwardings may lead to several subnets.
+        needed = (
+            [floating["_subnet_id"]] if floating["port_id"] else floating.get("_subnet_ids", [])
+        )
+        if lost := [each for each in needed if each and each not in inside]:
             raise InUse(
                 f"Floating IPs need the interface of router {router['id']} on subnet "
-                f"{floating['_subnet_id']}. {cure}",
+                f"{lost[0]}. {cure}",
                 error_type="RouterInterfaceInUseByFloatingIP",
             )
     if fault := route_fault(write, router, ports):

@@ -1,0 +1,1 @@
+"""The L3 agent's `port_forwarding` extension."""

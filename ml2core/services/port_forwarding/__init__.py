@@ -1,0 +1,1 @@
+"""Forwarding ports of a floating IP to several VMs."""

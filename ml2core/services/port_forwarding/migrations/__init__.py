@@ -1,0 +1,1 @@
+"""The history of this service's table."""
