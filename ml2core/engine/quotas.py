@@ -23,9 +23,9 @@ from .kind import Kind
 
 UNLIMITED = -1
 _PROJECTS = sa.bindparam("projects", expanding=True, type_=sa.String)
-_LIMITS = sa.select(quotas.c.project_id, quotas.c.maximum).where(
-    quotas.c.project_id.in_(_PROJECTS), quotas.c.resource == sa.bindparam("name")
-)
+_LIMITS = sa.select(quotas).where(quotas.c.project_id.in_(_PROJECTS))
+#: By project, the limits that have been set for it.
+OwnLimits = dict[str, dict[str, int]]
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,14 @@ class Quotas:
         return DEFAULT_QUOTAS[name] if authenticates(self._conf) else UNLIMITED
 
     def limits(
-        self, connection: sa.Connection, name: str, projects: Collection[str]
+        self, connection: sa.Connection, name: str, projects: Collection[str], known: OwnLimits
     ) -> dict[str, int]:
-        rows = connection.execute(_LIMITS, {"projects": list(projects), "name": name})
-        own = {row.project_id: row.maximum for row in rows}
-        return dict.fromkeys(projects, self.defaults[name]) | own
+        """`known` gains what is read, so that a write reads a project's limits once."""
+        if unread := [project for project in projects if project not in known]:
+            known.update((project, {}) for project in unread)
+            for row in connection.execute(_LIMITS, {"projects": unread}):
+                known[row.project_id][row.resource] = row.maximum
+        return {project: known[project].get(name, self.defaults[name]) for project in projects}
 
     def usage(self, connection: sa.Connection, name: str, project_id: str) -> int:
         if name not in self._counts:
@@ -81,12 +84,14 @@ class Quotas:
         row = connection.execute(self._counts[name], {"projects": [project_id]}).first()
         return row[1] if row else 0
 
-    def charge(self, connection: sa.Connection, kind: Kind, owners: Sequence[str]) -> list[Charge]:
+    def charge(
+        self, connection: sa.Connection, kind: Kind, owners: Sequence[str], known: OwnLimits
+    ) -> list[Charge]:
         """For `check`, which decides. Only what could never fit is refused here."""
         if kind.name not in self._counts:
             return []
         wanted = Counter(owners)
-        limits = self.limits(connection, kind.name, wanted)
+        limits = self.limits(connection, kind.name, wanted, known)
         # What belongs to no project counts against none.
         limited = {owner: count for owner, count in wanted.items() if owner and limits[owner] >= 0}
         for owner, count in limited.items():

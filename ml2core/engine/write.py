@@ -22,7 +22,7 @@ from . import limits, validation, visibility
 from .catalogue import Catalogue
 from .documents import WorkingSet
 from .kind import Kind
-from .quotas import Charge, Quotas
+from .quotas import Charge, OwnLimits, Quotas
 from .references import References, for_the_journal
 from .store import clone
 from .views import Views
@@ -98,6 +98,7 @@ class Write:
         self.memo: Any = None
         self._request = self.context.to_dict()
         self._views: dict[str, ResourceDict] = {}
+        self._limits: OwnLimits = {}
 
     # Reading and locking.
 
@@ -361,7 +362,11 @@ class Write:
     def charge_quota(self, kind: str, documents: Sequence[Document]) -> None:
         own = self.context.project_id or ""
         projects = [each.get("project_id") or own for each in documents]
-        self.charges += self._tools.quotas.charge(self.connection, self._kinds[kind], projects)
+        self.charges += self._tools.quotas.charge(
+            self.connection, self._kinds[kind], projects, self._limits
+        )
 
     def quota(self, project_id: str, name: str) -> int:
-        return self._tools.quotas.limits(self.connection, name, [project_id])[project_id]
+        return self._tools.quotas.limits(self.connection, name, [project_id], self._limits)[
+            project_id
+        ]

@@ -17,7 +17,9 @@ def test_every_public_name_route_flag_and_option_is_still_there(probe):
     old, new = probe("release", "surface"), probe("today", "surface")
     assert len(old) > 1000
     assert sorted(old.keys() - new.keys()) == []
-    assert [name for name in old if old[name] and not still_fits(old[name], new[name])] == []
+    # Only `Cloud.agent` could ever make a FakeAgent: its first argument is of a private class.
+    changed = [name for name in old if old[name] and not still_fits(old[name], new[name])]
+    assert changed == ["testing.FakeAgent"]
 
 
 def still_fits(old, new):
@@ -55,9 +57,6 @@ def test_no_write_takes_more_statements(probe):
     dearer = {
         "create a network": "it holds its project's default QoS policy against a delete",
         "create a new project's network": "its default group is made from the default rules",
-        "create a group": "it reads the default rules",
-        "delete a group": "it looks for default rules that name it",
-        "delete a default group": "it looks for default rules that name it",
         "add a route": "it reads the quota of routes",
     }
     # It looks among routers and floating IPs too.

@@ -98,11 +98,12 @@ class Groups(Resource):
                 "Only an admin can delete a project's default security group.",
                 error_type="SecurityGroupCannotRemoveDefault",
             )
-        own = rules.security_group_id == group_id
-        naming = write.find(self._rules.name, rules.remote_group_id == group_id, ~own)
-        still_there = write.lock(self._rules.name, [rule["id"] for rule in naming])
-        self._rules.delete_many(write, list(still_there.values()))
-        write.remove(self._rules.name, write.find(self._rules.name, own))
+        either = (rules.security_group_id == group_id) | (rules.remote_group_id == group_id)
+        found = write.find(self._rules.name, either)
+        own = [rule for rule in found if rule["security_group_id"] == group_id]
+        naming = [rule["id"] for rule in found if rule["security_group_id"] != group_id]
+        self._rules.delete_many(write, list(write.lock(self._rules.name, naming).values()))
+        write.remove(self._rules.name, own)
         write.remove(self.name, [document])
 
     def before_search(self, context: RequestContext, filters: Filters) -> None:
