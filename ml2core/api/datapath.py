@@ -167,9 +167,17 @@ class Port:
     qos: Qos = Qos()
     #: The port's `binding:profile`, where an SR-IOV datapath finds its `pci_slot`.
     profile: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    #: Its VM still runs on another host, and may arrive at any moment. The port sends, and gets
+    #: what reaches this host for it. But this host's other ports keep sending to the other host.
+    incoming: bool = False
+    #: For a trunk's subport: its frames cross this device of another port, with the tag `vlan`.
+    #: `device` is then a free name, for a device that the datapath may make.
+    parent_device: str | None = None
+    vlan: int | None = None
 
     def __post_init__(self) -> None:
-        _check_text(_NAME, self.id, self.device)
+        _check_text(_NAME, self.id, self.device, *filter(None, [self.parent_device]))
+        _check_number(4094, self.vlan)
         _check_text(_MAC, self.mac)
 
 
@@ -249,6 +257,7 @@ class Datapath(ABC):
     vif_types: ClassVar[Sequence[str]] = ()
     #: Which of a port's optional fields it enforces: "sources", "rules" and "qos". With
     #: "stateless" it also heeds `Rule.stateful`.
+    #: It gets `incoming` ports only with "incoming", and subports only with "trunks".
     features: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:

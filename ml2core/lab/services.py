@@ -20,9 +20,10 @@ _Ini = Mapping[str, Mapping[str, object]]
 _AMQP_PORT = 5672
 # The rabbitmq-server on Debian's PATH is a wrapper that switches to the system's broker.
 _DEBIAN_RABBITMQ = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
+_PLUGINS = "qos,trunk,router,port_forwarding,firewall"
 _L3_EXTENSIONS = "firewall,port_forwarding,fip_qos,gateway_ip_qos"
 _SERVER: _Ini = {
-    "DEFAULT": {"service_plugins": "qos,router,port_forwarding,firewall", "agent_down_time": 20},
+    "DEFAULT": {"service_plugins": _PLUGINS, "agent_down_time": 20},
     "ml2": {"extension_drivers": "port_security,qos"},
     "ml2_type_flat": {"flat_networks": ",".join(PHYSICAL_NETWORKS)},
     "ml2_type_vlan": {"network_vlan_ranges": "physnet1:100:199"},

@@ -28,12 +28,13 @@ from . import frames
 from .filtering import FilteringTests
 from .machines import Vm, eventually, received
 from .site import Site
+from .trunks import TrunkTests
 
 _IP_AND_UDP_HEADERS = 28
 _EXPERIMENTAL_ETHERTYPE = b"\x88\xb6"
 
 
-class DatapathContract(FilteringTests):
+class DatapathContract(FilteringTests, TrunkTests):
     """Set `datapath` and `network_types`, and define `prepare_host`. The tests need root."""
 
     def test_it_describes_itself_in_json(self, site: Site) -> None:
@@ -239,6 +240,21 @@ class DatapathContract(FilteringTests):
             b = site.vm(host, 2)
             site.apply()
             assert eventually(lambda: b.connects(a) and a.connects(b))
+
+    def test_an_incoming_port_draws_no_traffic_and_is_ready_for_it(self, site: Site) -> None:
+        site.requires("incoming")
+        (a, near), b, target = site.pair(), site.vm(0, 3), site.vm(1, 3, incoming=True)
+        target.ip("link set dev eth0 down")
+        site.apply()
+        assert eventually(lambda: a.connects(b) and near.connects(b))
+        # Other hosts hear of the move before the target does.
+        site.vms.remove(b)
+        target.ip("link set dev eth0 up")
+        target.change(incoming=False)
+        a.host.datapath.apply(site.wanted(a.host))
+        assert eventually(lambda: target.connects(a) and a.connects(target))
+        site.apply()
+        assert eventually(lambda: near.connects(target))
 
     @pytest.mark.parametrize("secured", [True, False], ids=["address pair", "no port security"])
     def test_a_virtual_address_is_found_and_announced(self, site: Site, secured: bool) -> None:

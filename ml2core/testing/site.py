@@ -106,7 +106,8 @@ class Site:
             if port.segment.network_type in TUNNEL_TYPES
         }
         for vm in self.vms:
-            if vm.host is not host and (table := tables.get(vm.port.segment.network_id)):
+            table = tables.get(vm.port.segment.network_id)
+            if table and vm.host is not host and not vm.port.incoming:
                 endpoint = ip_address(vm.host.address)
                 remotes = {Remote(vm.mac, address, endpoint) for address in vm.port.addresses}
                 tables[vm.port.segment.network_id] = replace(

@@ -7,7 +7,7 @@ from ipaddress import ip_network
 import pytest
 
 from ml2core.api import ConfigError
-from ml2core.api.commands import Commands
+from ml2core.api.commands import CommandFailed, Commands
 from ml2core.api.datapath import Qos, RateLimit, Rule
 from ml2core.testing import DatapathContract, frames
 from ml2core.testing.datapath import frames_that_pass
@@ -61,6 +61,17 @@ class TestLinuxBridge(DatapathContract):
             f"[vxlan]\nlocal_ip = {host.address}\n"
             f"[linux_bridge]\nphysical_interface_mappings = physnet1:{host.provider}\n"
         )
+
+    def subport(self, site, *arguments):
+        host = site.hosts[0]
+        try:
+            host.commands.run(
+                *f"ip link add link {host.provider} name probe type vlan id 1".split()
+            )
+        except CommandFailed:
+            pytest.skip("the kernel has no 802.1Q")
+        host.ip("link delete dev probe")
+        return super().subport(site, *arguments)
 
     def test_whatever_is_changed_by_hand_is_put_right(self, site):
         a, b = site.pair()

@@ -88,9 +88,9 @@ class Machine:
         said = self.run("ping", "-n", "-c1", "-i0.2", "-w1", *options, address, check=False)
         return "bytes from" in said
 
-    def keep_pinging(self, address):
+    def keep_pinging(self, address, interval=0.05):
         """Return a function that stops the pings, and gives the numbers of those that were lost."""
-        process = self.spawn("ping", "-n", "-i0.05", address)
+        process = self.spawn("ping", "-n", f"-i{interval}", address)
         process.stdout.readline()
 
         def lost():

@@ -20,6 +20,7 @@ from .nftables import Nftables
 from .options import OPTIONS
 from .ruleset import Layout
 from .shaping import apply_limits
+from .trunks import subport_steps
 from .wiring import Bridge, Wiring
 
 
@@ -30,7 +31,7 @@ class LinuxBridgeDatapath(Datapath):
     sections = ("linux_bridge", "vxlan")
     agent_type = constants.AGENT_TYPE_LINUXBRIDGE
     vif_types = ("bridge",)
-    features = frozenset({"sources", "rules", "stateless", "qos"})
+    features = frozenset({"sources", "rules", "stateless", "qos", "incoming", "trunks"})
 
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:
         super().__init__(conf, commands)
@@ -91,7 +92,12 @@ class LinuxBridgeDatapath(Datapath):
 
     def apply(self, wanted: HostState) -> dict[str, str]:
         links = read_links(self.commands)
+        unmade = {}
+        if steps := list(subport_steps(wanted.ports, links)):
+            unmade = run_steps(self.commands, "ip", steps)
+            links = read_links(self.commands)
         bridges, failed = self._wiring.lay_out(wanted.ports, links)
+        failed |= {key: f"its VLAN device cannot be made: {why}" for key, why in unmade.items()}
         for plan in (self._wiring.removals, self._wiring.additions):
             if steps := list(plan(bridges, links)):
                 failed |= run_steps(self.commands, "ip", steps)
@@ -110,10 +116,11 @@ class LinuxBridgeDatapath(Datapath):
         self._nftables.ensure(self._layout(bridges, links))
         failed |= apply_limits(self.commands, [p for b in bridges for p in b.ports], links)
         steps = [step for bridge in bridges for step in self._wiring.settings(bridge, links)]
-        for bridge in bridges:
-            for port in bridge.ports:
-                if port.admin_state_up and port.id not in failed:
-                    steps += self._wiring.attachments(port, bridge, links[port.device])
+        placed = [(port, bridge) for bridge in bridges for port in bridge.ports]
+        # A VLAN device can be up, and have its MTU, only after its parent.
+        for port, bridge in sorted(placed, key=lambda pair: pair[0].parent_device is not None):
+            if port.admin_state_up and port.id not in failed:
+                steps += self._wiring.attachments(port, bridge, links[port.device])
         failed |= run_steps(self.commands, "ip", steps)
         apply_forwarding(
             self.commands,

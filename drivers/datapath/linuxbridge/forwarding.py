@@ -42,13 +42,16 @@ def apply_forwarding(
         uplink, table = str(bridge.uplink), forwarding.get(bridge.segment.network_id, Forwarding())
         entries.update(_Entry(_FLOOD, uplink, str(endpoint)) for endpoint in table.flood)
         known = {}
+        # The bridge learns by itself on which side a VM is that moves here.
+        incoming = {port.mac for port in bridge.ports if port.incoming}
         for remote in table.remotes:
             entries.add(_Entry(remote.mac, uplink, str(remote.endpoint)))
-            entries.add(_Entry(remote.mac, uplink))
-            known[remote.address] = remote.mac
+            if remote.mac not in incoming:
+                entries.add(_Entry(remote.mac, uplink))
+                known[remote.address] = remote.mac
         # Local ports answer for themselves, but being known keeps the question out of the tunnel.
         for port in bridge.ports:
-            if port.admin_state_up:
+            if port.admin_state_up and not port.incoming:
                 entries.add(_Entry(port.mac, port.device))
                 known.update(dict.fromkeys(port.addresses, port.mac))
         if bridge.name in answering:

@@ -23,6 +23,8 @@ class Link:
     mtu: int
     up: bool
     master: str | None
+    #: The device that a VLAN device is on.
+    parent: str | None
     owned: bool
     #: The host itself has an address here, other than a link-local one.
     addressed: bool
@@ -41,6 +43,7 @@ def read_links(commands: Commands) -> dict[str, Link]:
             mtu=link["mtu"],
             up="UP" in link["flags"],
             master=link.get("master"),
+            parent=link.get("link"),
             owned=link.get("ifalias") == OWNER,
             addressed=any(address["scope"] == "global" for address in link["addr_info"]),
             settings=info.get("info_data", {}),

@@ -110,9 +110,11 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     yield _names("members", layout.members)
     yield _names("private", layout.private_members)
     yield _names("filtered", marks)
-    # A flat network shares its wire with VLANs, so there a tag names another network.
-    flat = (port.device for port in layout.ports.values() if port.segment.network_type == "flat")
-    yield _names("flat", flat)
+    # A flat network shares its wire with VLANs, so there a tag names another network. So it does
+    # on a trunk's parent, whose subports' frames never reach its bridge.
+    flat = {port.device for port in layout.ports.values() if port.segment.network_type == "flat"}
+    parents = {port.parent_device for port in layout.ports.values() if port.parent_device}
+    yield _names("untagged", sorted(flat | parents))
     pairs = (f'"{device}" : {mark}' for device, mark in marks.items())
     yield _collection("map ~marks", "type ifname : mark", pairs)
     yield _chain("plain_frames", "ether type != { ip, ip6, arp } drop")
@@ -123,7 +125,7 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     yield _chain(
         "sent",
         *(f"iifname @~dscp{dscp} {ip} dscp set {dscp}" for dscp in dscps for ip in _IP.values()),
-        f"iifname @~flat {_TAGGED} drop",
+        f"iifname @~untagged {_TAGGED} drop",
         "iifname @~filtered jump ~plain_frames",
         "ether type != arp meta mark set iifname map @~marks",
         "iifname @~secured goto ~anti_spoofing",
@@ -141,7 +143,7 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
         "ether type { ip, ip6 } meta mark set oifname map @~marks",
     )
     # Only this hook also sees what the host sends, as it does for a VLAN on an operator's bridge.
-    yield _chain("unjudged", f"{_MARKED} drop", f"oifname @~flat {_TAGGED} drop")
+    yield _chain("unjudged", f"{_MARKED} drop", f"oifname @~untagged {_TAGGED} drop")
     yield _chain("to_host", "iifname @~private drop", f"{_MARKED} drop")
 
 

@@ -22,7 +22,7 @@ from ml2core.api.datapath import (
 )
 
 from . import options
-from .pipeline import Pipeline, meters
+from .pipeline import Pipeline, Tag, meters
 from .switch import Attachment, Bridge, Database, Interface, Meter, Switch
 
 LOG = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class OpenVSwitchDatapath(Datapath):
     sections = ("ovs",)
     agent_type = constants.AGENT_TYPE_OVS
     vif_types = ("ovs",)
-    features = frozenset({"sources", "rules", "stateless", "qos"})
+    features = frozenset({"sources", "rules", "stateless", "qos", "incoming", "trunks"})
 
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:
         super().__init__(conf, commands)
@@ -77,6 +77,7 @@ class OpenVSwitchDatapath(Datapath):
             "integration_bridge": self._switch.bridge,
             "datapath_type": self.conf.ovs.datapath_type,
             "ovs_hybrid_plug": False,
+            "trunks_on_integration_bridge": True,
             "tunnel_types": list(self.conf.agent.tunnel_types),
             "arp_responder_enabled": self.conf.agent.arp_responder,
             **({"tunneling_ip": str(self._local_ip)} if self._local_ip else {}),
@@ -125,15 +126,16 @@ class OpenVSwitchDatapath(Datapath):
 
     def _apply(self, wanted: HostState) -> Mapping[str, str]:
         taps = self._taps()
-        present = [port for port in wanted.ports if port.device in taps]
+        present = [port for port in wanted.ports if _tap_of(port) in taps]
         interfaces = self._attach(present, taps)
-        failed = {p.id: f"{p.device} is gone" for p in wanted.ports if p.device not in taps}
-        failed |= self._set_links(present, taps)
+        failed = {p.id: f"{_tap_of(p)} is gone" for p in wanted.ports if _tap_of(p) not in taps}
+        failed |= self._set_links([port for port in present if not port.parent_device], taps)
 
         self._may_have_meters |= any(port.qos.egress or port.qos.ingress for port in present)
         old_meters = self._switch.meters() if self._may_have_meters else {}
         ports: dict[int, Port] = {}
         uplinks: dict[Segment, int] = {}
+        tags: list[Tag] = []
         for port in present:
             try:
                 number = _number(interfaces, port.device)
@@ -141,6 +143,9 @@ class OpenVSwitchDatapath(Datapath):
                     uplinks[port.segment] = _number(interfaces, uplink)
                 if port.admin_state_up and port.id not in failed:
                     self._set_meters(number, port, old_meters)
+                    if port.parent_device and port.vlan:
+                        parent = _number(interfaces, port.parent_device)
+                        tags.append(Tag(parent, port.vlan, _number(interfaces, _far_end(port))))
                     ports[number] = port
             except _Unwired as reason:
                 failed[port.id] = str(reason)
@@ -148,11 +153,8 @@ class OpenVSwitchDatapath(Datapath):
         if self._local_ip and self._copies_routes:
             self._switch.copy_routes(self._local_ip)
         version = self._local_ip.version if self._local_ip else 4
-        self._set_flows(
-            Pipeline(
-                ports, uplinks, dict(wanted.forwarding), version, self.conf.agent.arp_responder
-            )
-        )
+        forwarding, answers_arp = dict(wanted.forwarding), self.conf.agent.arp_responder
+        self._set_flows(Pipeline(ports, uplinks, forwarding, version, answers_arp, tags))
         # Last, since a meter takes the flows that use it along.
         used = {meter for number, port in ports.items() for meter in meters(number, port)}
         for meter in old_meters.keys() - used:
@@ -189,6 +191,9 @@ class OpenVSwitchDatapath(Datapath):
         database = self._read_with_bridge()
         wanted = self._tunnel_ports() | self._patch_ports(database)
         for port in ports:
+            if port.parent_device:
+                wanted |= self._subport_patches(port)
+                continue
             # The index tells when a device has been made anew, and must be opened again.
             labels = {"iface-id": port.id, "ifindex": str(taps[port.device]["ifindex"])}
             wanted[port.device] = Attachment(self._switch.bridge, external_ids=labels)
@@ -237,6 +242,14 @@ class OpenVSwitchDatapath(Datapath):
             patches[inner] = Attachment(self._switch.bridge, "patch", {"peer": outer})
             patches[outer] = Attachment(bridge, "patch", {"peer": inner})
         return patches
+
+    def _subport_patches(self, port: Port) -> dict[str, Attachment]:
+        """They give a subport a number of its own, and with that a filter, a zone and meters."""
+        bridge, far = self._switch.bridge, _far_end(port)
+        return {
+            port.device: Attachment(bridge, "patch", {"peer": far}, {"iface-id": port.id}),
+            far: Attachment(bridge, "patch", {"peer": port.device}),
+        }
 
     def _uplink(self, segment: Segment) -> str | None:
         """The name of the port by which the segment leaves the host."""
@@ -290,6 +303,14 @@ def _local_ip(conf: cfg.ConfigOpts) -> Address:
             "[agent] tunnel_types needs [ovs] local_ip to be an IP address of this host, and it is "
             f"{conf.ovs.local_ip or 'not set'}"
         ) from None
+
+
+def _tap_of(port: Port) -> str:
+    return port.parent_device or port.device
+
+
+def _far_end(subport: Port) -> str:
+    return f"sub{subport.id[:11]}"
 
 
 def _number(interfaces: Mapping[str, Interface], name: str) -> int:

@@ -1,7 +1,7 @@
 """Compute the integration bridge's flows and meters. Nothing here touches the host."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ml2core.api.datapath import Address, Forwarding, Port, RateLimit, Remote, Segment
@@ -16,6 +16,23 @@ _MAX_LEARNED = 50_000
 
 
 @dataclass(frozen=True)
+class Tag:
+    """How a subport's frames pass between its parent and the far end of its own patch port."""
+
+    parent: int
+    vlan: int
+    patch: int
+
+    def flows(self) -> Iterator[str]:
+        arrival = f"in_port={self.parent},dl_vlan={self.vlan}"
+        yield flow(Table.CLASSIFY, 1, arrival, "pop_vlan", f"output:{self.patch}")
+        leave = (*_push(self.vlan), f"output:{self.parent}")
+        yield flow(Table.CLASSIFY, 1, f"in_port={self.patch},{_UNTAGGED}", *leave)
+        # With this tag, a frame of the parent's own network would pass for the subport's.
+        yield flow(Table.DELIVER, 2, f"{TARGET}={self.parent},dl_vlan={self.vlan}")
+
+
+@dataclass(frozen=True)
 class Pipeline:
     #: By OpenFlow port number.
     ports: Mapping[int, Port]
@@ -25,10 +42,13 @@ class Pipeline:
     #: The IP version of the tunnel endpoints.
     underlay_version: int
     arp_responder: bool
+    tags: Sequence[Tag] = ()
 
     def flows(self) -> Iterator[str]:
         yield from self._shared_flows()
         yield from firewall.shared_flows()
+        for tag in self.tags:
+            yield from tag.flows()
         rule_keys = {}
         for rules in {port.rules for port in self.ports.values() if port.rules is not None}:
             rule_keys[rules], flows = firewall.compile_rules(rules)
@@ -85,7 +105,8 @@ class Pipeline:
             yield flow(Table.FLOOD_UPLINK, 1, on, name, *copies)
 
         # A question about a known address goes to its owner alone, unless the owner asks.
-        owners = {address: n for n, port in ports.items() for address in port.addresses}
+        settled = {number: port for number, port in ports.items() if not port.incoming}
+        owners = {address: n for n, port in settled.items() for address in port.addresses}
         for address, number in owners.items():
             question = f"{on},{_question(address)}"
             yield flow(Table.KNOWN, 4, f"{question},in_port={number}", put(TARGET, 0))
@@ -94,7 +115,7 @@ class Pipeline:
                 # Its next owner may announce it before this host has heard of the change.
                 announced = f"{question},arp_spa={address},dl_dst={_MULTICAST},{FROM_PORT}=0"
                 yield flow(Table.KNOWN, 4, announced, put(TARGET, 0))
-        local_macs = {port.mac for port in ports.values()}
+        local_macs = {port.mac for port in settled.values()}
         for remote in forwarding.remotes:
             if remote.mac in local_macs or remote.endpoint.version != self.underlay_version:
                 continue
@@ -134,7 +155,8 @@ def _port_flows(number: int, port: Port, rules_key: int) -> Iterator[str]:
     yield from firewall.source_flows(number, port.sources or frozenset())
 
     target = f"{TARGET}={number}"
-    yield flow(Table.KNOWN, 2, f"{on},dl_dst={port.mac}", put(TARGET, number))
+    senders = f"{on},{FROM_PORT}=0" if port.incoming else on
+    yield flow(Table.KNOWN, 2, f"{senders},dl_dst={port.mac}", put(TARGET, number))
     yield flow(Table.FORWARD, 2, f"{target},in_port={number}")
     yield flow(Table.FORWARD, 1, f"{on},{target}", *select_filter, visit(Table.INGRESS))
     yield flow(Table.DELIVER, 1, target, *limit_ingress, f"output:{number}")
@@ -144,12 +166,16 @@ def _physical_flows(segment: Segment, uplink: int) -> Iterator[str]:
     match, untag, tag = _UNTAGGED, [], []
     if segment.network_type == "vlan":
         match, untag = f"dl_vlan={segment.segmentation_id}", ["pop_vlan"]
-        tag = ["push_vlan:0x8100", put("vlan_vid", 0x1000 | (segment.segmentation_id or 0))]
+        tag = _push(segment.segmentation_id or 0)
     on, send = _on(segment), (*tag, f"output:{uplink}")
     enter = (*untag, _join(segment), visit(Table.SWITCH))
     yield flow(Table.CLASSIFY, 1, f"in_port={uplink},{match}", *enter)
     yield flow(Table.FORWARD, 1, f"{on},{TARGET}={uplink}", *send)
     yield flow(Table.FLOOD_UPLINK, 1, on, *send)
+
+
+def _push(vlan: int) -> list[str]:
+    return ["push_vlan:0x8100", put("vlan_vid", 0x1000 | vlan)]
 
 
 def _segment_key(segment: Segment) -> str:

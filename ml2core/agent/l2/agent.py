@@ -29,6 +29,7 @@ from .extension import L2AgentExtension, L2AgentExtensionAPI
 from .forwarding import TunnelTable
 from .ports import is_secured, to_port
 from .security import SecurityGroups
+from .trunks import Subport, subports_of
 
 LOG = logging.getLogger(__name__)
 
@@ -56,6 +57,8 @@ class L2Agent(Agent):
         self._filtering = conf.securitygroup.enable_security_group
         self._groups = SecurityGroups(self.resources, self.datapath.features)
         self._tunnels = TunnelTable(bus, self.host, self.mark)
+        if "incoming" in self.datapath.features:
+            self.plugin.wire_incoming_ports()
         self._endpoint: Address | None = None
         self._tunnel_types: Collection[str] = ()
         self._failed_queries = 0
@@ -67,6 +70,7 @@ class L2Agent(Agent):
         # By device. Only devices that are ports of this host have details.
         self._devices: Mapping[str, Hashable] = {}
         self._details: dict[str, ResourceDict] = {}
+        self._subports: dict[str, Subport] = {}
         self._ports: dict[str, Port] = {}
         self._believed_up: dict[str, bool] = {}
         self._announced: dict[str, ResourceDict] = {}
@@ -118,16 +122,22 @@ class L2Agent(Agent):
         self.mark(checked("network", network, dict[str, Any]).get("id"))
 
     def learn(self, work: Work) -> None:
-        devices = self.datapath.devices()
-        asked = {d for d, token in devices.items() if self._is_stale(d, token, work)}
-        fresh = {
-            details["device"]: details
-            for details in self.plugin.get_devices_details_list(sorted(asked))
-            if "port_id" in details
+        devices = {d: t for d, t in self.datapath.devices().items() if d not in self._subports}
+        asked, details = self._ask_server(devices, work)
+        details = {d: one for d, one in details.items() if "parent_port_id" not in one}
+        subports = subports_of(details) if "trunks" in self.datapath.features else {}
+        # A subport counts as made anew whenever its parent is, or its tag changes.
+        tagged = {d: (devices[each.parent_device], each) for d, each in subports.items()}
+        also_asked, answers = self._ask_server(tagged, work)
+        details |= {
+            device: subports[device].completed(one)
+            for device, one in answers.items()
+            if one.get("parent_port_id") == subports[device].parent_id
         }
-        unasked = devices.keys() - asked
-        kept = {d: details for d, details in self._details.items() if d in unasked}
-        details = kept | fresh
+        devices |= tagged
+        asked |= also_asked
+        fresh = {device: one for device, one in details.items() if device in asked}
+
         vanished = [] if self._has_learnt else self._vanished(details.values())
         qos = self._qos | self._ask_extensions(list(fresh.values()))
         self._follow_tunnels(details.values(), work.resync)
@@ -141,8 +151,11 @@ class L2Agent(Agent):
         self._ports = {device: port for device, port in made if port}
         self._believed_up |= dict.fromkeys(vanished, True)
         for device in asked & self._believed_up.keys():
-            status = fresh.get(device, {}).get("status")
-            if status != (_ACTIVE if self._believed_up[device] else constants.PORT_STATUS_DOWN):
+            one = fresh.get(device, {})
+            believed = _ACTIVE if self._believed_up[device] else constants.PORT_STATUS_DOWN
+            # Nova waits for a report each time that it plugs a migration's target.
+            is_replugged = one.get("incoming") and devices[device] != self._devices.get(device)
+            if one.get("status") != believed or is_replugged:
                 del self._believed_up[device]
         self._to_announce.update(
             device
@@ -152,6 +165,17 @@ class L2Agent(Agent):
             or devices[device] != self._devices.get(device)
         )
         self._devices, self._details, self._has_learnt = devices, details, True
+        self._subports = subports
+
+    def _ask_server(
+        self, devices: Mapping[str, Hashable], work: Work
+    ) -> tuple[set[str], dict[str, ResourceDict]]:
+        """The devices that it asked about, and the details, new or kept, of all that have some."""
+        asked = {d for d, token in devices.items() if self._is_stale(d, token, work)}
+        answers = self.plugin.get_devices_details_list(sorted(asked))
+        unasked = devices.keys() - asked
+        kept = {d: details for d, details in self._details.items() if d in unasked}
+        return asked, kept | {each["device"]: each for each in answers if "port_id" in each}
 
     def _port(self, device: str, details: ResourceDict) -> Port | None:
         """Most passes change few ports, and making or comparing the others anew is slow."""
@@ -250,7 +274,8 @@ class L2Agent(Agent):
         present = self.datapath.devices()
         for device, port in self._ports.items():
             if port.id in reasons:
-                level = logging.ERROR if device in present else logging.DEBUG
+                is_there = (port.parent_device or device) in present
+                level = logging.ERROR if is_there else logging.DEBUG
                 LOG.log(level, "Cannot wire port %s: %s", port.id, reasons[port.id])
 
     def _tell_extensions(self) -> None:

@@ -15,6 +15,8 @@ class Announcer:
     ) -> None:
         """Announce those of the host's ports that are newly wired, or have new addresses."""
         wired = [port for port in ports if port.admin_state_up and port.id not in failed]
+        # An announcement would draw the traffic of a VM that has not arrived.
+        wired = [port for port in wired if not port.incoming]
         facts: dict[str, Hashable] = {
             port.id: (devices[port.device], port.mac, port.addresses) for port in wired
         }

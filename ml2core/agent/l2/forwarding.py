@@ -71,9 +71,12 @@ class TunnelTable(L2populationRpcCallBackMixin, L2populationRpcQueryMixin):
         }
 
     def forwarding(self, ports: Collection[Port], own: Address) -> dict[str, Forwarding]:
-        """While a port moves, two hosts may claim its addresses. This host's claim wins."""
+        """While a port moves, two hosts may claim its addresses. This host's claim wins.
+
+        An incoming port makes no claim yet.
+        """
         local: dict[str, set[object]] = {}
-        for port in ports:
+        for port in (each for each in ports if not each.incoming):
             local.setdefault(port.segment.network_id, set()).update({port.mac, *port.addresses})
         with self._lock:
             for network_id, endpoints in self._table.networks.items():

@@ -35,6 +35,9 @@ def to_port(details: ResourceDict, rules: frozenset[Rule] | None, qos: Qos) -> P
         rules=rules,
         qos=qos,
         profile=details.get("profile") or {},
+        incoming=details.get("incoming", False),
+        parent_device=details.get("parent_device"),
+        vlan=details.get("vlan"),
     )
 
 
