@@ -143,6 +143,7 @@ class Port(_Standard, _Bound):
     status: str  # "DOWN", "BUILD", "ACTIVE" or "ERROR".
     mac_address: str  # In lower case, with colons.
     fixed_ips: list[_FixedIp]  # Its addresses.
+    ip_allocation: str  # "none" if it was made with no address on purpose, or else "immediate".
     device_id: str  # The server or router that uses it. May be empty.
     device_owner: str  # The kind of that device, such as "compute:nova".
     allowed_address_pairs: list[_AddressPair]  # Further addresses that it may send from.

@@ -49,8 +49,8 @@ def agents(lab: Lab) -> Iterator[Agent]:
     for host in lab.hosts:
         yield l2_agent(lab, host)
     for name, agent_type, options in (
-        ("dhcp", constants.AGENT_TYPE_DHCP, {"enable_isolated_metadata": "true", **_METADATA}),
-        ("l3", constants.AGENT_TYPE_L3, {"extension_drivers": _L3_EXTENSIONS, **_METADATA}),
+        ("dhcp", constants.AGENT_TYPE_DHCP, {"enable_isolated_metadata": "true"}),
+        ("l3", constants.AGENT_TYPE_L3, {"extension_drivers": _L3_EXTENSIONS}),
         ("metadata", constants.AGENT_TYPE_METADATA, {"metadata_proxy_shared_secret": nova.SECRET}),
     ):
         yield Agent(lab.network_host, name, agent_type, {"DEFAULT": options})
@@ -137,7 +137,7 @@ def start_nova(lab: Lab) -> None:
 
 def start_agent(lab: Lab, agent: Agent) -> Daemon:
     daemon = Daemon(lab, agent.host.name, agent.name)
-    ini = _write_ini(daemon, {"agent": {"report_interval": 5}}, agent.ini)
+    ini = _write_ini(daemon, {"DEFAULT": _METADATA, "agent": {"report_interval": 5}}, agent.ini)
     daemon.start([*machines.enter(lab, agent.host.name), ml2(), "agent", agent.name, ini])
     return daemon
 

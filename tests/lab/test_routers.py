@@ -125,7 +125,8 @@ def test_vms_reach_each_other_and_the_outside(site, cloud):
     assert a.connection(b.address, 80)()
     assert a.connection(b.address6, 80)()
     outer, outer6 = (i["ip_address"] for i in router["external_gateway_info"]["external_fixed_ips"])
-    assert source_seen(site.outside, a, OUTSIDE) == outer
+    # The floating IP of an earlier test may not be gone yet.
+    eventually(lambda: source_seen(site.outside, a, OUTSIDE) == outer)
     assert a.connection(OUTSIDE, 80)()
 
     for prefix, via in (("fd00:1::/64", outer6), ("10.0.1.0/24", outer)):
