@@ -13,6 +13,7 @@ from oslo_config import cfg
 from ml2core.api import ConfigError
 from tests.access.conftest import identity, start_tenants  # noqa: F401
 from tests.journal.support import DOWN, only_sqlite, owed
+from tests.processes import eventually
 from tests.recorder import Recorder
 from tests.statements import counting
 
@@ -248,10 +249,8 @@ def test_a_dead_broker_loses_nothing(start, rabbitmq):
     cloud = start(ini)
     cloud.network()
     cloud.drain()
-    with rabbitmq.frozen():
-        network = cloud.network()
     rabbitmq.stop()
-    cloud.delete("network", network)
+    cloud.delete("network", cloud.network())
     cloud.drain()
     waiting = [call for call in owed(cloud) if call.driver == "notifications"]
     assert len(waiting) == 4 and waiting[0].attempts
@@ -262,6 +261,19 @@ def test_a_dead_broker_loses_nothing(start, rabbitmq):
     with listening(rabbitmq, topic) as hear:
         names = [hear()[0].removeprefix("network.") for _ in waiting]
     assert names == ["create.start", "create.end", "delete.start", "delete.end"]
+
+
+@only_sqlite
+@pytest.mark.rabbitmq
+def test_requests_are_answered_while_the_broker_is_frozen(start, rabbitmq):
+    cloud = start(on_broker(rabbitmq, "messagingv2", topic := uuid.uuid4().hex), background=True)
+    with rabbitmq.frozen():
+        made = {cloud.network()["id"]}
+        eventually(lambda: any(call.state == "running" for call in owed(cloud)))
+        made |= {cloud.network()["id"] for _ in range(30)}
+    with listening(rabbitmq, topic) as hear:
+        while made:
+            made.discard(hear()[1]["network"].get("id"))
 
 
 @only_sqlite
