@@ -34,6 +34,7 @@ class Bus(Protocol):
         version: str = "1.0",
         host: str | None = None,
         timeout: float | None = None,
+        namespace: str | None = None,
     ) -> Any:
         """Ask one server of the topic, or the one on `host`. Its `ApiError` is raised here."""
 
@@ -53,8 +54,18 @@ class Bus(Protocol):
         Listeners on one host take turns, unless the cast has both `host` and `fanout`.
         """
 
-    def serve(self, topic: str, methods: Sequence[RpcMethod], *, version: str = "1.0") -> None:
+    def serve(
+        self,
+        topic: str,
+        methods: Sequence[RpcMethod],
+        *,
+        version: str = "1.0",
+        namespace: str | None = None,
+    ) -> None:
         """Answer calls, several at once. The methods join those already served on the topic."""
+
+    def intercept(self, topic: str, name: str, wrapper: RpcMethod) -> None:
+        """Answer a served method's calls with `wrapper(method, context, **arguments)`."""
 
     def listen(
         self,

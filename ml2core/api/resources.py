@@ -137,6 +137,10 @@ class ResourceExtension(Generic[_W]):
         """
         return documents
 
+    def explain(self, document: Document) -> Sequence[str]:
+        """Further lines for `ml2 explain`, which asks this of a port's extensions."""
+        return ()
+
     def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
         """The query parameters that need SQL of their own, by name."""
         return {}

@@ -1,5 +1,6 @@
 """Load the service plugins, and ask what they add to the server."""
 
+from importlib.util import find_spec
 from typing import Any
 
 from oslo_config import cfg
@@ -21,6 +22,8 @@ _ALWAYS_ON = (
     "network_ip_availability",
     "ml2core-bindings",
 )
+#: On too, unless its folder has been deleted. It builds on the others, so it comes last.
+_NEUTRON_AGENTS = "ml2core-neutron-agents"
 
 
 class ServiceManager(DriverManager[ServicePlugin]):
@@ -32,7 +35,10 @@ class ServiceManager(DriverManager[ServicePlugin]):
 
     @classmethod
     def configured_names(cls, conf: cfg.ConfigOpts) -> list[str]:
-        return list(dict.fromkeys([*super().configured_names(conf), *_ALWAYS_ON]))
+        names = dict.fromkeys([*super().configured_names(conf), *_ALWAYS_ON])
+        names.pop(_NEUTRON_AGENTS, None)
+        has_compat = find_spec("ml2core.compat") and find_spec("ml2core.compat.agents")
+        return [*names, _NEUTRON_AGENTS] if has_compat else [*names]
 
     def gather(self, core: Core, method: str) -> list[Any]:
         """What one of the `get_*` methods gives, of every plugin in turn."""

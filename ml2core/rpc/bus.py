@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,8 @@ class MessageBus:
         self._closed = False
         self._transport: Transport | None = None
         self._collecting: tuple[Collector, Receiver] | None = None
-        self._waiting: list[tuple[str, Sequence[RpcMethod], str]] = []
+        self._waiting: list[tuple[str, Sequence[RpcMethod], str, str | None]] = []
+        self._wrappers: dict[str, list[tuple[str, RpcMethod]]] = defaultdict(list)
         self._servers: dict[str, Receiver] = {}
         self._listeners: list[Receiver] = []
 
@@ -58,9 +60,10 @@ class MessageBus:
         version: str = "1.0",
         host: str | None = None,
         timeout: float | None = None,
+        namespace: str | None = None,
     ) -> Any:
         timeout = timeout or self._conf.rpc_response_timeout
-        transport, address = self._sender(), Address(topic, host, version)
+        transport, address = self._sender(), Address(topic, host, version, namespace=namespace)
         values = (context or RequestContext()).to_dict()
         if (collector := self._ready_collector()) is None:
             return transport.send(address, values, method, arguments, timeout)
@@ -84,11 +87,21 @@ class MessageBus:
             values[FOR_HOST], host = host, None
         self._sender().send(Address(topic, host, version, fanout), values, method, arguments, None)
 
-    def serve(self, topic: str, methods: Sequence[RpcMethod], *, version: str = "1.0") -> None:
+    def serve(
+        self,
+        topic: str,
+        methods: Sequence[RpcMethod],
+        *,
+        version: str = "1.0",
+        namespace: str | None = None,
+    ) -> None:
         with self._lock:
-            self._waiting.append((topic, methods, version))
+            self._waiting.append((topic, methods, version, namespace))
             if self._serving:
                 self._serve_waiting()
+
+    def intercept(self, topic: str, name: str, wrapper: RpcMethod) -> None:
+        self._wrappers[topic].append((name, wrapper))
 
     def start_serving(self) -> None:
         """In the background, so that the API need not wait for oslo.messaging to load."""
@@ -190,11 +203,12 @@ class MessageBus:
     def _serve_waiting(self) -> None:
         self._serving = True
         # One receiver a topic: two would share its queue, and each get the other's calls.
-        new = dict.fromkeys(topic for topic, _, _ in self._waiting if topic not in self._servers)
+        new = dict.fromkeys(topic for topic, *_ in self._waiting if topic not in self._servers)
         for topic in new:
             self._servers[topic] = self._receiver(topic, None, _SERVING_THREADS, None)
-        for topic, methods, version in self._waiting:
-            self._servers[topic].add(methods, version)
+            self._servers[topic].wrappers = self._wrappers[topic]
+        for topic, methods, version, namespace in self._waiting:
+            self._servers[topic].add(methods, version, namespace)
         self._waiting.clear()
         for topic in new:
             self._servers[topic].start(wait=not self._has_broker)

@@ -70,6 +70,8 @@ class InProcess:
         timeout: float | None,
     ) -> Any:
         message = {"method": method, "args": dict(arguments), "version": address.version}
+        if address.namespace:
+            message["namespace"] = address.namespace
         text, replies = jsonutils.dumps([context, message]), _Replies()
         with self._lock:
             members = [

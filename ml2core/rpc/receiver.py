@@ -36,6 +36,8 @@ class Receiver:
         on_connect: Callable[[], object] | None,
     ) -> None:
         self.topic = topic
+        #: Those of `Bus.intercept`, each with its method's name.
+        self.wrappers: Sequence[tuple[str, RpcMethod]] = ()
         self._transport = transport
         self._address = Address(topic, host)
         self._threads = threads
@@ -51,11 +53,10 @@ class Receiver:
     def stopped(self) -> bool:
         return self._stopping.is_set()
 
-    def add(self, methods: Sequence[RpcMethod], version: str) -> None:
+    def add(self, methods: Sequence[RpcMethod], version: str, namespace: str | None = None) -> None:
         guarded = {method.__name__: self._guard(method) for method in methods}
-        self._endpoints.append(
-            SimpleNamespace(target=oslo_messaging.Target(version=version), **guarded)
-        )
+        target = oslo_messaging.Target(version=version, namespace=namespace)
+        self._endpoints.append(SimpleNamespace(target=target, **guarded))
 
     def start(self, wait: bool) -> None:
         self._thread.start()
@@ -91,13 +92,20 @@ class Receiver:
                         signature.bind(context, **arguments)
                     except TypeError as error:
                         raise InvalidInput(f"Invalid call of {method.__name__}: {error}.") from None
-                    answer = method(context, **arguments)
+                    answer = self._wrapped(method)(context, **arguments)
                     return answers.send_if_large(self._transport, values, answer)
                 except ApiError as error:
                     LOG.warning("Refused %s on %s: %r", method.__name__, self.topic, error.message)
                     raise oslo_messaging.ExpectedException() from None
 
         return handle
+
+    def _wrapped(self, method: RpcMethod) -> RpcMethod:
+        outermost = method
+        for name, wrapper in self.wrappers:
+            if name == method.__name__:
+                outermost = partial(wrapper, outermost)
+        return outermost
 
     def _run(self) -> None:
         join = partial(self._transport.join, self._address, self._endpoints, self._threads)

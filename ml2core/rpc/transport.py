@@ -13,6 +13,7 @@ class Address(NamedTuple):
     server: str | None = None
     version: str = "1.0"
     fanout: bool = False
+    namespace: str | None = None
 
 
 class Membership(Protocol):

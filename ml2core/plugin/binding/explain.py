@@ -57,6 +57,8 @@ def explain(engine: Engine, id_or_name: str) -> Explanation:
         agent["host"] == binding.host for agent in dead
     ):
         lines.append("  ACTIVE is only what its host last reported: it may pass no traffic.")
+    for part in engine.kinds["port"].parts:
+        lines += part.explain(port)
     for call in pending:
         error = f"; last error: {call.last_error}" if call.last_error else ""
         state = f"{call.state}, {call.attempts} failed attempts{error}"

@@ -19,7 +19,7 @@ from ..errors import (
     IncompatibleResourceVersion,
 )
 from ..sizes import by_size
-from . import events
+from . import events, objects
 from .classes import ResourceClasses
 
 LOG = logging.getLogger(__name__)
@@ -92,9 +92,9 @@ class ProducerRegistry(ResourceClasses):
     ) -> None:
         in_use = list(self._versions_in_use()) if in_use is None else in_use
         for resource_type, resources in groups.items():
-            versions = {self.resource_class(resource_type).VERSION}
-            versions.update(each[resource_type] for each in in_use if resource_type in each)
-            for version in sorted(versions):
+            cls = self.resource_class(resource_type)
+            wanted = {each[resource_type] for each in in_use if resource_type in each}
+            for version in sorted({cls.VERSION, *(v for v in wanted if not _is_neutrons(cls, v))}):
                 for primitives in by_size(self._producible(resources, version)):
                     arguments = {"resource_list": primitives, "event_type": event_type}
                     topic = topics.resource_topic(resource_type, version)
@@ -160,6 +160,11 @@ class ProducerRegistry(ResourceClasses):
                     self._warned.add((resource.obj_name(), version))
                     LOG.warning("Some agents get no push: %s", error)
         return primitives
+
+
+def _is_neutrons(cls: type[VersionedObject], version: str) -> bool:
+    """Our own types share their names with Neutron's, which has the 1 series beyond 1.0."""
+    return cls.__module__ == objects.__name__ and version.startswith("1.") and version != "1.0"
 
 
 def _check_version(cls: type[VersionedObject], version: object) -> None:

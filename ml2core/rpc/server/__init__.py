@@ -21,4 +21,4 @@ def connect(plugin: Ml2Plugin, bus: MessageBus, publisher: Publisher) -> None:
     bus.serve(topics.REPORTS, agents.methods, version="1.4")
     bus.serve(topics.PLUGIN, agents.methods, version="1.4")
     bus.serve(topics.PLUGIN, DeviceCalls(plugin).methods, version="1.9")
-    bus.serve(topics.PLUGIN, [publisher.pull, publisher.bulk_pull], version="1.1")
+    bus.serve(topics.PLUGIN, (publisher.pull, publisher.bulk_pull), version="1.1")

@@ -142,12 +142,17 @@ class Publisher(Recipient):
             self._plugin.engine.write(context or RequestContext(), work)
 
     def pull(
-        self, context: RequestContext, resource_type: Any, version: Any, resource_id: Any
+        self, context: RequestContext, resource_type: Any, version: Any, resource_id: Any, **_: Any
     ) -> dict[str, Any] | None:
         return self._registry.pull(as_service(context), resource_type, version, resource_id)
 
     def bulk_pull(
-        self, context: RequestContext, resource_type: Any, version: Any, filter_kwargs: Any = None
+        self,
+        context: RequestContext,
+        resource_type: Any,
+        version: Any,
+        filter_kwargs: Any = None,
+        **_: Any,
     ) -> list[dict[str, Any]]:
         return self._registry.bulk_pull(as_service(context), resource_type, version, filter_kwargs)
 

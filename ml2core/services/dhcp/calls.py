@@ -138,7 +138,8 @@ def _fit(store: Store, network_id: str, host: str, adding: Sequence[str], write:
         return
     device = hosting.device_id(network_id, host)
     served = {subnet["id"] for subnet in hosting.served_subnets(write, network)}
-    candidates = hosting.dhcp_ports(store, write, network_id, [device, hosting.RESERVED])
+    candidates = hosting.ports_of_host(store, write, network_id, host)
+    candidates += hosting.dhcp_ports(store, write, network_id, [hosting.RESERVED])
     if not served:
         for each in candidates:
             write.delete("port", each["id"])

@@ -52,5 +52,12 @@ def dhcp_ports(
     return [port for port in found if port["device_owner"] == constants.DEVICE_OWNER_DHCP]
 
 
+def ports_of_host(store: Store, write: Write, network_id: str, host: str) -> list[Document]:
+    """Also one that Neutron's agent has made there, which goes by the host's short name."""
+    own, neutrons = device_id(network_id, host), device_id(network_id, host.split(".")[0])
+    found = dhcp_ports(store, write, network_id, [own, neutrons])
+    return [port for port in found if port["device_id"] == own or port["binding:host_id"] == host]
+
+
 def is_waiting(port: Document) -> bool:
     return constants.DHCP_ENTITY in stored.blocks_of(port)

@@ -12,6 +12,9 @@ from ..notices import Notices
 from ..scheduling import Scheduler, hosts_of
 from . import hosting
 
+#: The kind of the change that says that a network has other `hosts`.
+MOVE = "dhcp-hosts"
+
 
 class DhcpScheduler(Scheduler):
     name = "network"
@@ -43,8 +46,16 @@ class DhcpScheduler(Scheduler):
     def moved(self, write: Write, document: Document, before: Sequence[str]) -> None:
         network_id, hosts = document["id"], hosts_of(document)
         self._notices.send(write, network_id, {*before, *hosts}, network_ids=[network_id])
-        if left := [hosting.device_id(network_id, host) for host in before if host not in hosts]:
-            for port in hosting.dhcp_ports(self.core.store, write, network_id, left):
+        move = Change(
+            kind=MOVE,
+            operation="update",
+            current={"id": network_id, "hosts": hosts},
+            original={"id": network_id, "hosts": list(before)},
+            request=write.context.to_dict(),
+        )
+        write.announce(move)
+        for host in sorted(set(before) - set(hosts)):
+            for port in hosting.ports_of_host(self.core.store, write, network_id, host):
                 parked = {"device_id": hosting.RESERVED, "binding:host_id": ""}
                 write.update("port", port["id"], parked)
         if not hosts:

@@ -31,15 +31,15 @@ class DhcpService(ServicePlugin):
     """DHCP for the subnets that want it."""
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:
-        self._notices = Notices("dhcp-notices", self.core.bus, topics.DHCP_AGENT, "dhcp_changed")
-        self.scheduler = scheduler = DhcpScheduler(self.core.conf, self._notices)
+        self.notices = Notices("dhcp-notices", self.core.bus, topics.DHCP_AGENT, "dhcp_changed")
+        self.scheduler = scheduler = DhcpScheduler(self.core.conf, self.notices)
         return [scheduler, AgentRoutes(scheduler), _Subnets(scheduler), _Ports(scheduler)]
 
     def get_recipients(self) -> Sequence[Recipient]:
-        return [self._notices]
+        return [self.notices]
 
     def initialize(self) -> None:
-        self.core.bus.serve(topics.PLUGIN, Calls(self.core, self.scheduler).methods)
+        self.core.bus.serve(topics.PLUGIN, Calls(self.core, self.scheduler).methods, version="1.10")
 
     def get_workers(self) -> Sequence[Worker]:
         return [self.scheduler.worker()]

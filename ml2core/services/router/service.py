@@ -61,7 +61,9 @@ class RouterService(ServicePlugin):
         return [self._notices]
 
     def initialize(self) -> None:
-        self.core.bus.serve(topics.L3_PLUGIN, Calls(self.core, self.scheduler).methods)
+        self.core.bus.serve(
+            topics.L3_PLUGIN, Calls(self.core, self.scheduler).methods, version="1.13"
+        )
 
     def get_workers(self) -> Sequence[Worker]:
         return [self.scheduler.worker()]
