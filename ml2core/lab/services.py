@@ -23,8 +23,8 @@ _DEBIAN_RABBITMQ = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
 _PLUGINS = "qos,trunk,router,port_forwarding,firewall"
 _L3_EXTENSIONS = "firewall,port_forwarding,fip_qos,gateway_ip_qos"
 _SERVER: _Ini = {
-    "DEFAULT": {"service_plugins": _PLUGINS, "agent_down_time": 20},
-    "ml2": {"extension_drivers": "port_security,qos"},
+    "DEFAULT": {"service_plugins": _PLUGINS, "agent_down_time": 20, "dns_domain": "lab.example."},
+    "ml2": {"extension_drivers": "port_security,qos,dns_domain_ports"},
     "ml2_type_flat": {"flat_networks": ",".join(PHYSICAL_NETWORKS)},
     "ml2_type_vlan": {"network_vlan_ranges": "physnet1:100:199"},
     "ml2_type_vxlan": {"vni_ranges": "1:10000"},

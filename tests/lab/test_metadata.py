@@ -33,7 +33,9 @@ def check(one, other):
 
 def test_on_an_isolated_network_a_vm_fetches_its_own_metadata(cloud):
     network = cloud.network(dhcp=True, ipv6=True)
-    check(cloud.vm(network, "lb1"), cloud.vm(network, "ovs2"))
+    named = cloud.vm(network, "lb1", dns_name="web")
+    assert (named.lease["hostname"], named.lease["domain"]) == ("web", "lab.example")
+    check(named, cloud.vm(network, "ovs2"))
 
 
 def test_behind_a_router_a_vm_fetches_its_own_metadata(cloud):
