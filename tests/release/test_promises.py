@@ -59,8 +59,8 @@ def test_no_write_takes_more_statements(probe):
         "create a new project's network": "its default group is made from the default rules",
         "add a route": "it reads the quota of routes",
     }
-    # It looks among routers and floating IPs too.
-    for name in ("delete a policy", "delete the default policy"):
+    # These look for the policy among routers and floating IPs too.
+    for name in ("delete a policy", "delete the default policy", "withdraw the policy"):
         assert len(new.pop(name)) - len(old.pop(name)) <= 2
     assert len(old) > 80
     assert {name for name in old if len(new[name]) > len(old[name])} == dearer.keys()
