@@ -1,8 +1,9 @@
 import pytest
 
-from ml2core.api import MechanismDriver
+from ml2core.api import MechanismDriver, RequestContext
 from ml2core.rpc import topics
 from ml2core.testing import ServicePluginContract
+from ml2core.verify import faults
 
 from .routing import MISSING, Site
 
@@ -147,6 +148,19 @@ def test_it_keeps_its_way_open_and_goes_with_its_address(site):
     cloud.delete("port", site.vm)
     assert (cloud.call("GET", site.path()), site.shown()["router_id"]) == ([], None)
     assert site.put("router", router, external_gateway_info=None).status == 200
+
+
+@pytest.mark.parametrize("copy", ["port_forwardings", "_subnet_ids"])
+def test_verify_finds_a_floating_ip_that_has_lost_a_forwarding(site, copy):
+    def damage(write):
+        write.amend("floatingip", write.lock_one("floatingip", site.address["id"]) | {copy: []})
+
+    site.floating()
+    site.forward("1:2", "1:2")
+    assert list(faults(site.cloud._server)) == []
+    site.cloud.core.store.write(RequestContext(), damage)
+    (fault,) = faults(site.cloud._server)
+    assert copy in str(fault)
 
 
 def test_an_agent_without_the_extension_is_pointed_out(site, caplog):

@@ -4,6 +4,7 @@ import pytest
 
 from ml2core.api import RequestContext
 from ml2core.rpc import topics
+from ml2core.verify import faults
 
 from .routing import MISSING, Site
 
@@ -56,7 +57,7 @@ def test_a_floating_ip_shows_its_networks_policy_even_if_it_is_older_than_that(s
     site.floating()
     assert inherited() == [policy, policy]
     site.cloud.core.store.write(RequestContext(), drop_the_copy)
-    assert inherited() == [policy, policy]
+    assert (inherited(), list(faults(site.cloud._server))) == ([policy, policy], [])
     site.put("network", site.public, qos_policy_id=None)
     assert inherited() == [None, None]
 
