@@ -43,6 +43,7 @@ class Tenants:
     def __init__(self, cloud, identity):
         self.cloud, self._identity = cloud, identity
         self.admin = self.user("admin", "admin")
+        self.service = self.user("service", "service")
         self.red, self.blue = self.user("red", "member"), self.user("blue", "member")
 
     def user(self, project, role):

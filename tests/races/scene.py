@@ -263,6 +263,7 @@ def build(tenants):
         "lower a quota": ("admin", "PUT", "quotas/red", {"quota": {"port": 5}}),
         **_of_newer_groups(tenants, group, idle_group, blues_default["id"]),
         **newer_routing,
+        **_of_trunks_and_bindings(tenants, back, (other_vm, back_vm)),
     }
 
 
@@ -352,4 +353,41 @@ def _of_newer_routing(tenants, public, free_floating, router, vms, policies):
         "allocate a new project's topology": ("admin", "GET", "auto-allocated-topology/teal", None),
         "delete a topology": ("admin", "DELETE", topology, None),
         "unset the default network": put("admin", "network", public, is_default=False),
+    }
+
+
+def _of_trunks_and_bindings(tenants, network, free_ports):
+    """The release has neither."""
+    if tenants.red.request("GET", "trunks").status == 404:
+        return {}
+
+    def tagged(port, tag):
+        return [{"port_id": port, "segmentation_type": "vlan", "segmentation_id": tag}]
+
+    def bind(host):
+        return "service", "POST", bindings, {"binding": {"host": host}}
+
+    # They are the admin's, so that the other writes find red's quota and groups as they expect.
+    owned = {"network_id": network}
+    parent, idle_parent, child = (tenants.admin.create("port", owned)["id"] for _ in range(3))
+    trunk = tenants.admin.create("trunk", port_id=parent, sub_ports=tagged(child, 1))["id"]
+    idle = tenants.admin.create("trunk", port_id=idle_parent)["id"]
+    placed = {"binding:host_id": "h1", "device_owner": "compute:a"}
+    tenants.admin.update("port", {"id": parent}, placed)
+    bindings, (free, other) = f"ports/{parent}/bindings", free_ports
+    tenants.cloud.heartbeat("h3")
+    tenants.service.call(*bind("h2")[1:])
+    return {
+        "create a trunk": post("admin", "trunk", port_id=free, sub_ports=tagged(other, 1)),
+        "add a subport": act("admin", "trunk", trunk, "add_subports", sub_ports=tagged(free, 2)),
+        "add its twin": act("admin", "trunk", trunk, "add_subports", sub_ports=tagged(other, 2)),
+        "add it elsewhere": act("admin", "trunk", idle, "add_subports", sub_ports=tagged(free, 2)),
+        "remove a subport": act(
+            "admin", "trunk", trunk, "remove_subports", sub_ports=tagged(child, 1)
+        ),
+        "place a parent": put("admin", "port", idle_parent, **placed),
+        "delete a trunk": delete("admin", "trunk", idle),
+        "create a binding": bind("h3"),
+        "activate a binding": ("service", "PUT", f"{bindings}/h2/activate", None),
+        "delete a binding": ("service", "DELETE", f"{bindings}/h2", None),
     }

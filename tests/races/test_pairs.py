@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from ml2core.api import MechanismDriver
 from ml2core.services.port_forwarding.tables import forwardings
+from ml2core.services.trunks.trunks import Trunks
 from tests import all_tables
 from tests.access.conftest import identity, start_tenants  # noqa: F401
 
@@ -39,6 +40,12 @@ KNOWN_TO_CLASH = [
     ("move a forwarding", "delete a port"),
     ("withdraw the policy", "limit a granted floating IP"),
     ("allocate a topology", "allocate a topology"),
+    ("add a subport", "add it elsewhere"),
+    ("add a subport", "delete a port"),
+    ("add a subport", "activate a binding"),
+    ("activate a binding", "activate a binding"),
+    ("activate a binding", "delete a binding"),
+    ("create a binding", "create a binding"),
 ]
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -99,7 +106,7 @@ class Track:
         with self._engine.connect() as connection:
             return {
                 table: [dict(row) for row in connection.execute(table.select()).mappings()]
-                for table in (*all_tables.metadata.sorted_tables, forwardings)
+                for table in (*all_tables.metadata.sorted_tables, forwardings, Trunks.table)
             }
 
     def _dangling(self):
@@ -142,7 +149,7 @@ def database(request):
 def track(start_tenants):  # noqa: F811
     # The agents must outlive the longest run.
     ini = scene.INI + "[DEFAULT]\nagent_down_time = 100000\n"
-    ini += f"service_plugins = {scene.PLUGINS},port_forwarding\n"
+    ini += f"service_plugins = {scene.PLUGINS},port_forwarding,trunk\n"
     return Track([start_tenants(ini, ordered=Ordered()) for _ in range(2)])
 
 
