@@ -108,7 +108,7 @@ class OpenVSwitchMechanismDriver(SimpleAgentMechanismDriverBase):
 
 def _bridge_for(context: PortContext, agent: ResourceDict) -> str:
     """Neutron's agent looks for a trunk's parent on a bridge of its own, which os-vif makes."""
-    reported, port = agent["configurations"], dict[str, Any](context.current)
+    reported, port = agent["configurations"], context.current
     if "trunk_details" in port and not reported.get("trunks_on_integration_bridge"):
         return f"tbr-{port['trunk_details']['trunk_id'][:10]}"
     return str(reported.get("integration_bridge", "br-int"))

@@ -153,3 +153,4 @@ class Port(_Standard, _Bound):
     qos_policy_id: NotRequired[str | None]  # Its own policy. With QoS.
     qos_network_policy_id: NotRequired[str | None]  # Its network's policy. With QoS.
     resource_request: NotRequired[dict[str, Any] | None]  # What it needs of Placement. With QoS.
+    trunk_details: NotRequired[dict[str, Any]]  # A trunk's parent has its trunk_id and sub_ports.

@@ -51,8 +51,10 @@ def hook(core: Core, port: PortContext, subnet: SubnetContext, network: NetworkC
 
 
 @pytest.mark.parametrize("kind", SHAPES)
-def test_a_type_has_the_keys_of_its_resource(start, kind):
-    described = start(EVERYTHING)._server.engine.kinds[kind].by_name
+def test_a_type_has_the_keys_of_its_resource(start, database_url, kind):
+    described = (
+        start(EVERYTHING.replace("router,", "router,trunk,"))._server.engine.kinds[kind].by_name
+    )
     assert SHAPES[kind].__annotations__.keys() == described.keys() - ONLY_IN_REQUESTS
 
 

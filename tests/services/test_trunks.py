@@ -72,6 +72,10 @@ def test_subports_come_and_go_and_the_parent_shows_them(cloud):
         "trunk_id": trunk["id"],
         "sub_ports": [inherited | {"mac_address": "fa:16:3e:00:00:01"}],
     }
+    listed = cloud.search("port", "fields=trunk_details")
+    assert [each["trunk_details"]["trunk_id"] for each in listed if each] == [trunk["id"]]
+    for query in ("ports?trunk_details=x", "trunks?sub_ports=x"):
+        assert cloud.request("GET", query).status in (200, 400)
     for port, error in ((parent, "PortInUseAsTrunkParent"), (on_vlan, "PortInUseAsSubPort")):
         assert cloud.request("DELETE", f"ports/{port['id']}").error == (409, error)
     cloud.delete("port", child)
