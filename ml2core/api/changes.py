@@ -87,6 +87,9 @@ class Recipient(ABC):
         """Changes with the same key are delivered one at a time. Asked inside the transaction."""
         return None
 
+    def keep_current(self) -> None:  # noqa: B027
+        """Runs each second in every server process, to refresh what `wants` goes by."""
+
     @abstractmethod
     def deliver(self, changes: Sequence[Change]) -> None:
         """Raise to be called again later, or raise `PermanentFailure` to park the calls."""

@@ -102,6 +102,8 @@ class Sweep:
             for lane, is_due in zip(self._lanes.values(), row, strict=True):
                 if is_due:
                     lane.expect(0)
+            for name in self._lanes:
+                self._journal.recipients[name].keep_current()
 
     def _expect(self, name: str, seconds: float) -> None:
         if not seconds:

@@ -4,9 +4,12 @@ import os
 import shutil
 import sys
 import sysconfig
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from ml2core.compat.agents import census
 from tests.processes import ROOT, eventually, run
 from tests.services.routing import Site
 from tests.statements import counting
@@ -66,6 +69,21 @@ def test_a_server_that_has_not_heard_the_agent_still_tells_it(database_url, star
         other.core.bus.call(None, "trunk", "update_subport_bindings", arguments, namespace="trunk")
         == {}
     )
+
+
+def test_a_server_with_a_broker_keeps_its_count_current(start, monkeypatch):
+    cloud = start("[DEFAULT]\ntransport_url = fake:/")
+    cloud.subnet(network := cloud.network())
+    cloud.drain()
+    later = time.monotonic() + 60
+    monkeypatch.setattr(census, "time", SimpleNamespace(monotonic=lambda: later))
+    cloud.port(network)
+    assert owed(cloud) == 1, "in doubt, a change is kept"
+    cloud.drain()
+    later += 60
+    cloud._server.sweep._poll()
+    cloud.port(network)
+    assert owed(cloud) == 0
 
 
 def test_a_server_works_without_compat(tmp_path):

@@ -164,7 +164,10 @@ class SwappedCloud:
     def hand_over(self, host):
         """The steps of docs/neutron-agents.md, once Neutron's Open vSwitch agent has stopped."""
         host.run("ovs-vsctl del-br br-tun; ovs-ofctl del-flows br-ex")
-        host.start("ml2-agent", f"{ML2} agent l2 --config-file={host.folder}/openvswitch.ini")
+        self.start_our_agent(host, ML2)
+
+    def start_our_agent(self, host, ml2):
+        host.start("ml2-agent", f"{ml2} agent l2 --config-file={host.folder}/openvswitch.ini")
 
     def _start_agents(self):
         programs = installation() / "bin"

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.release.conftest import release  # noqa: F401
+
 from .cloud import SwappedCloud
 
 

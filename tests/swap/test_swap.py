@@ -14,6 +14,7 @@ from .hosts import OUTSIDE, Vm, tap_of
 
 pytestmark = [pytest.mark.swap, pytest.mark.timeout(2400)]
 on_open_vswitch = pytest.mark.skipif(L2 != "openvswitch", reason="it is about Open vSwitch")
+with_l2population = pytest.mark.skipif(not L2POP, reason="our agent needs l2population")
 
 # It stands in for Nova's metadata service, and answers with the headers that it gets.
 _NOVA = """
@@ -208,20 +209,31 @@ def test_a_server_with_an_empty_database_tears_nothing_down(stack):
 
 
 @on_open_vswitch
-@pytest.mark.skipif(not L2POP, reason="our agent needs l2population")
+@with_l2population
 def test_a_host_changes_to_our_agent(stack):
     with stack.pinging(stack.near, stack.far.address) as ping:
         stack.b.stop("openvswitch")
         stack.hand_over(stack.b)
         ours = stack.boot(stack.b)
     print(f"The change of agent cut the host's VMs off for {ping.seconds_cut_off:.1f} s")
-    neutrons = stack.boot(stack.a)
-    patiently(lambda: ours.reaches(neutrons.address) and neutrons.reaches(stack.far.address))
     patiently(lambda: stack.outside.reaches(stack.floating_address))
-    # Neutron's firewall learns of a group's members on our host, and ours of those on Neutron's.
+    check_side_by_side(stack, ours)
+
+
+@on_open_vswitch
+@with_l2population
+def test_our_released_agent_works_beside_neutrons(stack, release):
+    stack.b.stop("ml2-agent")
+    stack.start_our_agent(stack.b, release / "bin/ml2")
+    check_side_by_side(stack, stack.boot(stack.b))
+
+
+def check_side_by_side(stack, ours):
+    """Each kind's firewall learns of a group's members on the other's host."""
     peers = stack.create("security_group", "security-groups", name="peers")
     stack.new_rule(peers, remote_group_id=peers["id"])
-    for vm in (ours, neutrons):
-        stack.api.update("port", vm.port, security_groups=[peers["id"]])
-    patiently(lambda: not any(stack.near.reaches(vm.address) for vm in (ours, neutrons)))
+    neutrons = stack.boot(stack.a, security_groups=[peers["id"]])
+    assert not ours.reaches(neutrons.address)
+    stack.api.update("port", ours.port, security_groups=[peers["id"]])
     patiently(lambda: ours.reaches(neutrons.address) and neutrons.reaches(ours.address))
+    patiently(lambda: not stack.near.reaches(ours.address))

@@ -109,6 +109,10 @@ class Census:
             age = time.time() - min(each.since for each in found)
             time.sleep(max(0, _SETTLING_SECONDS - max(0, age)))
 
+    def keep_current(self) -> None:
+        if not self._is_alone:
+            self.recount()
+
     def recount(self) -> None:
         store, began = self._core.store, time.monotonic()
         columns = store.columns("agent")

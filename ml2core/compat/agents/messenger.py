@@ -40,6 +40,9 @@ class Messenger(Recipient):
         audience = {each for sender in self._senders for each in sender.audience(change)}
         return bool(audience) and self._census.may_include(audience)
 
+    def keep_current(self) -> None:
+        self._census.keep_current()
+
     def deliver(self, changes: Sequence[Change]) -> None:
         for sender in self._senders:
             heard = [each for each in changes if self._census.cohorts(sender.audience(each))]
