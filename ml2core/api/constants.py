@@ -13,6 +13,7 @@ __all__ = [
     "DEVICE_OWNER_ROUTER_GATEWAY",
     "DEVICE_OWNER_ROUTER_INTERFACE",
     "DHCP_ENTITY",
+    "IP_PROTOCOL_MAP",
     "L2_AGENT_ENTITY",
     "MAX_BINDING_JSON",
     "MAX_BINDING_LEVELS",
@@ -72,3 +73,32 @@ DHCP_ENTITY: Final = "DHCP"
 MAX_BINDING_LEVELS: Final = 10
 # The longest binding profile or vif details, in characters of JSON.
 MAX_BINDING_JSON: Final = 4095
+
+# The protocols that a security group's rule may name, and their numbers.
+IP_PROTOCOL_MAP: Final = {
+    "ah": 51,
+    "dccp": 33,
+    "egp": 8,
+    "esp": 50,
+    "gre": 47,
+    "hopopt": 0,
+    "icmp": 1,
+    "icmpv6": 58,
+    "igmp": 2,
+    "ip": 0,
+    "ipip": 4,
+    "ipv6-encap": 41,
+    "ipv6-frag": 44,
+    "ipv6-icmp": 58,
+    "ipv6-nonxt": 59,
+    "ipv6-opts": 60,
+    "ipv6-route": 43,
+    "ospf": 89,
+    "pgm": 113,
+    "rsvp": 46,
+    "sctp": 132,
+    "tcp": 6,
+    "udp": 17,
+    "udplite": 136,
+    "vrrp": 112,
+}

@@ -22,11 +22,17 @@ class Worker(Protocol):
 
 
 class PeriodicWorker:
-    """Calls `task` in a thread, every `seconds`. An exception is logged, and the work goes on."""
+    """Calls `task` in a thread, every `seconds`. An exception is logged, and the work goes on.
 
-    def __init__(self, task: Callable[[], object], seconds: float) -> None:
+    The first call comes after one wait, unless `at_once` is set.
+    """
+
+    def __init__(
+        self, task: Callable[[], object], seconds: float, *, at_once: bool = False
+    ) -> None:
         self._task = task
         self._seconds = seconds
+        self._at_once = at_once
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -42,7 +48,9 @@ class PeriodicWorker:
 
     def _run(self) -> None:
         name = getattr(self._task, "__qualname__", self._task)
-        while not self._stopping.wait(self._seconds):
+        pause = 0 if self._at_once else self._seconds
+        while not self._stopping.wait(pause):
+            pause = self._seconds
             try:
                 self._task()
             except ApiError as error:

@@ -8,34 +8,8 @@ from ipaddress import ip_interface, ip_network
 from typing import Any
 
 from ml2core.api import Attribute, BadRequest, Document, InUse, parsers
+from ml2core.api.constants import IP_PROTOCOL_MAP
 
-_NUMBERS = {
-    "ah": 51,
-    "dccp": 33,
-    "egp": 8,
-    "esp": 50,
-    "gre": 47,
-    "hopopt": 0,
-    "icmp": 1,
-    "icmpv6": 58,
-    "igmp": 2,
-    "ip": 0,
-    "ipip": 4,
-    "ipv6-encap": 41,
-    "ipv6-frag": 44,
-    "ipv6-icmp": 58,
-    "ipv6-nonxt": 59,
-    "ipv6-opts": 60,
-    "ipv6-route": 43,
-    "ospf": 89,
-    "pgm": 113,
-    "rsvp": 46,
-    "sctp": 132,
-    "tcp": 6,
-    "udp": 17,
-    "udplite": 136,
-    "vrrp": 112,
-}
 _WITH_PORTS = ("dccp", "sctp", "tcp", "udp", "udplite")
 _REMOTES = ("remote_ip_prefix", "remote_group_id", "remote_address_group_id")
 _ICMP = (1, 58)
@@ -47,13 +21,13 @@ def parse_protocol(value: Any) -> str | None:
     text = str(value).lower()
     if value is None or text == "any":
         return None
-    if text in _NUMBERS:
+    if text in IP_PROTOCOL_MAP:
         return text
     if re.fullmatch("[0-9]{1,3}", text) and int(text) <= 255:
         return str(int(text))
     raise BadRequest(
         f"The protocol {reprlib.repr(value)} is unknown. Use null, a number from 0 to 255, or one "
-        f"of {', '.join(_NUMBERS)}.",
+        f"of {', '.join(IP_PROTOCOL_MAP)}.",
         error_type="SecurityGroupRuleInvalidProtocol",
     )
 
@@ -116,7 +90,7 @@ ATTRIBUTES = (
 def protocol_number(rule: Document) -> int | None:
     """None for any protocol, which is also what 0 stands for."""
     protocol = rule["protocol"]
-    return int(_NUMBERS.get(protocol, protocol or 0)) or None
+    return int(IP_PROTOCOL_MAP.get(protocol, protocol or 0)) or None
 
 
 def completed(rule: Document) -> Document:
@@ -205,7 +179,7 @@ def _check_ports(rule: Document) -> None:
         )
     if number in _ICMP:
         _check_icmp(low, high)
-    elif number not in [_NUMBERS[name] for name in _WITH_PORTS]:
+    elif number not in [IP_PROTOCOL_MAP[name] for name in _WITH_PORTS]:
         raise BadRequest(
             f"The protocol {rule['protocol']} has no ports; {', '.join(_WITH_PORTS)} have.",
             error_type="SecurityGroupInvalidProtocolForPort",
