@@ -29,6 +29,8 @@ class Loaded:
     #: The paths given with --config-file and with --config-dir, made absolute.
     named: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
+    #: What oslo.config was given in their place.
+    arguments: list[str] = field(default_factory=list)
     #: The options given to `register`, by section and name.
     options: dict[tuple[str, str], cfg.Opt] = field(default_factory=dict)
     #: Those of them that nobody had registered before, each with its section.
@@ -117,9 +119,9 @@ def parse(sources: Sequence[str], conf: cfg.ConfigOpts) -> None:
     state = loaded(conf)
     state.files, state.named, state.folders = files, named, folders
     paths = _paths_for_oslo(files, lambda setting: _expand(state, setting))
-    arguments = [f"--config-file={path}" for path in paths]
+    state.arguments = [f"--config-file={path}" for path in paths]
     try:
-        conf(arguments, project="ml2core", default_config_files=[], default_config_dirs=[])
+        conf(state.arguments, project="ml2core", default_config_files=[], default_config_dirs=[])
     except cfg.Error as error:
         raise ConfigError(str(error)) from None
     # Drivers such as networking-generic-switch parse the files that these options name again.

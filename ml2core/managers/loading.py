@@ -7,11 +7,10 @@ import importlib.metadata
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from oslo_config import cfg
 from stevedore import NamedExtensionManager
-from stevedore.extension import Extension
 
 from ml2core import config
 from ml2core.api import ApiError, ConfigError, Core, Driver, RequestContext, Worker
@@ -72,16 +71,19 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
     base: ClassVar[type[Driver]]
 
     def __init__(self, conf: cfg.ConfigOpts, sources: Sources | None = None) -> None:
-        self._sources = sources = sources or Sources()
+        sources = sources or Sources()
         self.conf = conf
         self._provided = {
             name: driver
             for name, driver in sources.provided.items()
             if isinstance(driver, self.base)
         }
-        super().__init__(self.group, self.configured_names(conf), name_order=True)
+        self._installed = self.installed(sources)
+        names = self.configured_names(conf)
+        self._points = [point for name in names if (point := self._own_point(name))]
+        super().__init__(self.group, [point.name for point in self._points], name_order=True)
         #: By name, in the configured order.
-        self.drivers: dict[str, _D] = {e.name: e.obj for e in self.extensions if e.obj is not None}
+        self.drivers = {name: self._build(name) for name in names}
         for name, driver in self.drivers.items():
             with self._starting(name, "cannot be configured"):
                 config.register(conf, driver.options)
@@ -134,30 +136,33 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
 
     def list_entry_points(self) -> list[importlib.metadata.EntryPoint]:
         # stevedore's own would write a cache into the user's home, even for `ml2 config check`.
-        return list(importlib.metadata.entry_points(group=self.group))
+        return self._points
 
-    def _load_plugins(self, *_: Any, **__: Any) -> list[Extension[_D]]:
-        installed = self.installed(self._sources)
-        loaded: list[Extension[Any]] = []
-        for name in self._names:
-            if name in self._provided:
-                entry = importlib.metadata.EntryPoint(name, "", self.group)
-                driver = self._provided[name]
-                loaded.append(Extension(name, entry, type(driver), driver))
-                continue
-            if name not in installed:
-                close = difflib.get_close_matches(name.lower(), installed, n=1, cutoff=0.7)
-                cure = (
-                    f"Did you mean {close[0]}?" if close else "Install its package, or remove it."
-                )
-                raise self._refusal(name, f"is not installed. {cure}")
-            entry = installed[name].entry
-            with self._starting(name, f"cannot be loaded from {entry.value}"):
-                built = installed[name].build(self.conf)
+    def _own_point(self, name: str) -> importlib.metadata.EntryPoint | None:
+        """The entry point for stevedore to load. A provided or an adapted driver has none."""
+        if name in self._provided:
+            return None
+        if name not in self._installed:
+            close = difflib.get_close_matches(name.lower(), self._installed, n=1, cutoff=0.7)
+            cure = f"Did you mean {close[0]}?" if close else "Install its package, or remove it."
+            raise self._refusal(name, f"is not installed. {cure}")
+        found = self._installed[name]
+        if found.adapter:
+            return None
+        # stevedore would not say which module has failed an assertion, or has called exit.
+        with self._starting(name, f"cannot be loaded from {found.entry.value}"):
+            found.entry.load()
+        return found.entry
+
+    def _build(self, name: str) -> _D:
+        built: Any = self._provided.get(name)
+        if built is None:
+            found = self._installed[name]
+            with self._starting(name, f"cannot be loaded from {found.entry.value}"):
+                built = found.build(self.conf) if found.adapter else self[name].plugin()
                 if not isinstance(built, self.base):
                     raise TypeError(f"it does not subclass ml2core.api.{self.base.__name__}")
-            loaded.append(Extension(name, entry, type(built), built))
-        return loaded
+        return cast(_D, built)
 
     @contextlib.contextmanager
     def _starting(self, name: str, failure: str) -> Iterator[None]:
@@ -172,7 +177,7 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
             raise self._refusal(name, f"{failure}: {type(error).__name__}: {error}.") from None
 
     def _refusal(self, name: str, cause: str) -> ConfigError:
-        installed = ", ".join(sorted(self.installed(self._sources))) or "none"
+        installed = ", ".join(sorted(self._installed)) or "none"
         where = config.location(self.conf, self.section, self.option)
         return ConfigError(f"{where}: the {self.noun} {name!r} {cause} Installed: {installed}.")
 

@@ -5,32 +5,35 @@ from collections.abc import Iterator
 
 from oslo_config import cfg
 
-from ml2core.config.loading import loaded
+from ml2core.config.loading import Loaded, loaded
 
-# Where oslo.config keeps what it has parsed, and `loaded` what ml2core knows of it.
-_PARSED = ("_args", "_oparser", "_namespace", "_ml2core")
+_FILE_OPTIONS = ("config_file", "config_dir")
 
 
 @contextlib.contextmanager
 def borrowed() -> Iterator[cfg.ConfigOpts]:
     """Afterwards the values are gone, and so are the options that the server declared.
 
-    Options that a module registered by itself stay, since it will not be imported again.
+    Options that a module registered by itself stay, since it will not be imported again. Files
+    that had been parsed before are parsed again.
     """
     conf = cfg.CONF
-    state = vars(conf)
-    loaded(conf)
-    before = {key: state.pop(key) for key in _PARSED}
-    state.update(_args=None, _oparser=None, _namespace=None)
+    state = loaded(conf)
+    before = dict(vars(state))
+    paths = {name: conf[name] for name in _FILE_OPTIONS if name in conf}
+    arguments = state.arguments or [
+        f"--{name.replace('_', '-')}={path}" for name in paths for path in paths[name] or ()
+    ]
+    project = getattr(conf, "project", None)
+    vars(state).update(vars(Loaded()))
     try:
         yield conf
     finally:
-        state["_args"] = None
-        for section, opt in loaded(conf).added:
+        conf.clear()
+        for section, opt in state.added:
             conf.unregister_opt(opt, None if section == "DEFAULT" else section)
-        for name in ("config_dir", "config_file"):
-            with contextlib.suppress(cfg.NoSuchOptError):
-                conf.clear_override(name)
-        if before["_namespace"] is None:
-            conf.clear()
-        state.update(before)
+        vars(state).update(before)
+        if paths:
+            conf(arguments, project=project, default_config_files=[], default_config_dirs=[])
+        for name in paths if state.arguments else ():
+            conf.set_override(name, paths[name])

@@ -82,3 +82,15 @@ def test_other(request):
     command = [sys.executable, "-m", "pytest", "-q", "-W", "error"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "1 passed" in run.stdout, run.stdout + run.stderr
+
+
+def test_files_that_the_author_had_parsed_are_back_afterwards(tmp_path, request):
+    (tmp_path / "own.ini").write_text("[lent]\nown = mine\n")
+    own = cfg.StrOpt("own")
+    cfg.CONF.register_opt(own, "lent")
+    request.addfinalizer(lambda: cfg.CONF.unregister_opt(own, "lent"))
+    request.addfinalizer(cfg.CONF.clear)
+    cfg.CONF([f"--config-file={tmp_path / 'own.ini'}"], project="acme")
+    with Cloud(tmp_path, "[lent]\nown = lent\n", global_conf=True):
+        assert cfg.CONF.lent.own == "lent"
+    assert (cfg.CONF.lent.own, cfg.CONF.project) == ("mine", "acme")

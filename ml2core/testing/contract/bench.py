@@ -4,7 +4,6 @@ import contextlib
 import difflib
 import functools
 import inspect
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -18,6 +17,7 @@ from ml2core.server import Server
 
 from ..cloud import Cloud, Insides, RequestFailed
 from . import rules
+from .guards import caller
 from .report import Report, raised
 from .settings import Settings
 
@@ -136,8 +136,8 @@ class Bench(Cloud):
 
         def intercepted(name: str, method: Callable[..., Any], *args: Any, **named: Any) -> Any:
             # A driver's calls of its own methods are its own business.
-            caller = sys._getframe(1).f_globals["__name__"]
-            if caller.startswith("ml2core.") and not caller.startswith(_PARTS_OF_DRIVERS):
+            module = caller().f_globals["__name__"]
+            if module.startswith("ml2core.") and not module.startswith(_PARTS_OF_DRIVERS):
                 return watch(name, method, *args)
             return method(*args, **named)
 

@@ -1,8 +1,9 @@
 """Catch a driver that does I/O inside a transaction, writes where it should read, or hangs."""
 
-import _socket
 import contextlib
+import inspect
 import signal
+import socket
 import sys
 import threading
 import time
@@ -41,8 +42,11 @@ _FORBIDDEN = {
     ("subprocess", "Popen.__init__"): _PROCESS,
     ("ml2core.rpc.bus", "MessageBus.call"): "uses the message bus",
     ("ml2core.rpc.bus", "MessageBus.cast"): "uses the message bus",
-    **{("_socket", name): _SOCKET for name in _LOOK_UPS},
-    **{("_signal", name): _WAIT for name in ("pause", "sigtimedwait", "sigwait", "sigwaitinfo")},
+    **{(socket.gethostbyname.__module__, name): _SOCKET for name in _LOOK_UPS},
+    **{
+        (signal.pause.__module__, name): _WAIT
+        for name in ("pause", "sigtimedwait", "sigwait", "sigwaitinfo")
+    },
     **{("posix", name): _PROCESS for name in _STARTS},
 }
 
@@ -73,14 +77,14 @@ def no_io(report: Report, where: str) -> Iterator[None]:
         else:
             return
         deed = _FORBIDDEN.get(name)
-        if event == "c_call" and isinstance(called.__self__, _socket.socket):
+        if event == "c_call" and isinstance(called.__self__, socket.SocketType):
             name = "socket", called.__name__
             deed = _SOCKET if name[1].startswith(_SOCKET_METHODS) else None
         if deed and not _is_incidental(frame, outer):
             tripped.append((f"{deed} ({'.'.join(name)})", Forbidden()))
             raise tripped[-1][1]
 
-    outer, previous = sys._getframe(2), sys.getprofile()
+    outer, previous = caller(2), sys.getprofile()
     sys.setprofile(watch)
     try:
         yield
@@ -93,12 +97,21 @@ def no_io(report: Report, where: str) -> Iterator[None]:
         raise Forbidden
 
 
+def caller(depth: int = 1) -> FrameType:
+    """The frame that many calls above the function that asks."""
+    frame = inspect.currentframe()
+    for _ in range(depth + 1):
+        frame = frame and frame.f_back
+    assert frame
+    return frame
+
+
 def _is_incidental(frame: FrameType, outer: FrameType) -> bool:
     """What a log handler or a first import does is not the hook's doing."""
-    for caller, _ in traceback.walk_stack(frame):
-        if caller is outer:
+    for each, _ in traceback.walk_stack(frame):
+        if each is outer:
             break
-        if caller.f_globals.get("__name__", "").partition(".")[0] in ("logging", "importlib"):
+        if each.f_globals.get("__name__", "").partition(".")[0] in ("logging", "importlib"):
             return True
     return False
 

@@ -1,7 +1,7 @@
 """Stop a hook just before one of its calls to the backend, and let something happen there."""
 
-import _socket
 import contextlib
+import socket
 import sys
 import time
 import traceback
@@ -94,7 +94,7 @@ class Places:
 
 
 def _is_remote(called: Any) -> bool:
-    if isinstance(called.__self__, _socket.socket):
+    if isinstance(called.__self__, socket.SocketType):
         return bool(called.__name__.startswith(("connect", "send")))
     return called.__name__ in ("fork_exec", "posix_spawn", "system")
 
