@@ -1,9 +1,11 @@
 """Callers who bring a Keystone token, which keystonemiddleware checks."""
 
+import contextvars
 import importlib
 import logging
 import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +22,9 @@ LOG = logging.getLogger(__name__)
 
 _SECTION = "keystone_authtoken"
 _EXTRA = "ml2core with its 'keystone' extra"
+#: Then a client gets 503. The library's own waits add up: it retries, and logs in under a lock.
+PATIENCE_SECONDS = 25
+_CHECKS_AT_ONCE = 200
 
 
 class Keystone:
@@ -45,6 +50,10 @@ class Keystone:
             "delay_auth_decision": False,
             "include_service_catalog": True,
         }
+        # By default it would wait for a frozen Keystone for ever.
+        if "http_connect_timeout" not in written:
+            settings["http_connect_timeout"] = 10
+        self._checkers = ThreadPoolExecutor(_CHECKS_AT_ONCE, "keystone")
         try:
             self._middleware = auth_token.AuthProtocol(self._accept, settings)
             conf.set_default("service_type", "network", _SECTION)
@@ -63,10 +72,14 @@ class Keystone:
     def __call__(self, environ: Mapping[str, Any]) -> Caller:
         request = Request.blank("/")
         request.environ.update((name, environ[name]) for name in self._SHOWN if name in environ)
+        context = contextvars.copy_context()
+        check = self._checkers.submit(context.run, request.get_response, self._middleware)
         try:
-            verdict = request.get_response(self._middleware)
+            verdict = check.result(PATIENCE_SECONDS)
         except Exception as error:
-            LOG.error("cannot check a token: %s: %s", type(error).__name__, error)
+            cause = error if check.done() else f"no answer from Keystone in {PATIENCE_SECONDS} s"
+            LOG.error("cannot check a token: %s: %s", type(error).__name__, cause)
+            check.cancel()
             verdict = None
         if verdict is not None and verdict.status_code == 401:
             raise HTTPUnauthorized(verdict.headers.get("WWW-Authenticate", "Keystone"))

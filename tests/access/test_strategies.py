@@ -1,8 +1,10 @@
 import base64
 import importlib
+import socket
 import ssl
 import sys
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -49,6 +51,21 @@ def test_http_basic(start, tmp_path):
     assert [status(headers) for headers in (*wrong, {"X-Roles": "admin"})] == [401] * 5
     set_password("another")
     assert (status(basic("ironic", "sécret")), status(basic("ironic", "another"))) == (401, 201)
+
+
+@pytest.mark.timeout(60)
+def test_a_frozen_keystone_gives_each_client_503(start, monkeypatch):
+    monkeypatch.setattr("ml2core.access.keystone.PATIENCE_SECONDS", 0.5)
+    # The kernel takes the connections, and nobody answers them.
+    with ThreadPoolExecutor(8) as clients, socket.create_server(("127.0.0.1", 0)) as frozen:
+        url = f"http://127.0.0.1:{frozen.getsockname()[1]}/v3"
+        cloud = start(
+            f"{KEYSTONE}auth_url = {url}\nwww_authenticate_uri = {url}\n"
+            "http_request_max_retries = 0"
+        )
+        tokens = [{"X-Auth-Token": f"token-{n}"} for n in range(8)]
+        replies = clients.map(lambda token: cloud.request("GET", "networks", None, token), tokens)
+        assert [reply.status for reply in replies] == [503] * 8
 
 
 def test_a_filled_in_keystone_section_means_keystone_and_its_outage_lets_nobody_in(start):
