@@ -7,6 +7,7 @@ import pytest
 from oslo_config import cfg
 
 from ml2core.api import MechanismDriver
+from ml2core.config.loading import Loaded, loaded
 from ml2core.testing import Cloud
 
 
@@ -47,7 +48,19 @@ def test_a_cloud_stays_away_from_the_server_in_the_environment(tmp_path, monkeyp
     assert not list(real.iterdir())
 
 
-def test_the_global_configuration_is_lent_and_given_back(tmp_path, request):
+@pytest.fixture
+def own_option():
+    """On a `cfg.CONF` that has parsed nothing. An earlier test's command may have parsed files."""
+    own = cfg.StrOpt("own", default="unset")
+    cfg.CONF.clear()
+    cfg.CONF.register_opt(own, "lent")
+    vars(loaded(cfg.CONF)).update(vars(Loaded()))
+    yield
+    cfg.CONF.clear()
+    cfg.CONF.unregister_opt(own, "lent")
+
+
+def test_the_global_configuration_is_lent_and_given_back(tmp_path, own_option):
     def cloud(default, text=""):
         class Declares(MechanismDriver):
             options = {"lent": [cfg.IntOpt("declared", default=default)]}
@@ -55,9 +68,6 @@ def test_the_global_configuration_is_lent_and_given_back(tmp_path, request):
         text = f"[ml2]\nmechanism_drivers = a\n[lent]\n{text}"
         return Cloud(tmp_path, text, drivers={"a": Declares()}, global_conf=True)
 
-    own = cfg.StrOpt("own", default="unset")
-    cfg.CONF.register_opt(own, "lent")
-    request.addfinalizer(lambda: cfg.CONF.unregister_opt(own, "lent"))
     with cloud(1, "own = outer"):
         with cloud(1, "own = inner"):
             assert cfg.CONF.lent.own == "inner"
@@ -84,13 +94,12 @@ def test_other(request):
     assert "1 passed" in run.stdout, run.stdout + run.stderr
 
 
-def test_files_that_the_author_had_parsed_are_back_afterwards(tmp_path, request):
+def test_files_that_the_author_had_parsed_are_back_afterwards(tmp_path, own_option):
     (tmp_path / "own.ini").write_text("[lent]\nown = mine\n")
-    own = cfg.StrOpt("own")
-    cfg.CONF.register_opt(own, "lent")
-    request.addfinalizer(lambda: cfg.CONF.unregister_opt(own, "lent"))
-    request.addfinalizer(cfg.CONF.clear)
     cfg.CONF([f"--config-file={tmp_path / 'own.ini'}"], project="acme")
     with Cloud(tmp_path, "[lent]\nown = lent\n", global_conf=True):
         assert cfg.CONF.lent.own == "lent"
     assert (cfg.CONF.lent.own, cfg.CONF.project) == ("mine", "acme")
+    (tmp_path / "own.ini").unlink()
+    Cloud(tmp_path, global_conf=True).close()
+    assert cfg.CONF.lent.own == "unset"

@@ -69,7 +69,11 @@ class Bench(Cloud):
             super().__init__(
                 directory, contract.config, drivers={**first, **last}, global_conf=True
             )
-        self._check_methods()
+        # A server that is left open would keep `cfg.CONF` until it is garbage collected.
+        with contextlib.ExitStack() as on_failure:
+            on_failure.push(self)
+            self._check_methods()
+            on_failure.pop_all()
 
     @property
     def server(self) -> Server:
