@@ -60,6 +60,15 @@ def on_a_box(run):
     return [Action("PUT", "{id}/fill", run, rule="update_box")]
 
 
+class NumbersItsBoxes(Boxes):
+    """Correct."""
+
+    table = resource_table(new_metadata(), "boxes", column("size", sa.Integer, unique=True))
+    attributes = (*STANDARD_ATTRIBUTES, Attribute("size", parsers.integer(1, 99), required=True))
+    references = ()
+    size_column = "column('size', sa.Integer, unique=True)"
+
+
 class LacksAnIndex(Boxes):
     breaks = "migrations_make_the_tables", "boxes lacks the index (size)"
     size_column = "column('size', sa.Integer)"
@@ -267,6 +276,10 @@ def not_passed(verdicts):
 @pytest.mark.parametrize("plugin", [Boxes, TakesOwnPorts, RackService, "qos", "router", "firewall"])
 def test_a_right_plugin_passes_with_nothing_but_its_name(verdicts_of, plugin):
     assert not_passed(verdicts_of(plugin)) == {}
+
+
+def test_a_required_attribute_that_is_unique_gets_values_that_differ(verdicts_of):
+    assert not_passed(verdicts_of(NumbersItsBoxes)) == {}
 
 
 @broken_drivers(globals())

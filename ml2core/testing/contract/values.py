@@ -35,6 +35,16 @@ def guesses(attribute: Attribute) -> Iterator[Any]:
             yield value
 
 
+def many(attribute: Attribute) -> list[Any]:
+    """For an attribute whose values must differ: those near a guess that the parser takes."""
+    guess = next(guesses(attribute), None)
+    if type(guess) is int:
+        near: list[Any] = list(range(guess, guess + 200))
+    else:
+        near = [re.sub(r"\d?$", str(n), str(guess), count=1) for n in range(10, 100)]
+    return [value for value in near if parsed(attribute, value)] or list(guesses(attribute))
+
+
 def words(complaint: str) -> list[Any]:
     found = re.findall(r"\w[\w.:/-]*\w|\w", complaint[-500:])
     return [int(word) if word.isascii() and word.isdigit() else word for word in found]

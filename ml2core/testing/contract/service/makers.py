@@ -2,9 +2,12 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import sqlalchemy as sa
 
 from ml2core.api import Attribute, Reference, ResourceDict
 from ml2core.engine.kind import Kind, fields_of
@@ -59,6 +62,7 @@ class Makers:
         self.red, self.blue = User(bench, "red", "admin"), User(bench, "blue", "admin")
         self._numbers = itertools.count(1)
         self._made: list[Made] = []
+        self._turns: Counter[str] = Counter()
         self._depth = 0
         unlimited = dict.fromkeys(bench.server.engine.quotas.defaults, -1)
         for user in (self.red, self.blue):
@@ -124,6 +128,9 @@ class Makers:
     def _required(self, user: User, kind: Kind, attribute: Attribute) -> Any:
         if reference := self.reference(kind, attribute):
             return self.naming(attribute, reference, self.target(user, reference).id)
+        if _is_unique(kind, attribute) and (choices := values.many(attribute)):
+            self._turns[attribute.name] += 1
+            return choices[self._turns[attribute.name] % len(choices)]
         for value in values.guesses(attribute):
             return value
         raise CannotMake(kind, f"it has no guess for {attribute.name}.")
@@ -155,3 +162,10 @@ class Makers:
         key = reference.path.partition(".")[2]
         one = {key: resource_id} if key else resource_id
         return one if values.parsed(attribute, one) else [one]
+
+
+def _is_unique(kind: Kind, attribute: Attribute) -> bool:
+    table = kind.resource.table
+    keys = [each.columns for each in table.constraints if isinstance(each, sa.UniqueConstraint)]
+    keys += [index.columns for index in table.indexes if index.unique]
+    return any(attribute.name in columns for columns in keys)
