@@ -32,6 +32,7 @@ _NOT_FROM_THE_ENVIRONMENT = (
     ("DEFAULT", "transport_url"),
     ("database", "connection"),
 )
+_ANY_CALL = tables.journal.select().with_only_columns(tables.journal.c.id).limit(1)
 
 
 @dataclass(frozen=True)
@@ -273,7 +274,7 @@ class Insides:
 
     def is_owed(self, driver: str | None = None) -> bool:
         """Whether the journal has a call for this driver, or for anyone."""
-        query = tables.journal.select().where(*Selection(driver=driver).clauses()).limit(1)
+        query = _ANY_CALL.where(tables.journal.c.driver == driver) if driver else _ANY_CALL
         return bool(self._server.database.read(lambda tx: tx.connection.execute(query).first()))
 
     def skip_waits(self) -> None:

@@ -1,9 +1,15 @@
+import itertools
+import shutil
 import sys
 import tomllib
 
 import pytest
+from oslo_config import cfg
 
+from ml2core.config.loading import loaded
 from ml2core.testing.contract import classes
+from ml2core.testing.contract.bench import Bench
+from ml2core.testing.contract.mechanism.scenes import usual_cases
 from ml2core.testing.contract.report import Report
 from tests import processes
 from tests.kit.fabric import SWITCH
@@ -42,20 +48,27 @@ def verdicts(contract_for):
 
     def verdicts(driver_class, **attributes):
         found = classes.examine(contract_for(driver_class, **attributes))
-        assert not [verdict.detail for verdict in found if verdict.result == "failed"]
+        failures = [verdict.detail for verdict in found if verdict.result == "failed"]
+        assert not failures, "\n".join(failures)
         return {verdict.rule: verdict for verdict in found}
 
     return verdicts
 
 
 @pytest.fixture
-def expect_failure(contract_for, monkeypatch):
+def expect_failure(contract_for, monkeypatch, sqlite_template):
     """Checks that the driver's first fault is the one in its `breaks`, and stops the kit there."""
-    check = Report.check
+    check, sources = Report.check, Bench._sources
+
+    def with_schema(bench, directory, text):
+        shutil.copy(sqlite_template, directory / "ml2core.db")
+        return sources(bench, directory, text)
 
     def expect_failure(driver_class):
+        if not getattr(driver_class, "migrations", None):
+            monkeypatch.setattr(Bench, "_sources", with_schema)
         name, *words = driver_class.breaks
-        found = []
+        found, parsed = [], loaded(cfg.CONF).named
 
         def check_and_stop(report, rule, *args):
             if not check(report, rule, *args):
@@ -66,6 +79,7 @@ def expect_failure(contract_for, monkeypatch):
         monkeypatch.setattr(Report, "check", check_and_stop)
         with pytest.raises(Decided):
             classes.examine(contract_for(driver_class))
+        assert loaded(cfg.CONF).named == parsed, "the kit has kept cfg.CONF"
         rule, verdict = found[0]
         assert (verdict.rule, verdict.result) == (name, "failed"), verdict.detail
         for expected in (f"Rule {name}: ", *words, f"Cure: {rule.cure}"):
@@ -80,13 +94,19 @@ def broken_drivers(namespace):
     return pytest.mark.parametrize("driver_class", found)
 
 
+SERVICES = ("tour._groups", "tour._policies", "routing.play")
 #: The parts of a mechanism driver's examination that a test can do without.
 SCENES = (
     *(f"scenes.{name}" for name in ("oddities", "shared_host", "rollbacks", "unseen", "delay")),
     *(f"tour.{name}" for name in ("_attributes", "_other_ports", "_twin_network", "_bulks")),
     *(f"backend.{name}" for name in ("leftovers", "same_id_twice", "look_alike", "two_servers")),
     *("scenes.further_kinds", "tour.briefly", "outages.midway", "races.play", "dice.play"),
+    "backend.highest_ids",
+    "resync.play",
+    *SERVICES,
 )
+#: These use a flat network, several segments or a second physical network.
+_FOR_EVERY_NETWORK = {"tour.briefly", "backend.same_id_twice", "dice.play"}
 
 
 @pytest.fixture
@@ -99,5 +119,8 @@ def play_only(monkeypatch):
     def play_only(*scenes):
         for name in set(SCENES) - set(scenes):
             monkeypatch.setattr(f"ml2core.testing.contract.mechanism.{name}", lambda *_: None)
+        if _FOR_EVERY_NETWORK.isdisjoint(scenes):
+            cases = "ml2core.testing.contract.mechanism.scenes.usual_cases"
+            monkeypatch.setattr(cases, lambda stage: itertools.islice(usual_cases(stage), 2))
 
     return play_only

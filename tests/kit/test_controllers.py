@@ -6,7 +6,7 @@ import time
 import pytest
 
 from ml2core.api import MechanismDriver, RequestContext
-from tests.kit.conftest import broken_drivers
+from tests.kit.conftest import SERVICES, broken_drivers
 from tests.kit.fabric import SWITCH, Fabric, Switch, row
 
 pytestmark = pytest.mark.usefixtures("empty_switch")
@@ -89,7 +89,7 @@ class MisspellsAKind(Controller):
 
 
 class OverlooksALostRule(Controller):
-    breaks = MATCHES, "the delete of a group's rule"
+    breaks = MATCHES, "the delete of a rule"
     scene = ""
 
     def update_security_group_postcommit(self, context):
@@ -173,7 +173,7 @@ class SharesOneListOfRouters(Controller):
 
 
 class KeepsAFloatingIpThatIsInUse(Controller):
-    breaks = MATCHES, "the delete of a floating IP on a port"
+    breaks = MATCHES, "the delete of a second floating IP on a port"
     scene = ""
 
     def delete_floatingip_postcommit(self, context):
@@ -211,7 +211,7 @@ class NeedsTheFloatingIpsPort(Controller):
 
 @broken_drivers(globals())
 def test_a_wrong_driver_fails_its_rule(driver_class, expect_failure, play_only):
-    play_only(driver_class.scene)
+    play_only(driver_class.scene, *SERVICES)
     expect_failure(driver_class)
 
 

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from ml2core.api import NotFound, PermanentFailure, RequestContext
-from tests.kit.conftest import broken_drivers
+from tests.kit.conftest import SERVICES, broken_drivers
 from tests.kit.fabric import (
     NETWORK_KEYS,
     PORT_KEYS,
@@ -31,7 +31,7 @@ FOUND_BY = {
     "a rule": "security-group-rules?protocol=icmp",
     "an interface": "ports?device_owner=network:router_interface",
     "a gateway": "ports?device_owner=network:router_gateway",
-    "a floating IP in use": "floatingips?fixed_ip_address=192.0.2.2",
+    "a floating IP in use": "floatingips?fixed_ip_address=192.0.2.51",
 }
 
 
@@ -510,6 +510,24 @@ class DropsItsRecordFirst(Fabric):
         self.change_trunk(old, vlans)
 
 
+class CutsLongNames(Fabric):
+    breaks = MATCHES, "an update of the name of a network"
+    scene = "tour._attributes"
+
+    def put_network(self, context):
+        super().put_network(context)
+        cut = context.current | {"name": context.current["name"][:64]}
+        SWITCH.put("networks", cut["id"], row(cut, NETWORK_KEYS))
+
+
+class KnowsNoExtendedVlans(Fabric):
+    breaks = MATCHES, "the highest id, 4094"
+    scene = "backend.highest_ids"
+
+    def set_vlans(self, network_id, vlans):
+        super().set_vlans(network_id, {vlan for vlan in vlans if vlan[1] <= 1005})
+
+
 @broken_drivers(globals())
 def test_a_wrong_driver_fails_its_rule(driver_class, expect_failure, play_only):
     play_only(driver_class.scene)
@@ -533,7 +551,7 @@ def test_the_services_are_played_if_the_contract_class_reads_one(verdicts, play_
             rule["type"] for policy in cloud.call("GET", "qos/policies") for rule in policy["rules"]
         )
 
-    play_only("backend.leftovers")
+    play_only("backend.leftovers", *SERVICES)
     verdicts(Fabric, expected_backend=expected_backend)
     assert seen == {*FOUND_BY, "bandwidth_limit"}
 

@@ -45,7 +45,8 @@ def examine(contract: MechanismSettings, report: Report, directory: Path) -> Non
             scenes.unseen(stage, case, "port")
             scenes.unseen(stage, case, "network", "subnet", "port")
             scenes.delay(stage, case)
-        if stage.kinds & FURTHER_KINDS.keys():
+        if stage.kinds & FURTHER_KINDS.keys() and not stage.has_backend:
+            tour.services(Guide(stage, chosen[0]))
             scenes.further_kinds(stage, chosen[0])
         if own:
             # So that `expected_backend` can tell the driver's ports by their vif type.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .. import rules
-from . import dice, outages, races, tour
+from . import dice, outages, races, resync, scenes, tour
 from .bench import FURTHER_KINDS
 from .guide import Guide, OutageGuide, TwoServersGuide
 from .neighbours import FOREIGN, NO_FALLBACK
@@ -16,8 +16,10 @@ def examine(stage: Stage, main: Sequence[Case], cases: Sequence[Case]) -> None:
         leftovers(stage, case)
     layer_2, services = Guide(stage, main[0]), Guide(stage, main[0])
     tour.layer_2(layer_2)
-    if stage.kinds & FURTHER_KINDS.keys() or stage.bench.has_read_further:
+    if stage.routes or stage.kinds & FURTHER_KINDS.keys() or stage.bench.has_read_further:
         tour.services(services)
+    if stage.kinds & FURTHER_KINDS.keys():
+        scenes.further_kinds(stage, main[0])
     others = [Case(case.title, case.network, main[0].port) for case in cases]
     others = [case for case in others if case not in main and _concerns(stage, case)]
     for case in (*main[1:], *others):
@@ -25,13 +27,15 @@ def examine(stage: Stage, main: Sequence[Case], cases: Sequence[Case]) -> None:
     if stage.has_diverged:
         return
     same_id_twice(stage, [*main, *others])
+    highest_ids(stage, [*main, *others])
     look_alike(stage, main[0])
     two_servers(stage, main[0], bool(services.effective))
     if stage.has_outage:
         tour.layer_2(OutageGuide(layer_2))
         if services.effective:
             tour.services(OutageGuide(services))
-        outages.midway(stage, main[0])
+        outages.midway(stage, main[0], services)
+    resync.play(stage, main[0], bool(services.effective))
     races.play(stage, main[0])
     several = [case for case in others if "segments" in case.network and stage.knows_segments]
     dice.play(stage, [*main, *several])
@@ -84,6 +88,18 @@ def same_id_twice(stage: Stage, cases: Sequence[Case]) -> None:
     ]
     for network in networks:
         guide.delete("network", network, what)
+
+
+def highest_ids(stage: Stage, cases: Sequence[Case]) -> None:
+    by_type = {case.network.get("provider:network_type"): case for case in reversed(cases)}
+    for network_type, number in (("vlan", 4094), ("vxlan", 2**24 - 1)):
+        if case := by_type.get(network_type):
+            guide, what = Guide(stage, case), f"a network with the highest id, {number}"
+            attributes = {**case.network, "provider:segmentation_id": number}
+            if network := guide.create("network", attributes, what):
+                port_what = f"a port on {what}"
+                guide.delete("port", guide.port(network, port_what), port_what)
+                guide.delete("network", network, what)
 
 
 def look_alike(stage: Stage, case: Case) -> None:

@@ -16,12 +16,22 @@ from .stage import HOST, Stage
 Series = list[dict[str, Any]]
 
 INSIDE, INSIDE_V6, OUTSIDE = "192.0.2.0/24", "2001:db8:1::/64", "203.0.113.0/24"
+STRANGER = "another-project"
 _PROFILE, _VNIC = "binding:profile", "binding:vnic_type"
-_PAIRS = [
+PAIRS = [
     {"ip_address": "198.51.100.7"},
     {"ip_address": "198.51.100.64/26", "mac_address": "fa:16:3e:00:53:02"},
 ]
-_ROUTES = [{"destination": f"10.{n}.0.0/16", "nexthop": "192.0.2.9"} for n in (1, 2)]
+#: Some share their next hop, and some their destination.
+ROUTES = [
+    {"destination": f"10.{network}.0.0/16", "nexthop": f"192.0.2.{hop}"}
+    for network, hop in ((1, 9), (2, 9), (1, 8))
+]
+
+_FURTHER_ROUTES = [
+    {"destination": "0.0.0.0/0", "nexthop": "192.0.2.9"},
+    {"destination": "2001:db8:8::/48", "nexthop": "2001:db8:1::9"},
+]
 
 #: Rules of every shape. `remote_group_id` is left to the caller.
 GROUP_RULES: Sequence[dict[str, Any]] = (
@@ -30,12 +40,23 @@ GROUP_RULES: Sequence[dict[str, Any]] = (
     {"direction": "egress", "protocol": "icmp", "port_range_min": 0},
     {"direction": "ingress", "ethertype": "IPv6", "remote_ip_prefix": "2001:db8:9::/48"},
     {"direction": "egress", "protocol": "112", "remote_ip_prefix": "10.0.0.0/8"},
+    {"direction": "ingress", "protocol": "icmp", "port_range_min": 8, "port_range_max": 0},
+    {"direction": "ingress", "protocol": "tcp", "remote_ip_prefix": "0.0.0.0/0"},
+    {"direction": "ingress", "ethertype": "IPv6", "protocol": "ipv6-icmp", "port_range_min": 128},
+)
+#: Each makes a rule that differs from the first of those in one attribute.
+RULE_VARIANTS: Sequence[dict[str, Any]] = (
+    {"remote_ip_prefix": "198.51.100.7/32"},
+    {"direction": "egress"},
+    {"ethertype": "IPv6"},
+    {"protocol": "sctp"},
+    {"port_range_max": 23},
 )
 #: By kind: a rule's attributes, and an update of them.
 QOS_RULES: dict[str, tuple[dict[str, Any], Series]] = {
     "bandwidth_limit_rule": (
         {"max_kbps": 2000},
-        [{"max_kbps": 3000}, {"max_burst_kbps": 300}],
+        [{"max_kbps": 3000}, {"max_burst_kbps": 300}, {"max_burst_kbps": 0}],
     ),
     "dscp_marking_rule": ({"dscp_mark": 26}, [{"dscp_mark": 0}]),
     "minimum_bandwidth_rule": ({"min_kbps": 100}, [{"min_kbps": 200}]),
@@ -46,12 +67,13 @@ def _series(name: str, *each: object) -> Series:
     return [{name: value} for value in each]
 
 
-def _addresses(*each: str) -> list[dict[str, str]]:
+def addresses(*each: str) -> list[dict[str, str]]:
     return [{"ip_address": address} for address in each]
 
 
 def _labels() -> list[Series]:
-    return [_series("name", 'Café "2"; b', ""), _series("description", "Described by the kit")]
+    names = _series("name", 'Café "2"; b'.ljust(255, "x"), "")
+    return [names, _series("description", "Described by the kit")]
 
 
 def at_once(every: list[Series]) -> list[Series]:
@@ -91,7 +113,7 @@ def of_subnet() -> list[Series]:
         *_labels(),
         _series("enable_dhcp", False, True),
         _series("dns_nameservers", ["10.0.0.2", "10.0.0.1"], ["10.0.0.1", "10.0.0.2"], []),
-        _series("host_routes", _ROUTES, _ROUTES[1:], []),
+        _series("host_routes", ROUTES, ROUTES[1:], []),
         _series("allocation_pools", [{"start": "192.0.2.2", "end": "192.0.2.200"}])
         + _series("gateway_ip", "192.0.2.254", None, "192.0.2.1"),
         _series("service_types", ["compute:nova"], []),
@@ -108,13 +130,13 @@ def of_port(port: ResourceDict, groups: Sequence[str], policies: Sequence[str]) 
         _series("device_owner", "compute:other", "", port["device_owner"]),
         _series(
             "fixed_ips",
-            _addresses("192.0.2.77"),
-            _addresses("192.0.2.77", "192.0.2.78", "2001:db8:1::77"),
-            _addresses("2001:db8:1::77"),
+            addresses("192.0.2.77"),
+            addresses("192.0.2.77", "192.0.2.78", "2001:db8:1::77"),
+            addresses("2001:db8:1::77"),
             [],
             port["fixed_ips"],
         ),
-        _series("allowed_address_pairs", _PAIRS, _PAIRS[1:], []),
+        _series("allowed_address_pairs", PAIRS, PAIRS[1:], []),
         _series("extra_dhcp_opts", *([option | {"opt_value": v}] for v in ("a.efi", "b", None))),
         _series("security_groups", groups[:1], groups, groups[1:], [])
         + _series("port_security_enabled", False, True)
@@ -161,20 +183,29 @@ def of_policy() -> list[Series]:
     return [*_labels(), _series("shared", True, False), _series("is_default", True, False)]
 
 
-def of_router(outside: str) -> list[Series]:
-    """For a router with an interface on `INSIDE`. The network `outside` has `OUTSIDE`."""
+def of_router(outside: str, policies: Sequence[str]) -> list[Series]:
+    """For a router with interfaces on both inside subnets. `outside` has `OUTSIDE`."""
     gateway = {"network_id": outside}
-    moved = gateway | {"external_fixed_ips": _addresses("203.0.113.99")}
+    gateways = [
+        gateway,
+        gateway | {"enable_snat": False},
+        gateway | {"enable_snat": False, "external_fixed_ips": addresses("203.0.113.98")},
+        gateway | {"external_fixed_ips": addresses("203.0.113.99")},
+        *(gateway | {"qos_policy_id": policy} for policy in policies[:1]),
+    ]
     return [
         *_labels(),
         _series("admin_state_up", False, True),
-        _series("routes", _ROUTES, _ROUTES[1:], []),
-        _series("external_gateway_info", gateway, gateway | {"enable_snat": False}, moved, None),
+        _series("routes", ROUTES, ROUTES[1:] + _FURTHER_ROUTES, []),
+        _series("external_gateway_info", *gateways, None),
     ]
 
 
-def of_floating_ip(ports: Sequence[str]) -> list[Series]:
-    return [_series("description", "Described by the kit"), _series("port_id", *ports, None)]
+def of_floating_ip(policies: Sequence[str]) -> list[Series]:
+    return [
+        _series("description", "Described by the kit"),
+        _series("qos_policy_id", *policies, None),
+    ]
 
 
 def unusual_port(groups: Sequence[str], policies: Sequence[str]) -> dict[str, Any]:
@@ -182,8 +213,8 @@ def unusual_port(groups: Sequence[str], policies: Sequence[str]) -> dict[str, An
     return {
         "name": "",
         "admin_state_up": False,
-        "fixed_ips": _addresses("192.0.2.88", "192.0.2.89", "2001:db8:1::88"),
-        "allowed_address_pairs": _PAIRS,
+        "fixed_ips": addresses("192.0.2.88", "192.0.2.89", "2001:db8:1::88"),
+        "allowed_address_pairs": PAIRS,
         "extra_dhcp_opts": [{"opt_name": "bootfile-name", "opt_value": "a.efi"}],
         "security_groups": groups,
         "qos_policy_id": policies[0] if policies else None,

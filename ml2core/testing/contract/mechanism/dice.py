@@ -176,16 +176,18 @@ class _Player:
         if not kinds:
             return
         resource = self._dice.choice(self._made[kind := self._dice.choice(kinds)])
+        policies = self._ids("qos_policy")
+        moves: changes.Series = [{"port_id": port} for port in (*self._ids("port"), None)]
         every = {
             "subnet": changes.of_subnet(),
             "security_group": changes.of_group(),
             "qos_policy": changes.of_policy(),
-            "router": changes.of_router(self._outside["id"] if self._outside else ""),
-            "floatingip": changes.of_floating_ip(self._ids("port")),
+            "router": changes.of_router(self._outside["id"] if self._outside else "", policies),
+            "floatingip": [moves, *changes.of_floating_ip(policies)],
             **{name: [series] for name, (_, series) in changes.QOS_RULES.items()},
         }
         if kind == "network":
-            every[kind] = changes.of_network(resource, self._ids("qos_policy"))
+            every[kind] = changes.of_network(resource, policies)
         self._update(kind, resource, every[kind])
 
     def _delete_other(self) -> None:

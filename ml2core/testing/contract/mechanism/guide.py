@@ -45,9 +45,15 @@ class Guide:
         title = f"the create of {what}"
         return self.visit(title, lambda: self.stage.port(network, self.case, **more))
 
+    def subnet(self, network: ResourceDict, cidr: str) -> ResourceDict | None:
+        return self.visit("the create of a subnet", lambda: self.stage.subnet(network, cidr))
+
     def delete(self, kind: str, resource: ResourceDict | None, what: str) -> None:
         if resource:
             self.visit(f"the delete of {what}", lambda: self.stage.delete(kind, resource))
+
+    def create_and_delete(self, kind: str, attributes: Mapping[str, Any], what: str) -> None:
+        self.delete(kind, self.create(kind, attributes, what), what)
 
     def send(self, title: str, method: str, path: str, body: object = None) -> None:
         self.visit(title, lambda: self.stage.send(method, path, body))
@@ -126,6 +132,10 @@ class OutageGuide(Guide):
         if max(self._seconds, stage.waited) > _MAX_WAIT:
             stage.report.remark(rules.OUTAGES, "not tried for every change, since it is too slow")
             return request()
+        return self._in_outage(stop, request)
+
+    def _in_outage(self, stop: tuple[str, int], request: Request) -> ResourceDict | None:
+        stage = self.stage
         stage.report.scene += ", while the backend was down"
         # A create that failed while its client waits would be undone, so the call comes later.
         with stage.passive(rules.OUTAGES), stage.bench.insides.deferring(stage.bench.name):

@@ -34,12 +34,50 @@ def play(stage: Stage, case: Case) -> None:
             for rule in changes.GROUP_RULES[:2]
         ]
         _creates_and_deletes(stage, "security_group_rule", "two rules of a group", *new_rules)
+        if one:
+            member = partial(stage.port, one, case, security_groups=[group["id"]])
+            _port_and_rule(stage, member, new_rules[0])
+    if stage.kinds & changes.QOS_RULES.keys() and (policy := stage.create("qos_policy", {})):
+        limit = {"qos_policy_id": policy["id"], "max_kbps": 1000}
+        limits = [
+            partial(stage.create, "bandwidth_limit_rule", limit | {"direction": direction})
+            for direction in ("ingress", "egress")
+        ]
+        _creates_and_deletes(stage, "bandwidth_limit_rule", "two rules of a policy", *limits)
+    if one and stage.routes:
+        _interfaces(stage, one)
     for kind in sorted(stage.kinds & {"security_group", "router", "qos_policy"}):
         new = partial(stage.create, kind, {})
         _creates_and_deletes(stage, kind, f"two of the kind {kind}", new, new)
     if one and "floatingip" in stage.kinds:
         _floating_ips(stage, case, one)
     stage.clear_every_kind(rules.RACES)
+
+
+def _port_and_rule(stage: Stage, new_port: Request, new_rule: Request) -> None:
+    title = "the creates of a port and of a rule of its group"
+    for number in range(MAX_PLACES):
+        (port, rule), has_stopped = _race(stage, number, title, new_port, new_rule)
+        stage.delete("port", port)
+        stage.delete("security_group_rule", rule)
+        if not has_stopped or stage.has_diverged:
+            return
+
+
+def _interfaces(stage: Stage, network: ResourceDict) -> None:
+    subnets = [subnet for n in (1, 2) if (subnet := stage.subnet(network, f"198.18.{n}.0/24"))]
+    if len(subnets) < 2 or not (router := stage.create("router", {})):
+        return
+    for number in range(MAX_PLACES):
+        stops = []
+        for verb, change in (("add", "new"), ("remove", "lost")):
+            path = f"routers/{router['id']}/{verb}_router_interface"
+            requests = [partial(stage.send, "PUT", path, {"subnet_id": s["id"]}) for s in subnets]
+            stops.append(_race(stage, number, f"two {change} interfaces of a router", *requests)[1])
+        if not any(stops) or stage.has_diverged:
+            break
+    for subnet in subnets:
+        stage.delete("subnet", subnet)
 
 
 def _floating_ips(stage: Stage, case: Case, inside: ResourceDict) -> None:

@@ -165,7 +165,8 @@ def unfit_agents(stage: Stage, case: Case) -> None:
 
 def rollbacks(stage: Stage, case: Case) -> None:
     stage.spy.rolls_back = True
-    life(stage, case, "with each transaction rolled back once")
+    if stage.has_precommit:
+        life(stage, case, "with each transaction rolled back once")
     stage.spy.rolls_back = False
 
 
@@ -188,11 +189,14 @@ def delay(stage: Stage, case: Case) -> None:
 
 
 def further_kinds(stage: Stage, case: Case) -> None:
-    """What the scenes above do to networks and ports, done to groups, policies and routers."""
+    """What the scenes above do to networks and ports, done to groups, policies and routers.
+
+    It follows their plain tour, so that a hook that always fails is not blamed on a delay.
+    """
     spy, guide = stage.spy, Guide(stage, case, compares=False)
-    tour.services(guide)
     spy.rolls_back, guide.aside = True, ", with each transaction rolled back once"
-    tour.services(guide)
+    if stage.has_precommit:
+        tour.services(guide)
     spy.rolls_back, guide.aside = False, ", of which the driver hears only deletes"
     spy.withheld = tuple(stage.kinds)
     tour.services(guide)

@@ -26,7 +26,10 @@ Trouble = Literal["outage", "crash before", "crash after"] | None
 
 #: The operation, the kind of resource and the phase.
 HOOK = re.compile(r"(create|update|delete|refresh)_(\w+)_(precommit|postcommit)")
-_OTHER_METHODS = ("bind_port", "check_vlan_transparency", "order_key", "wants_postcommit")
+_OTHER_METHODS = (
+    *("bind_port", "check_vlan_transparency", "order_key", "wants_postcommit"),
+    "finish_resync_postcommit",
+)
 _MEMBERS = (
     *("current", "original", "network_segments", "network.current", "network.network_segments"),
     *("binding_levels", "original_binding_levels", "segments_to_bind"),

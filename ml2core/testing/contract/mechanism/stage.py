@@ -61,12 +61,13 @@ class Stage:
         bench.start_workers()
         self.spy.agent_types.add(bench.subject.agent_type or constants.AGENT_TYPE_OVS)
         self._add_agents()
+        matches = map(HOOK.fullmatch, dir(bench.subject))
+        hooks = [hook for hook in matches if hook and implements(bench.subject, hook[0])]
         #: The kinds for which the driver has a hook.
-        self.kinds = {
-            hook[2]
-            for hook in map(HOOK.fullmatch, dir(bench.subject))
-            if hook and implements(bench.subject, hook[0])
-        }
+        self.kinds = {hook[2] for hook in hooks}
+        #: A driver may learn all that it needs of a router from the router's ports.
+        self.routes = "router" in self.kinds or bench.subject.runs_routers
+        self.has_precommit = any(hook[3] == "precommit" for hook in hooks)
         #: Seconds spent so far in waiting for the driver's threads.
         self.waited = 0.0
         #: Whether the backend has been found wrong. After that, comparing it says nothing new.
@@ -153,9 +154,9 @@ class Stage:
         """The networks, subnets or ports that there are."""
         return list(getattr(self.bench.core, f"get_{kind}s")(RequestContext()))
 
-    def listed(self, kind: str) -> list[ResourceDict]:
-        found: Any = self.bench.attempt(self.bench.send, "GET", _path(kind, {}))
-        return list(found or ())
+    def listed(self, kind: str, **parent: str) -> list[ResourceDict]:
+        found: Any = self.bench.attempt(self.bench.send, "GET", _path(kind, parent))
+        return [parent | each for each in found or ()]
 
     def delete_all(self) -> None:
         """A network takes its subnets and DHCP ports with it."""

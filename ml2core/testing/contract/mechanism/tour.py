@@ -6,7 +6,7 @@ from typing import Any
 
 from ml2core.api import ResourceDict, constants
 
-from . import changes
+from . import changes, routing
 from .guide import Guide
 from .neighbours import FOREIGN
 from .stage import HOST
@@ -28,7 +28,7 @@ class Estate:
 
 
 def layer_2(guide: Guide) -> None:
-    if estate := _estate(guide):
+    if estate := new_estate(guide):
         _attributes(guide, estate)
         _other_ports(guide, estate)
         _twin_network(guide, estate)
@@ -37,11 +37,11 @@ def layer_2(guide: Guide) -> None:
 
 
 def services(guide: Guide) -> None:
-    if estate := _estate(guide):
+    if estate := new_estate(guide):
         port = guide.port(estate.network, "a port in a group", security_groups=estate.ids[0][:1])
         _groups(guide, estate, port)
         _policies(guide, estate, port)
-        _routers(guide, estate, port)
+        routing.play(guide, estate.subnets, estate.ids[1])
         guide.delete("port", port, "a port in a group")
         _leave(guide, estate)
 
@@ -60,14 +60,11 @@ def briefly(guide: Guide) -> None:
         guide.delete("network", network, "a network")
 
 
-def _estate(guide: Guide) -> Estate | None:
+def new_estate(guide: Guide) -> Estate | None:
     network = guide.create("network", {"name": "Kit-Network", **guide.case.network}, "a network")
     if not network:
         return None
-    subnets = [
-        guide.visit("the create of a subnet", functools.partial(guide.stage.subnet, network, cidr))
-        for cidr in (changes.INSIDE, changes.INSIDE_V6)
-    ]
+    subnets = [guide.subnet(network, cidr) for cidr in (changes.INSIDE, changes.INSIDE_V6)]
     groups = [guide.create("security_group", {"name": "Kit"}, "a group") for _ in range(2)]
     policies = [guide.create("qos_policy", {"name": "Kit"}, "a QoS policy") for _ in range(2)]
     estate = Estate(network, *(list(filter(None, each)) for each in (subnets, groups, policies)))
@@ -110,7 +107,7 @@ def _attributes(guide: Guide, estate: Estate) -> None:
     slaac = {"network_id": network["id"], "cidr": "2001:db8:2::/64", "ip_version": 6}
     slaac |= {"ipv6_ra_mode": "slaac", "ipv6_address_mode": "slaac"}
     for what, attributes in (("an unusual subnet", unusual), ("a SLAAC subnet", slaac)):
-        guide.delete("subnet", guide.create("subnet", attributes, what), what)
+        guide.create_and_delete("subnet", attributes, what)
     guide.delete("port", port, "a port")
 
 
@@ -122,7 +119,7 @@ def _other_ports(guide: Guide, estate: Estate) -> None:
         "a port that another driver binds": {"description": FOREIGN},
         "a port with no address or owner": {"fixed_ips": [], "device_owner": "", "device_id": ""},
         "a port with no port security": {"port_security_enabled": False},
-        "a port of another project": {"project_id": "another-project"},
+        "a port of another project": {"project_id": changes.STRANGER},
         "a port on the other host": {HOST: hosts[1]},
         "a port with no host": {HOST: ""},
         "a DHCP port": {"device_owner": constants.DEVICE_OWNER_DHCP},
@@ -158,7 +155,6 @@ def _twin_network(guide: Guide, estate: Estate) -> None:
 
 
 def _bulks(guide: Guide, estate: Estate) -> None:
-    """All the precommit hooks of a bulk run before its first postcommit hook."""
     stage, on = guide.stage, {"network_id": estate.network["id"]}
     bulks = {
         "network": [dict(guide.case.network)] * 2,
@@ -166,10 +162,16 @@ def _bulks(guide: Guide, estate: Estate) -> None:
         "port": [{**on, **stage.usual_port(guide.case)}] * 2,
     }
     for kind, items in bulks.items():
-        request = functools.partial(stage.send, "POST", f"{kind}s", {f"{kind}s": items})
-        made: Any = guide.visit(f"the create of a bulk of {kind}s", request)
-        for resource in made or ():
-            guide.delete(kind, resource, f"a {kind} of a bulk")
+        _bulk(guide, kind, items)
+
+
+def _bulk(guide: Guide, kind: str, items: list[ResourceDict]) -> None:
+    """All the precommit hooks of a bulk run before its first postcommit hook."""
+    path = f"{kind}s".replace("_", "-")
+    request = functools.partial(guide.stage.send, "POST", path, {f"{kind}s": items})
+    made: Any = guide.visit(f"the create of a bulk of {kind}s", request)
+    for resource in made or ():
+        guide.delete(kind, resource, f"a {kind} of a bulk")
 
 
 def _groups(guide: Guide, estate: Estate, port: ResourceDict | None) -> None:
@@ -182,10 +184,26 @@ def _groups(guide: Guide, estate: Estate, port: ResourceDict | None) -> None:
         guide.create("security_group_rule", {"security_group_id": used, **shape}, "a group's rule")
         for shape in shapes
     ]
+    first = {"security_group_id": used, **shapes[0]}
+    others = {"security_group_id": remote}, {"remote_group_id": remote}, {"remote_group_id": used}
+    for variant in (*changes.RULE_VARIANTS, *others):
+        what = f"a rule that differs from another only in its {next(iter(variant))}"
+        guide.create_and_delete("security_group_rule", first | variant, what)
+    _bulk(guide, "security_group_rule", [first | {"port_range_max": n} for n in (24, 25)])
+    foreign = {"name": "Kit", "project_id": changes.STRANGER}
+    guide.create_and_delete("security_group", foreign, "a group of another project")
     what = "a port in a group that a rule names"
     member = guide.port(estate.network, what, security_groups=[remote])
-    moves: changes.Series = [{"fixed_ips": [{"ip_address": "192.0.2.66"}]}, {"security_groups": []}]
+    moves: changes.Series = [
+        {"fixed_ips": changes.addresses("192.0.2.66", "2001:db8:1::66")},
+        {"allowed_address_pairs": changes.PAIRS},
+        {"security_groups": []},
+        {"security_groups": [used, remote]},
+    ]
     guide.update("port", member, [moves], what)
+    # The address of a pair may be that of several ports.
+    shared = {"security_groups": [remote], "allowed_address_pairs": changes.PAIRS}
+    guide.delete("port", guide.port(estate.network, what, **shared), what)
     guide.delete("port", member, what)
     for rule in made[:2]:
         guide.delete("security_group_rule", rule, "a group's rule")
@@ -207,44 +225,14 @@ def _policies(guide: Guide, estate: Estate, port: ResourceDict | None) -> None:
         )
         guide.update(kind, rule, [series])
         guide.delete(kind, rule, f"a {kind}")
+    what = "a network whose port has a policy of its own"
+    changed: changes.Series = [{"qos_policy_id": each} for each in (None, of_port, of_network)]
+    guide.update("network", estate.network, [changed], what)
     guide.update("port", port, [[{"qos_policy_id": None}]])
-
-
-def _routers(guide: Guide, estate: Estate, port: ResourceDict | None) -> None:
-    stage = guide.stage
-    attributes = {**guide.case.network, "router:external": True}
-    outside = guide.create("network", attributes, "an external network")
-    router = guide.create("router", {"name": "Kit-Router"}, "a router")
-    if not outside or not router:
-        return
-    guide.visit("the create of an external subnet", lambda: stage.subnet(outside, changes.OUTSIDE))
-    path = f"routers/{router['id']}"
-    for subnet in estate.subnets:
-        body = {"subnet_id": subnet["id"]}
-        guide.send("a router's new interface", "PUT", f"{path}/add_router_interface", body)
-    guide.update("router", router, changes.of_router(outside["id"]))
-    gateway = {"external_gateway_info": {"network_id": outside["id"]}}
-    guide.update("router", router, [[gateway]])
-    what = "a router with a gateway"
-    guide.delete("router", guide.create("router", gateway, what), what)
-    other = guide.port(estate.network, "a port")
-    if port and other:
-        _floating_ips(guide, outside, port, other)
-    for subnet in estate.subnets:
-        body = {"subnet_id": subnet["id"]}
-        guide.send("a router's lost interface", "PUT", f"{path}/remove_router_interface", body)
-    guide.delete("router", router, what)
-    guide.delete("network", outside, "an external network")
-
-
-def _floating_ips(
-    guide: Guide, outside: ResourceDict, port: ResourceDict, other: ResourceDict
-) -> None:
-    on = {"floating_network_id": outside["id"]}
-    first = guide.create("floatingip", on, "a floating IP")
-    guide.update("floatingip", first, changes.of_floating_ip([port["id"], other["id"]]))
-    what = "a floating IP on a port"
-    guide.delete("floatingip", guide.create("floatingip", on | {"port_id": port["id"]}, what), what)
-    guide.update("floatingip", first, [[{"port_id": other["id"]}]])
-    guide.delete("port", other, "a port that has a floating IP")
-    guide.delete("floatingip", first, "a floating IP")
+    what = "a port that has its network's policy"
+    guide.delete("port", guide.port(estate.network, what), what)
+    # That policy has only its limit, whose direction is free to change.
+    for rule in guide.stage.listed("bandwidth_limit_rule", qos_policy_id=of_network):
+        turns: changes.Series = [{"direction": "ingress"}, {"direction": "egress"}]
+        guide.update("bandwidth_limit_rule", rule, [turns])
+        guide.delete("bandwidth_limit_rule", rule, "a policy's last rule")
