@@ -298,6 +298,20 @@ def test_floating_ips_that_cannot_work_are_refused_whole(cloud, site):
     assert len(cloud.search("port")) == 2
 
 
+def test_an_empty_filter_finds_no_floating_ip(cloud, site):
+    free = site.floating().body["floatingip"]
+    assert [each["id"] for each in cloud.search("floatingip")] == [free["id"]]
+    for name in ("port_id", "router_id", "fixed_ip_address"):
+        assert cloud.search("floatingip", f"{name}=") == []
+
+
+def test_a_stale_if_match_adds_no_interface(cloud, site):
+    router = cloud.create("router")
+    path, body = f"routers/{router['id']}/add_router_interface", {"subnet_id": site.subnet["id"]}
+    assert cloud.request("PUT", path, body, {"If-Match": "revision_number=99"}).status == 412
+    assert site.ports(router) == {}
+
+
 def test_idle_floating_ips_go_with_their_network(cloud, site):
     assert site.floating(floating_ip_address="203.0.113.77").status == 201
     cloud.delete("network", site.public)
