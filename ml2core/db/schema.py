@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -110,16 +110,19 @@ class Schema:
             self._upgrade(connection)
 
     @contextlib.contextmanager
-    def importing(self) -> Iterator[Transaction]:
+    def importing(self, check_empty: Callable[[], None]) -> Iterator[Transaction]:
         """A transaction on the newest schema. Until one such commits, `check` refuses."""
         with self._exclusively() as connection:
             self._refuse_newer(self._versions(connection))
             self._upgrade(connection)
             if not self._is_importing():
+                # Another import may have ended meanwhile, and must not be marked.
+                check_empty()
                 connection.execute(tables.locks.insert().values(name=_IMPORTING))
         with self._named_outages(), self._database.transaction() as tx:
             # This also makes a second import wait for the first.
             tx.connection.execute(tables.locks.delete().where(_IS_IMPORTING))
+            check_empty()
             yield tx
 
     def _is_importing(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ml2core.api import Document
+from ml2core.api import Document, parsers
 from ml2core.server import Server
 
 from .report import Feature, Report
@@ -49,6 +49,10 @@ class Page:
             if own := standard.get(row.get("standard_attr_id")):
                 document |= standard_attributes(own) | {"tags": tags[own["id"]]}
             yield row, document
+
+    def of(self, rows: Iterable[Row]) -> "Page":
+        """A page of other rows, to look further from."""
+        return Page(list(rows), self.source, self.report, self.server)
 
     def many(self, table: str, column: str, key: str = "id") -> dict[Any, list[Row]]:
         """Another table's rows, by the `column` in which they have the `key` of one of ours."""
@@ -133,6 +137,14 @@ def pick(row: Row, *names: str) -> Document:
 def flags(row: Row, *names: str) -> Document:
     """MySQL keeps a boolean as a number."""
     return {name: bool(row[name]) for name in names}
+
+
+def mac(text: str) -> str:
+    """Older releases stored a MAC in whatever form the client wrote it."""
+    try:
+        return parsers.mac_address(text)
+    except ValueError:
+        return text
 
 
 def service(name: str, loss: str, plugin: str) -> Feature:

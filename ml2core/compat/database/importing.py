@@ -34,8 +34,8 @@ def import_cloud(
     server: Server, url: str, leave_behind: Collection[str], progress: Progress
 ) -> Report:
     """Fill the server's empty database. If the report has obstacles, it stays empty."""
+    target.check_empty(server)
     with snapshot(url) as source:
-        target.check_empty(server)
         return _attempt(server, source, leave_behind, progress)
 
 
@@ -55,17 +55,16 @@ def _attempt(
 ) -> Report:
     report = Report(source.name, source.release, leave_behind)
     try:
-        with server.schema.importing() as tx:
-            # Another import may have ended while this one waited.
-            target.check_empty(server)
+        with server.schema.importing(lambda: target.check_empty(server)) as tx:
             target.clear(tx, source)
             for conversion in CONVERSIONS:
                 _convert(conversion, server, tx, source, report, progress)
             _copy_quotas(tx, source, report)
             leftovers.account_for(source, report)
-            _fill_pools(server, tx, report)
+            _reserve_segments(server, tx, report)
             if report.obstacles:
                 raise _Stopped
+            pools.take_addresses(tx)
             for kind in server.engine.kinds.values():
                 _recompute(kind, tx)
     except _Stopped:
@@ -130,8 +129,7 @@ def _copy_quotas(tx: Transaction, source: Source, report: Report) -> None:
         report.counts["quota"] = len(rows)
 
 
-def _fill_pools(server: Server, tx: Transaction, report: Report) -> None:
-    pools.take_addresses(tx)
+def _reserve_segments(server: Server, tx: Transaction, report: Report) -> None:
     server.drivers.types.initialize(server.core)
     segments = pools.stored_segments(tx.connection)
     for segment, reason in pools.take_segments(server, tx, segments):

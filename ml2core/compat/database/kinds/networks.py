@@ -11,8 +11,7 @@ from ml2core.plugin.segments import with_segments
 from ..conversion import Conversion, Page, flags, pick
 from ..report import Feature
 from ..source import Row
-from . import dns
-from .qos import QOS
+from . import dns, qos
 
 PORT_SECURITY = Feature(
     "port-security",
@@ -50,11 +49,11 @@ def _networks(page: Page) -> Iterator[Document]:
     segments = page.many("networksegments", "network_id")
     external = page.value("externalnetworks", "network_id", "is_default")
     secured = page.value("networksecuritybindings", "network_id", "port_security_enabled")
-    policies = page.value("qos_network_policy_bindings", "network_id", "policy_id")
+    policies = qos.policies_of(page, "qos_network_policy_bindings", "network_id")
     domains = page.one("networkdnsdomains", "network_id")
     automatic = page.one("auto_allocated_topologies", "network_id")
     schedules = page.schedules("networkdhcpagentbindings", "network_id", "dhcp_agent_id")
-    _check_segments(page, [row for rows in segments.values() for row in rows])
+    _check_segments(page.of(row for rows in segments.values() for row in rows))
     for row, network in page:
         own_id = row["id"]
         page.lose_zone_hints(row["availability_zone_hints"], "network", own_id)
@@ -76,8 +75,8 @@ def _networks(page: Page) -> Iterator[Document]:
         yield with_segments(network, [as_segment(each) for each in own if not each["is_dynamic"]])
 
 
-def _check_segments(page: Page, rows: list[Row]) -> None:
-    for row, segment in Page(rows, page.source, page.report, page.server):
+def _check_segments(page: Page) -> None:
+    for row, segment in page:
         if any(map(segment.get, ("name", "description", "tags"))):
             page.report.lose(_SEGMENT_NAMES, "segment", row["id"])
 
@@ -112,7 +111,7 @@ CONVERSIONS = (
         "networks",
         "network",
         _networks,
-        attributes={"port_security_enabled": PORT_SECURITY, "qos_policy_id": QOS, **dns.ATTRIBUTES},
+        attributes={"port_security_enabled": PORT_SECURITY, **dns.ATTRIBUTES},
     ),
     Conversion("subnets", "subnet", _subnets, attributes=dns.ATTRIBUTES),
 )

@@ -6,11 +6,10 @@ from operator import itemgetter
 from ml2core.api import BindingLevel, Document, constants, stored
 from ml2core.plugin.binding.model import Binding
 
-from ..conversion import Conversion, Page, flags, pick
+from ..conversion import Conversion, Page, flags, mac, pick
 from ..source import Row
-from . import dns, routers
+from . import dns, qos, routers, trunks
 from .networks import PORT_SECURITY, as_segment, port_security
-from .qos import QOS
 from .security_groups import SECURITY_GROUPS
 
 
@@ -20,26 +19,27 @@ def _ports(page: Page) -> Iterator[Document]:
     options = page.many("extradhcpopts", "port_id")
     secured = page.value("portsecuritybindings", "port_id", "port_security_enabled")
     groups = page.values("securitygroupportbindings", "port_id", "security_group_id")
-    policies = page.value("qos_port_policy_bindings", "port_id", "policy_id")
+    policies = qos.policies_of(page, "qos_port_policy_bindings", "port_id")
     blocks = page.values("provisioningblocks", "standard_attr_id", "entity", "standard_attr_id")
     names = page.one("portdnses", "port_id")
+    in_trunks = trunks.memberships(page)
     bindings = _Bindings(page)
     centralized = routers.centralized(page, key="device_id")
     for row, port in page:
         own_id = row["id"]
         port |= pick(row, "network_id", "status", "device_id", "device_owner")
         port |= flags(row, "admin_state_up") | port_security(secured.get(own_id))
-        port |= dns.names(names.get(own_id))
+        port |= dns.names(names.get(own_id)) | in_trunks.get(own_id, {})
         if row["ip_allocation"]:
             port["ip_allocation"] = row["ip_allocation"]
         port |= {
-            "mac_address": row["mac_address"].lower(),
+            "mac_address": mac(row["mac_address"]),
             "fixed_ips": sorted(
                 (pick(each, "subnet_id", "ip_address") for each in addresses[own_id]),
                 key=itemgetter("ip_address", "subnet_id"),
             ),
             "allowed_address_pairs": [
-                {"mac_address": each["mac_address"].lower(), "ip_address": each["ip_address"]}
+                {"mac_address": mac(each["mac_address"]), "ip_address": each["ip_address"]}
                 for each in pairs[own_id]
             ],
             "extra_dhcp_opts": [
@@ -113,7 +113,6 @@ CONVERSIONS = (
         _ports,
         attributes={
             "port_security_enabled": PORT_SECURITY,
-            "qos_policy_id": QOS,
             "security_groups": SECURITY_GROUPS,
             **dns.ATTRIBUTES,
         },

@@ -8,7 +8,7 @@ from ml2core.api import Document
 from ..conversion import Conversion, Page, pick
 from ..report import Feature
 
-QOS = Feature(
+_QOS = Feature(
     "qos",
     "Limits, marks and guarantees of bandwidth end.",
     "Add qos to [DEFAULT] service_plugins and to [ml2] extension_drivers.",
@@ -18,6 +18,16 @@ _RULES = {
     "dscp_marking": ("dscp_mark",),
     "minimum_bandwidth": ("direction", "min_kbps"),
 }
+
+
+def policies_of(page: Page, table: str, column: str) -> dict[str, str]:
+    """The policy of each resource that has one, by the table that binds them."""
+    found = page.value(table, column, "policy_id")
+    if "policy" in page.server.engine.kinds:
+        return found
+    for resource_id in found:
+        page.report.lose(_QOS, table, resource_id)
+    return {}
 
 
 def _policies(page: Page) -> Iterator[Document]:
@@ -32,9 +42,9 @@ def _rules(names: tuple[str, ...], page: Page) -> Iterator[Document]:
 
 
 CONVERSIONS = (
-    Conversion("qos_policies", "policy", _policies, QOS),
+    Conversion("qos_policies", "policy", _policies, _QOS),
     *(
-        Conversion(f"qos_{name}_rules", f"{name}_rule", functools.partial(_rules, columns), QOS)
+        Conversion(f"qos_{name}_rules", f"{name}_rule", functools.partial(_rules, columns), _QOS)
         for name, columns in _RULES.items()
     ),
 )

@@ -1,4 +1,4 @@
-"""Routers and floating IPs."""
+"""Routers."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -9,8 +9,8 @@ from ml2core.plugin.binding.model import Binding
 from ..conversion import Conversion, Page, flags, pick, service
 from ..leftovers import FLAVORS
 from ..report import Feature
-from . import dns
-from .qos import QOS
+from ..source import Row
+from . import qos
 
 ROUTERS = service("routers", "Routers and floating IPs stop working.", "router")
 DISTRIBUTED = Feature(
@@ -59,7 +59,7 @@ def as_plain_port(port: Document) -> Document:
 def _routers(page: Page) -> Iterator[Document]:
     extras = page.one("router_extra_attributes", "router_id")
     routes = page.many("routerroutes", "router_id")
-    policies = page.value("qos_router_gw_policy_bindings", "router_id", "policy_id")
+    policies = qos.policies_of(page, "qos_router_gw_policy_bindings", "router_id")
     schedules = page.schedules("routerl3agentbindings", "router_id", "l3_agent_id")
     automatic = page.one("auto_allocated_topologies", "router_id")
     port_ids = page.values("routerports", "router_id", "port_id")
@@ -86,16 +86,15 @@ def _routers(page: Page) -> Iterator[Document]:
         yield router | {
             "status": row["status"] or "ACTIVE",
             "routes": [pick(each, "destination", "nexthop") for each in routes[own_id]],
-            "qos_policy_id": policies.get(own_id),
-            "external_gateway_info": gateway
-            and {
-                "network_id": gateway["network_id"],
-                "enable_snat": bool(row["enable_snat"]),
-                "external_fixed_ips": gateway["fixed_ips"],
-            },
+            "external_gateway_info": gateway and _gateway_info(row, gateway, policies.get(own_id)),
             "_gateway": row["gw_port_id"],
             "_interfaces": [port["id"] for port in inside],
         }
+
+
+def _gateway_info(router: Row, port: Document, policy_id: str | None) -> Document:
+    info = {"network_id": port["network_id"], "external_fixed_ips": port["fixed_ips"]}
+    return info | flags(router, "enable_snat") | ({"qos_policy_id": policy_id} if policy_id else {})
 
 
 def _scopes(page: Page, ports: Mapping[str, Document]) -> dict[str, str | None]:
@@ -114,33 +113,4 @@ def _joins_scopes(ports: list[Document], scopes: Mapping[str, str | None]) -> bo
     return any(len(each) > 1 for each in by_version.values())
 
 
-def _floating_ips(page: Page) -> Iterator[Document]:
-    policies = page.value("qos_fip_policy_bindings", "fip_id", "policy_id")
-    names = page.one("floatingipdnses", "floatingip_id")
-    addresses = page.many("ipallocations", "port_id", key="fixed_port_id")
-    attached = page.values("routerports", "router_id", "port_id", key="router_id")
-    ports = page.imported("port", (each for ids in attached.values() for each in ids))
-    for row, floating in page:
-        floating |= pick(row, "floating_ip_address", "floating_network_id")
-        floating |= pick(row, "fixed_ip_address", "router_id") | dns.names(names.get(row["id"]))
-        own = [ports[each] for each in attached[row["router_id"]] if each in ports]
-        reached = {ip["subnet_id"] for port in own for ip in port["fixed_ips"]}
-        subnets = (
-            ip["subnet_id"]
-            for ip in addresses[row["fixed_port_id"]]
-            if ip["ip_address"] == row["fixed_ip_address"] and ip["subnet_id"] in reached
-        )
-        yield floating | {
-            "port_id": row["fixed_port_id"],
-            "status": row["status"] or "DOWN",
-            "qos_policy_id": policies.get(row["id"]),
-            "_port_id": row["floating_port_id"],
-            "_subnet_id": next(subnets, None),
-            "_router_ports": [port["id"] for port in own],
-        }
-
-
-CONVERSIONS = (
-    Conversion("routers", "router", _routers, ROUTERS, {"qos_policy_id": QOS}),
-    Conversion("floatingips", "floatingip", _floating_ips, ROUTERS, dns.ATTRIBUTES),
-)
+CONVERSIONS = (Conversion("routers", "router", _routers, ROUTERS),)

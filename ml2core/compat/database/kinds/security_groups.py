@@ -56,8 +56,11 @@ def _normalized(prefix: str | None) -> str | None:
 
 def _rules(page: Page) -> Iterator[Document]:
     defaults = page.one("default_security_group", "security_group_id", key="security_group_id")
+    # Neutron shows null for the rules that a group starts with.
+    descriptions = page.value("standardattributes", "id", "description", key="standard_attr_id")
     for row, rule in page:
         rule |= _match(row) | pick(row, "security_group_id")
+        rule["description"] = descriptions[row["standard_attr_id"]]
         rule["normalized_cidr"] = _normalized(row["remote_ip_prefix"])
         yield rule | {"belongs_to_default_sg": row["security_group_id"] in defaults}
 
