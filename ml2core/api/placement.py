@@ -26,12 +26,14 @@ BANDWIDTH_CLASSES = {
     "egress": "NET_BW_EGR_KILOBIT_PER_SEC",
     "ingress": "NET_BW_IGR_KILOBIT_PER_SEC",
 }
-_PACKET_CLASSES = {
-    f"{_PACKETS}_without_direction": {"any": "NET_PACKET_RATE_KILOPACKET_PER_SEC"},
-    f"{_PACKETS}_with_direction": {
-        "egress": "NET_PACKET_RATE_EGR_KILOPACKET_PER_SEC",
-        "ingress": "NET_PACKET_RATE_IGR_KILOPACKET_PER_SEC",
-    },
+PACKET_CLASSES = {
+    "any": "NET_PACKET_RATE_KILOPACKET_PER_SEC",
+    "egress": "NET_PACKET_RATE_EGR_KILOPACKET_PER_SEC",
+    "ingress": "NET_PACKET_RATE_IGR_KILOPACKET_PER_SEC",
+}
+_PACKET_DIRECTIONS = {
+    f"{_PACKETS}_without_direction": ("any",),
+    f"{_PACKETS}_with_direction": ("egress", "ingress"),
 }
 TUNNEL_TRAIT = "CUSTOM_NETWORK_TUNNEL_PROVIDER"
 MAX_AMOUNT = 2**31 - 1
@@ -75,7 +77,8 @@ class Report:
             hypervisor = hypervisors.get(device) or str(agent["host"])
             found.setdefault((hypervisor, None), {})
             found[hypervisor, device] = inventories
-        for key, classes in _PACKET_CLASSES.items():
+        for key, directions in _PACKET_DIRECTIONS.items():
+            classes = {way: PACKET_CLASSES[way] for way in directions}
             rates = _inventories(reported, key, classes, f"{_PACKETS}_inventory_defaults")
             for hypervisor, inventories in rates.items():
                 if any(inventories.values()) or (hypervisor, None) in found:

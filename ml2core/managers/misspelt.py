@@ -15,7 +15,7 @@ LOG = logging.getLogger(__name__)
 OPTIONAL_KINDS = {
     **dict.fromkeys(("router", "floatingip"), "router"),
     "port_forwarding": "port_forwarding",
-    **dict.fromkeys(("qos_policy", "bandwidth_limit_rule"), "qos"),
+    **dict.fromkeys(("qos_policy", "bandwidth_limit_rule", "minimum_packet_rate_rule"), "qos"),
     **dict.fromkeys(("dscp_marking_rule", "minimum_bandwidth_rule"), "qos"),
     **dict.fromkeys(("firewall_group", "firewall_policy", "firewall_rule"), "firewall"),
     "trunk": "trunk",

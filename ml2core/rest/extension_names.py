@@ -56,6 +56,7 @@ NAMES = {
     "qos-fip-network-policy": "QoS floating IP network policy ID",
     "qos-gateway-ip": "Router gateway IP QoS",
     "qos-port-network-policy": "QoS port network policy ID",
+    "qos-pps-minimum": "QoS minimum packet rate rule",
     "qos-rule-type-details": "Details of QoS rule types",
     "quota-check-limit": "Quota engine limit check",
     "quota-check-limit-default": "Quota engine limit check by default",

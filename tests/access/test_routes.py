@@ -49,6 +49,7 @@ def populate(tenants):
     make("bandwidth_limit_rule", f"{rules}/bandwidth_limit_rules", max_kbps=9)
     make("dscp_marking_rule", f"{rules}/dscp_marking_rules", dscp_mark=8)
     make("minimum_bandwidth_rule", f"{rules}/minimum_bandwidth_rules", min_kbps=9)
+    make("minimum_packet_rate_rule", f"{rules}/minimum_packet_rate_rules", min_kpps=9)
     tenants.cloud.heartbeat("h1")
     (made["agent"],), bodies["agent"] = admin.search("agent"), {"agent": {}}
     assert set(made) == set(resources), "a new resource needs a line above"

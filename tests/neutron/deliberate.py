@@ -48,7 +48,7 @@ _REASONS = {
         r"ours 400 HTTPBadRequest, Neutron 404 (AvailabilityZone|AddressScope)NotFound",
         "prefix_delegation",
     ],
-    "no packet-rate rules": [r"GET qos/rule_types.* rule_types: "],
+    "no packet-rate limits": [r"GET qos/rule_types.* rule_types: "],
     "A request with two faults": [
         r"subnetpool_id.*ours 400 \w+Error, Neutron 400 InvalidInput",
         "ours 404 SecurityGroupNotFound, Neutron 409 SecurityGroupDefaultAlreadyExists",

@@ -145,6 +145,7 @@ def new_policy(cloud):
         ("bandwidth_limit_rule", {"max_kbps": 1000}),
         ("dscp_marking_rule", {"dscp_mark": 26}),
         ("minimum_bandwidth_rule", {"min_kbps": 10}),
+        ("minimum_packet_rate_rule", {"min_kpps": 10, "direction": "any"}),
     ):
         cloud.call("POST", f"qos/policies/{policy['id']}/{kind}s", {kind: body})
     return policy

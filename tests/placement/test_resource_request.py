@@ -135,3 +135,40 @@ def test_the_request_finds_the_right_device_and_the_port_binds_there(serve, plac
     profile = {"allocation": {group_of(port)["id"]: found[0]}}
     bound = cloud.update("port", port, {"binding:host_id": "compute1", "binding:profile": profile})
     assert bound["binding:vif_type"] == "ovs"
+
+
+def add_packet_rate(cloud, policy, direction, kpps):
+    rule = {"minimum_packet_rate_rule": {"direction": direction, "min_kpps": kpps}}
+    return cloud.request("POST", f"qos/policies/{policy['id']}/minimum_packet_rate_rules", rule)
+
+
+def test_a_packet_rate_is_a_group_of_its_own(start):
+    cloud = start(QOS)
+    policy = policy_with(cloud, egress=10)
+    add_packet_rate(cloud, policy, "any", 5)
+    assert add_packet_rate(cloud, policy, "egress", 5).error == (409, "QoSRuleParameterConflict")
+    request = cloud.port(vlan(cloud, "physnet1"), qos_policy_id=policy["id"])["resource_request"]
+    bandwidth, packets = request["request_groups"]
+    assert request["same_subtree"] == [bandwidth["id"], packets["id"]]
+    assert packets["resources"] == {"NET_PACKET_RATE_KILOPACKET_PER_SEC": 5}
+    assert packets["required"] == ["CUSTOM_VNIC_TYPE_NORMAL"]
+
+
+def test_an_allocated_packet_rate_cannot_change(start):
+    cloud = start(QOS)
+    first, same, higher, with_bandwidth = policies = [
+        *(policy_with(cloud) for _ in range(3)),
+        policy_with(cloud, egress=10),
+    ]
+    for policy, kpps in zip(policies, (5, 5, 6, 5), strict=True):
+        add_packet_rate(cloud, policy, "egress", kpps)
+    port, provider = cloud.port(qos_policy_id=first["id"]), str(uuid.uuid4())
+    cloud.update(
+        "port", port, {"binding:profile": {"allocation": {group_of(port)["id"]: provider}}}
+    )
+    for policy in (higher, with_bandwidth):
+        body = {"port": {"qos_policy_id": policy["id"]}}
+        assert cloud.request("PUT", f"ports/{port['id']}", body).error == CONFLICT
+    assert add_packet_rate(cloud, first, "ingress", 1).error == CONFLICT
+    port = cloud.update("port", port, qos_policy_id=same["id"])
+    assert port["binding:profile"] == {"allocation": {group_of(port)["id"]: provider}}

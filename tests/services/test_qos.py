@@ -75,7 +75,7 @@ def test_rules_that_are_bad_or_contradict_others_are_refused(cloud):
 
 def test_rule_types(cloud):
     types = [each["type"] for each in cloud.call("GET", "qos/rule-types?all_rules=true")]
-    assert types == ["bandwidth_limit", "dscp_marking", "minimum_bandwidth"]
+    assert types == ["bandwidth_limit", "dscp_marking", "minimum_bandwidth", "minimum_packet_rate"]
     driver = cloud.call("GET", "qos/rule-types/dscp_marking")["drivers"][0]
     assert 26 in driver["supported_parameters"][0]["parameter_values"]
     assert cloud.request("GET", "qos/rule-types/speed").status == 404

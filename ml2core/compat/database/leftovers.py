@@ -49,9 +49,8 @@ _UNSUPPORTED = {
         _Unsupported("serviceprofiles"),
         _Unsupported("flavorserviceprofilebindings", "flavor_id"),
     ],
-    Feature("packet-rate-rules", "QoS policies no longer limit or promise packets a second."): [
+    Feature("packet-rate-rules", "QoS policies no longer limit packets a second."): [
         _Unsupported("qos_packet_rate_limit_rules"),
-        _Unsupported("qos_minimum_packet_rate_rules"),
     ],
     Feature("segment-ranges", "Segments come only from the ranges in the configuration."): [
         _Unsupported("network_segment_ranges", matters=lambda row: not row["default"])

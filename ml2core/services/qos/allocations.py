@@ -1,4 +1,4 @@
-"""Keep a port's minimum bandwidth equal to what Placement has allocated to it."""
+"""Keep a port's minimums equal to what Placement has allocated to it."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from ml2core.api import Conflict, Document, Edit, ResourceExtension, Write, pars
 from . import tables
 from .claims import Claims
 from .ledger import Shift
-from .minimums import amounts, group_id, policy_id_of, rule_ids
+from .minimums import BANDWIDTH, MINIMUMS, PACKET_RATE, policy_id_of
 from .policies import Policies
 
 _PROFILE = "binding:profile"
@@ -37,7 +37,8 @@ class Ports(ResourceExtension):
                 continue
             policies = write.get(Policies.name, {policy_id_of(old), policy_id_of(port)} - {""})
             before, after = policies.get(policy_id_of(old)), policies.get(policy_id_of(port))
-            if not (difference := _difference(before, after)):
+            _keep_packet_rate(port, before, after)
+            if not (difference := BANDWIDTH.difference(before, after)):
                 continue
             provider = _rename_group(port, before, after)
             if _is_a_servers(old):
@@ -55,9 +56,10 @@ class PoliciesInUse(ResourceExtension):
 
     def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
         for before, after in _updates(edits):
-            # Even a rule of 0 kbit/s changes the group's id, by which Nova finds the provider.
-            if amounts(before) != amounts(after) or rule_ids(before) != rule_ids(after):
-                grows = any(kbps > 0 for kbps in _difference(before, after).values())
+            steps = [step for each in MINIMUMS for step in each.difference(before, after).values()]
+            # Even a rule of 0 changes the group's id, by which Nova finds the provider.
+            if any(steps) or any(m.rule_ids(before) != m.rule_ids(after) for m in MINIMUMS):
+                grows = any(step > 0 for step in steps)
                 for port in self._allocated_ports(after["id"]):
                     if grows or _is_a_servers(port):
                         raise _conflict(port, "Give the port another policy, or detach it first.")
@@ -80,10 +82,14 @@ def _is_a_servers(port: Document) -> bool:
     return port["device_owner"].startswith("compute:") and uuidutils.is_uuid_like(port["device_id"])
 
 
-def _difference(before: Document | None, after: Document | None) -> dict[str, int]:
-    """It has each resource class that either policy asks for."""
-    old, new = amounts(before), amounts(after)
-    return {name: new.get(name, 0) - old.get(name, 0) for name in old | new}
+def _keep_packet_rate(port: Document, before: Document | None, after: Document | None) -> None:
+    """The new policy must ask for the same rate. Its group takes the old one's provider."""
+    if any(PACKET_RATE.difference(before, after).values()):
+        raise _conflict(port, "Choose a policy with the same packet rate, or detach the port.")
+    if isinstance(groups := allocation_of(port), dict):
+        old, new = PACKET_RATE.group_id(port, before), PACKET_RATE.group_id(port, after)
+        renamed = {new if key == old else key: provider for key, provider in groups.items()}
+        port[_PROFILE] = port[_PROFILE] | {"allocation": renamed}
 
 
 def _rename_group(port: Document, before: Document | None, after: Document | None) -> str:
@@ -92,20 +98,20 @@ def _rename_group(port: Document, before: Document | None, after: Document | Non
     # Before there were request groups, an allocation was the provider alone.
     groups = dict(allocation) if isinstance(allocation, dict) else {"": allocation}
     # A policy's rules may have changed since its group was given a provider.
-    key = next(iter(groups)) if len(groups) == 1 else group_id(port, before)
+    keys = groups.keys() - {PACKET_RATE.group_id(port, after)}
+    key = keys.pop() if len(keys) == 1 else BANDWIDTH.group_id(port, before)
     try:
         provider = parsers.identifier(groups.pop(key, None))
     except ValueError:
         raise _conflict(port, "The allocation names no provider for it; detach the port.") from None
-    if amounts(after):
-        groups[group_id(port, after)] = provider
+    if BANDWIDTH.amounts(after):
+        groups[BANDWIDTH.group_id(port, after)] = provider
     port[_PROFILE] = port[_PROFILE] | {"allocation": groups}
     return provider
 
 
 def _conflict(port: Document, cure: str) -> Conflict:
     return Conflict(
-        f"The minimum bandwidth of port {port['id']} would differ from its allocation in "
-        f"Placement. {cure}",
+        f"The minimums of port {port['id']} would differ from its allocation in Placement. {cure}",
         error_type="QosPlacementAllocationConflict",
     )

@@ -1,12 +1,20 @@
-"""What a scheduler must find in Placement for a port with minimum-bandwidth rules."""
+"""What a scheduler must find in Placement for a port whose policy has minimums."""
 
 from collections.abc import Sequence
 
-from ml2core.api import Attribute, RequestContext, ResourceDict, ResourceExtension, Store, stored
+from ml2core.api import (
+    Attribute,
+    Document,
+    RequestContext,
+    ResourceDict,
+    ResourceExtension,
+    Store,
+    stored,
+)
 from ml2core.api.placement import TUNNEL_TRAIT, trait
 from ml2core.api.rules import ADMIN
 
-from .minimums import amounts, group_id, policy_id_of
+from .minimums import BANDWIDTH, MINIMUMS, policy_id_of
 from .policies import Policies
 
 _NAME = "resource_request"
@@ -19,22 +27,30 @@ def _add_requests(store: Store, views: Sequence[ResourceDict]) -> None:
     if not (named := {policy_id_of(view) for view in views} - {""}):
         return
     policies = store.get(Policies.name, named)
-    asking = [view for view in views if amounts(policies.get(policy_id_of(view)))]
+    with_minimums = {p["id"] for p in policies.values() if any(m.amounts(p) for m in MINIMUMS)}
+    asking = [view for view in views if policy_id_of(view) in with_minimums]
     networks = store.get("network", (view["network_id"] for view in asking))
     for view in asking:
-        policy = policies[policy_id_of(view)]
         # A list is read without a lock, so the network may have gone.
         if network := networks.get(view["network_id"]):
-            physical = stored.segments_of(network)[0]["physical_network"]
-            group = {
-                "id": group_id(view, policy),
-                "required": [
-                    trait("PHYSNET", physical) if physical else TUNNEL_TRAIT,
-                    trait("VNIC_TYPE", view["binding:vnic_type"]),
-                ],
-                "resources": amounts(policy),
-            }
-            view[_NAME] = {"request_groups": [group], "same_subtree": [group["id"]]}
+            view[_NAME] = _request(view, network, policies[policy_id_of(view)])
+
+
+def _request(port: ResourceDict, network: Document, policy: Document) -> ResourceDict:
+    physical = stored.segments_of(network)[0]["physical_network"]
+    of_network = trait("PHYSNET", physical) if physical else TUNNEL_TRAIT
+    of_port = trait("VNIC_TYPE", port["binding:vnic_type"])
+    groups = [
+        {
+            "id": minimum.group_id(port, policy),
+            # Bandwidth is a network device's, and a packet rate is the whole switch's.
+            "required": [of_network, of_port] if minimum is BANDWIDTH else [of_port],
+            "resources": amounts,
+        }
+        for minimum in MINIMUMS
+        if (amounts := minimum.amounts(policy))
+    ]
+    return {"request_groups": groups, "same_subtree": [group["id"] for group in groups]}
 
 
 class Ports(ResourceExtension):

@@ -1,4 +1,4 @@
-"""The three types of QoS rule."""
+"""The types of QoS rule."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -20,11 +20,11 @@ from ..listed_rule import ListedRule
 from . import tables
 from .policies import Policies
 
-_MOST_KBPS = 2**31 - 1
+_HIGHEST_RATE = 2**31 - 1
 _DIRECTIONS = ("ingress", "egress")
 _DSCP_MARKS = (0, *range(8, 42, 2), 44, 46, 48, 56)
 
-_KBPS = parsers.integer(0, _MOST_KBPS)
+_RATE = parsers.integer(0, _HIGHEST_RATE)
 _COMMON = (Attribute("id"), Attribute("qos_policy_id", parsers.text(), allow_put=False))
 _DIRECTION = Attribute("direction", parsers.one_of(*_DIRECTIONS), default="egress")
 
@@ -84,12 +84,12 @@ class BandwidthLimits(Rules):
     attributes = (
         *_COMMON,
         _DIRECTION,
-        Attribute("max_kbps", _KBPS, required=True),
-        Attribute("max_burst_kbps", _KBPS, default=0),
+        Attribute("max_kbps", _RATE, required=True),
+        Attribute("max_burst_kbps", _RATE, default=0),
     )
     parameters = {
-        "max_kbps": range(_MOST_KBPS + 1),
-        "max_burst_kbps": range(_MOST_KBPS + 1),
+        "max_kbps": range(_HIGHEST_RATE + 1),
+        "max_burst_kbps": range(_HIGHEST_RATE + 1),
         "direction": _DIRECTIONS,
     }
     aliases = {"qos-bw-limit-direction": "Bandwidth limits in either direction"}
@@ -105,12 +105,29 @@ class DscpMarkings(Rules):
 class MinimumBandwidths(Rules):
     rule_type = "minimum_bandwidth"
     table = tables.minimum_bandwidths
-    attributes = (*_COMMON, _DIRECTION, Attribute("min_kbps", _KBPS, required=True))
-    parameters = {"min_kbps": range(_MOST_KBPS + 1), "direction": _DIRECTIONS}
+    attributes = (*_COMMON, _DIRECTION, Attribute("min_kbps", _RATE, required=True))
+    parameters = {"min_kbps": range(_HIGHEST_RATE + 1), "direction": _DIRECTIONS}
     aliases = {"qos-bw-minimum-ingress": "Minimum bandwidth in either direction"}
 
 
-RULE_CLASSES: Sequence[type[Rules]] = (BandwidthLimits, DscpMarkings, MinimumBandwidths)
+class MinimumPacketRates(Rules):
+    rule_type = "minimum_packet_rate"
+    table = tables.minimum_packet_rates
+    attributes = (
+        *_COMMON,
+        Attribute("direction", parsers.one_of("any", *_DIRECTIONS), default="egress"),
+        Attribute("min_kpps", _RATE, required=True),
+    )
+    parameters = {"min_kpps": range(_HIGHEST_RATE + 1), "direction": ("any", *_DIRECTIONS)}
+    aliases = {"qos-pps-minimum": "A minimum packet rate, for scheduling"}
+
+
+RULE_CLASSES: Sequence[type[Rules]] = (
+    BandwidthLimits,
+    DscpMarkings,
+    MinimumBandwidths,
+    MinimumPacketRates,
+)
 
 
 def _check_together(policy: Document) -> None:
@@ -123,6 +140,13 @@ def _check_together(policy: Document) -> None:
                 error_type="QoSRulesConflict",
             )
         seen[key] = rule
+    rates = [direction for kind, direction in seen if kind == MinimumPacketRates.rule_type]
+    if "any" in rates and len(rates) > 1:
+        raise Conflict(
+            f"Policy {policy['id']} can have a minimum packet rate for any direction, or one for "
+            "each direction, but not both. Update or delete the other rule.",
+            error_type="QoSRuleParameterConflict",
+        )
     for direction in _DIRECTIONS:
         limit = seen.get((BandwidthLimits.rule_type, direction))
         minimum = seen.get((MinimumBandwidths.rule_type, direction))

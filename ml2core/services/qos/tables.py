@@ -46,6 +46,9 @@ dscp_markings = _rules("dscp_marking", column("dscp_mark", sa.BigInteger))
 minimum_bandwidths = _rules(
     "minimum_bandwidth", column("direction", 16), column("min_kbps", sa.BigInteger)
 )
+minimum_packet_rates = _rules(
+    "minimum_packet_rate", column("direction", 16), column("min_kpps", sa.BigInteger)
+)
 
 #: By kind: the policy of each resource that has one.
 users = {kind: _users(kind) for kind in ("network", "port")}

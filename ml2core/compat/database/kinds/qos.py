@@ -17,6 +17,7 @@ _RULES = {
     "bandwidth_limit": ("direction", "max_kbps", "max_burst_kbps"),
     "dscp_marking": ("dscp_mark",),
     "minimum_bandwidth": ("direction", "min_kbps"),
+    "minimum_packet_rate": ("direction", "min_kpps"),
 }
 
 
