@@ -5,6 +5,7 @@ another thread, to its end or until it waits for the first.
 """
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -63,8 +64,10 @@ class Overlap:
 
     def _let_second_run(self) -> None:
         self._thread.start()
-        deadline = time.monotonic() + _REQUEST_SECONDS
+        # On a busy machine, a hook that is only waiting for a core must not count as blocked.
+        slowness = 1 + os.getloadavg()[0] / (os.cpu_count() or 1)
+        deadline = time.monotonic() + _REQUEST_SECONDS * slowness
         while not wait([self._second], 0.005).done and time.monotonic() < deadline:
             since = self._in_hook_since
-            if since and time.monotonic() - since > _HOOK_SECONDS:
+            if since and time.monotonic() - since > _HOOK_SECONDS * slowness:
                 return
