@@ -35,7 +35,7 @@ def ours(start, monkeypatch):
     return start(server.SETTINGS + "[DEFAULT]\nauth_strategy = keystone\n")
 
 
-@pytest.mark.external
+@pytest.mark.neutron
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 @pytest.mark.parametrize(
