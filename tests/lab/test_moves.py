@@ -8,7 +8,7 @@ from ml2core.api.datapath import tap_name
 from ml2core.lab import machines
 from tests.processes import eventually
 
-pytestmark = pytest.mark.packets
+pytestmark = [pytest.mark.packets, pytest.mark.alone]
 
 
 def prepare(cloud, vm, target, device):
