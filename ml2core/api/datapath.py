@@ -35,6 +35,7 @@ __all__ = [
     "Segment",
     "Source",
     "announcements",
+    "function_name",
     "is_tap_name",
     "tap_name",
 ]
@@ -52,6 +53,11 @@ _NAME = r"\w[\w.:-]*"
 def tap_name(port_id: str) -> str:
     """The name of the device by which a VM, a DHCP server or a router joins the host's switch."""
     return f"tap{port_id[:11]}"
+
+
+def function_name(mac: str, pci_slot: str) -> str:
+    """The name of a card's virtual function. Ports of several networks may share a MAC address."""
+    return f"{mac}-{pci_slot}"
 
 
 def is_tap_name(name: str) -> bool:
@@ -140,9 +146,12 @@ class Qos:
     egress: RateLimit | None = None
     ingress: RateLimit | None = None
     dscp: int | None = None
+    #: The rate that the port is promised. A datapath that cannot reserve it ignores it.
+    min_egress_kbps: int = 0
 
     def __post_init__(self) -> None:
         _check_number(63, self.dscp)
+        _check_number(2**63, self.min_egress_kbps)
 
 
 @dataclass(frozen=True)
@@ -279,8 +288,8 @@ class Datapath(ABC):
     def devices(self) -> Mapping[str, Hashable]:
         """The devices on the host that may be ports, wired or not.
 
-        A key is a port's id, `tap_name` or MAC address. Its value, such as an ifindex, changes
-        when the device is made anew.
+        A key is a port's id, `tap_name`, MAC address or `function_name`. Its value, such as an
+        ifindex, changes when the device is made anew.
         """
 
     def watch(self, changed: Callable[[], None]) -> Sequence[Worker]:

@@ -53,8 +53,7 @@ _CHANGE_TRAFFIC = {
     "networks do not carry QinQ": "vlan_qinq=false",
     "networks do not carry their ports' own VLAN tags": "vlan_transparent=false",
     "ports on a SmartNIC are not wired": "baremetal_smartnic=false",
-    "no SR-IOV or macvtap agent comes with ml2core": """
-        sriov_nic.physical_device_mappings sriov_nic.exclude_devices macvtap.*""",
+    "no macvtap agent comes with ml2core": "macvtap.*",
 }
 
 #: Likewise for security, and for all else that an operator or a client would notice.
@@ -137,6 +136,7 @@ _HARMLESS = {
         kill_scripts_path log_agent_heartbeats minimize_polling ovsdb_monitor_respawn_interval
         quitting_rpc_timeout use_helper_for_ns_read use_random_fully veth_mtu""",
     "database": "backend db_*retr* engine synchronous_reader use_db_reconnect",
+    "eswitch": "backoff_rate daemon_endpoint request_timeout retries",
     "fwaas": "agent_version driver",
     "oslo_concurrency": "disable_process_locking",
     "oslo_messaging_notifications": "retry",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import select
 import socket
 import time
@@ -20,8 +21,10 @@ from ml2core.api.datapath import Datapath, Port, Segment, Source
 
 from . import frames
 
+#: Every wait is this many times as long, for a slow machine such as an emulator.
+SLOWNESS = float(os.environ.get("ML2_SLOWNESS", 1))
 #: How long to wait for what should happen, and for what should not.
-PATIENCE, SILENCE = 10.0, 0.25
+PATIENCE, SILENCE = 10.0 * SLOWNESS, 0.25 * SLOWNESS
 
 _ALL_PROTOCOLS = 3
 
@@ -46,7 +49,7 @@ class Machine:
 
     def __init__(self, cleanup: contextlib.ExitStack) -> None:
         self.namespace = f"ml2kit-{uuid.uuid4().hex[:10]}"
-        self.commands = Commands(self.namespace)
+        self.commands = Commands(self.namespace, timeout=Commands.timeout * SLOWNESS)
         self.cleanup = cleanup
         Commands().run("ip", "netns", "add", self.namespace)
         cleanup.callback(Commands().run, "ip", "netns", "delete", self.namespace)

@@ -5,7 +5,10 @@ import pytest
 
 from ml2core import config
 from ml2core.rpc import MessageBus
+from ml2drivers.datapath.sriov.datapath import CardDatapath
 from tests import processes
+
+from .cards import MockIp
 
 
 @pytest.fixture
@@ -42,3 +45,10 @@ def install(tmp_path, monkeypatch):
         processes.install(site, "acme", "", "\n".join(lines))
 
     return install
+
+
+@pytest.fixture
+def mock_ip(tmp_path, monkeypatch):
+    """Commands for the `MockCard`s in its `sysfs`, where the datapaths now look."""
+    monkeypatch.setattr(CardDatapath, "sysfs", tmp_path / "sysfs")
+    return MockIp(sysfs=CardDatapath.sysfs)

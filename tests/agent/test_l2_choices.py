@@ -45,7 +45,7 @@ def test_the_sections_choose_the_datapath(load, bus):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "sections for no datapath; set it to one of linuxbridge, openvswitch"),
+        ("", "sections for no datapath; set it to one of infiniband, linuxbridge, openvswitch"),
         (LINUXBRIDGE + OPENVSWITCH, "sections for linuxbridge and openvswitch"),
         ("[agent]\ndatapath = ovn", "'ovn' is not one of"),
         (LINUXBRIDGE + "[agent]\nextensions = fdb", "'fdb' is not one of: qos"),

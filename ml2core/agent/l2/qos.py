@@ -55,7 +55,7 @@ def _policy_id(port: ResourceDict) -> str | None:
 
 
 def _to_qos(rules: Sequence[ResourceDict]) -> Qos:
-    limits, dscp = {}, None
+    limits, dscp, minimum = {}, None, 0
     for rule in rules:
         # A limit of 0 is no limit.
         if rule["type"] == "bandwidth_limit" and rule["max_kbps"]:
@@ -63,4 +63,6 @@ def _to_qos(rules: Sequence[ResourceDict]) -> Qos:
             limits[rule.get("direction", "egress")] = limit
         elif rule["type"] == "dscp_marking":
             dscp = rule["dscp_mark"]
-    return Qos(limits.get("egress"), limits.get("ingress"), dscp)
+        elif rule["type"] == "minimum_bandwidth" and rule.get("direction", "egress") == "egress":
+            minimum = rule["min_kbps"]
+    return Qos(limits.get("egress"), limits.get("ingress"), dscp, minimum)

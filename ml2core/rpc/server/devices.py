@@ -20,6 +20,7 @@ from . import incoming
 _Options = Mapping[str, Any]
 _ports = tables.ports.c
 _MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
+_FUNCTION = re.compile(rf"(?P<mac>{_MAC.pattern})-(?P<slot>.+)")
 # A device's name holds the first 11 characters of its port's id.
 _ID = re.compile(r"(?:tap|qvo|qvb|qbr|vhu)?([0-9a-f]{8}-[0-9a-f-]{2,27})")
 _SHORTEST_ID = 11
@@ -36,7 +37,7 @@ class _Device(NamedTuple):
 
 
 class DeviceCalls:
-    """A device is a port's id, a device's name, a MAC address, or a pair of MAC and PCI slot."""
+    """A device is a port's id, a device's name, a MAC address, or a MAC and a PCI slot."""
 
     def __init__(self, plugin: Ml2Plugin) -> None:
         self._plugin = plugin
@@ -199,7 +200,9 @@ class DeviceCalls:
                     candidates[short][port["id"]] = port
         found = {}
         for device, key in keys.items():
-            if _MAC.fullmatch(key):
+            if function := _FUNCTION.fullmatch(device.name):
+                fitting = [p for p in candidates[key].values() if _slot(p) == function["slot"]]
+            elif _MAC.fullmatch(key):
                 fitting = _in_slot(list(candidates[key].values()), device.pci_slot)
             else:
                 fitting = [
@@ -300,15 +303,20 @@ def _is_set(options: _Options, name: str) -> bool:
 
 def _in_slot(ports: list[Document], pci_slot: str | None) -> list[Document]:
     """Of the ports with one MAC address. Where none names a slot, the address alone decides."""
-    slots = [Binding.of(port).profile.get("pci_slot") for port in ports]
-    if not pci_slot or not any(slots):
+    if not pci_slot or not any(map(_slot, ports)):
         return ports
-    return [port for port, slot in zip(ports, slots, strict=True) if slot == pci_slot]
+    return [port for port in ports if _slot(port) == pci_slot]
+
+
+def _slot(port: Document) -> object:
+    return Binding.of(port).profile.get("pci_slot")
 
 
 def _search_key(name: str) -> str | None:
     """A MAC address, or the start of an id."""
     name = name.lower()
+    if function := _FUNCTION.fullmatch(name):
+        return function["mac"]
     if _MAC.fullmatch(name):
         return name
     match = _ID.fullmatch(name)
