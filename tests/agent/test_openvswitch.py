@@ -28,11 +28,13 @@ def start_daemon(host, *words):
 class UserspaceSwitch(SiteFixtures):
     datapath = "openvswitch"
     network_types = ("vxlan", "gre", "geneve", "flat", "vlan", "local")
+    datapath_type = "netdev"
     copy_routes = True
 
     def start_vswitchd(self, host):
         flags = ["--disable-system-route"] if self.copy_routes else []
-        host.vswitchd = start_daemon(host, "ovs-vswitchd", "--disable-system", *flags)
+        flags += ["--disable-system"] if self.datapath_type == "netdev" else []
+        host.vswitchd = start_daemon(host, "ovs-vswitchd", *flags)
 
     def prepare_host(self, host):
         folders = dict.fromkeys(("OVS_RUNDIR", "OVS_DBDIR", "OVS_SYSCONFDIR"), str(host.directory))
@@ -44,14 +46,15 @@ class UserspaceSwitch(SiteFixtures):
         self.start_vswitchd(host)
         for bridge, device in (("br-underlay", host.uplink), ("br-ex", host.provider)):
             steps = f"add-br {bridge} -- add-port {bridge} {device} -- set Bridge {bridge}"
-            host.commands.run("ovs-vsctl", *steps.split(), "datapath_type=netdev")
+            host.commands.run("ovs-vsctl", *steps.split(), f"datapath_type={self.datapath_type}")
             host.ip(f"link set dev {device} arp off addrgenmode none")
         prefix = "64 nodad" if ":" in host.address else "24"
         host.ip(
             "link set dev br-underlay up", f"address add dev br-underlay {host.address}/{prefix}"
         )
         return (
-            "[agent]\ntunnel_types = vxlan,gre,geneve\n[ovs]\ndatapath_type = netdev\n"
+            "[agent]\ntunnel_types = vxlan,gre,geneve\n"
+            f"[ovs]\ndatapath_type = {self.datapath_type}\n"
             f"local_ip = {host.address}\nbridge_mappings = physnet1:br-ex\n"
             f"copy_routes = {self.copy_routes}\n"
         )
@@ -161,13 +164,18 @@ class TestOpenVSwitch(UserspaceSwitch, DatapathContract):
         ("old", "new", "said"),
         [
             ("physnet1:br-ex", "physnet1:br-none", "ovs-vsctl add-br br-none"),
-            ("netdev", "system", "that of br-ex is netdev"),
             ("local_ip = 192.0.2.", "local_ip = 10.9.9.", "no interface of this host has 10.9.9.1"),
         ],
     )
     def test_what_the_host_lacks_is_named(self, hosts, load, old, new, said):
         conf = load(hosts[0].ini.read_text().replace(old, new))
         with pytest.raises(ConfigError, match=said):
+            load_datapath("openvswitch", conf, hosts[0].commands).initialize()
+
+    def test_bridges_of_another_datapath_type_are_named(self, hosts, load):
+        (other,) = {"netdev", "system"} - {self.datapath_type}
+        conf = load(hosts[0].ini.read_text().replace(self.datapath_type, other))
+        with pytest.raises(ConfigError, match=f"that of br-ex is {self.datapath_type}"):
             load_datapath("openvswitch", conf, hosts[0].commands).initialize()
 
     def test_devices_that_come_and_go_cost_no_tunnelled_packet(self, site):
