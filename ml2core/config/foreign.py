@@ -92,6 +92,10 @@ _CHANGE_BEHAVIOUR = {
         network_scheduler_driver=*.weightscheduler
         router_scheduler_driver=*.leastroutersscheduler""",
     "nothing is scheduled to a disabled agent": "enable_services_on_agents_with_*=false",
+    "OpenDaylight's ports are bound by their hosts' configurations": """
+        ml2_odl.port_binding_controller=pseudo-agentdb-binding""",
+    "no ports are made for OpenDaylight's DHCP service": "ml2_odl.enable_dhcp_service=false",
+    "every change is sent to [ml2_odl] url": "ml2_odl.enable_lightweight_testing=false",
     "Ironic is sent no events": "ironic.enable_notifications=false",
     "errors are logged, and not sent as notifications": "publish_errors=false",
     "Placement is told of no packet rates": "resource_provider_packet_processing_with*",
@@ -138,6 +142,9 @@ _HARMLESS = {
     "database": "backend db_*retr* engine synchronous_reader use_db_reconnect",
     "eswitch": "backoff_rate daemon_endpoint request_timeout retries",
     "fwaas": "agent_version driver",
+    "ml2_odl": """
+        completed_rows_retention enable_websocket_pseudo_agentdb maintenance_interval
+        odl_features_retry_interval processing_timeout retry_count session_timeout sync_timeout""",
     "oslo_concurrency": "disable_process_locking",
     "oslo_messaging_notifications": "retry",
     "oslo_policy": "remote_*",

@@ -21,7 +21,13 @@ LOG = logging.getLogger(__name__)
 _D = TypeVar("_D", bound=Driver)
 
 # The journal stores the first name, so that changing the spelling loses no call.
-_FIRST_NAMES = {"ovs": "openvswitch", "l2pop": "l2population", "firewall_v2": "firewall"}
+_FIRST_NAMES = {
+    "ovs": "openvswitch",
+    "l2pop": "l2population",
+    "firewall_v2": "firewall",
+    "opendaylight_v2": "opendaylight",
+    "odl-router_v2": "router",
+}
 _OURS = ("ml2core.", "ml2drivers.")
 # Other built-in drivers give way to a Neutron driver of their name, which ran before they existed.
 _NEVER_ADAPTED = ("l2pop", "l2population", "linuxbridge", "logger", "openvswitch", "ovs")

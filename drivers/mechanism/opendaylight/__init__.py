@@ -1,0 +1,1 @@
+"""OpenDaylight, through its Neutron northbound API."""
