@@ -7,6 +7,8 @@ from ml2core.testing import MechanismDriverContract
 from . import comparison
 from .stand_in import HOST_CONFIG, StandIn
 
+pytestmark = pytest.mark.opendaylight
+
 
 @pytest.fixture(scope="class")
 def stand_in():

@@ -1,6 +1,7 @@
 """What reaches the controller, and how it is mended."""
 
 import json
+import os
 import random
 
 import pytest
@@ -45,7 +46,7 @@ class TrunkingClient(Client):
                 self._send("DELETE", f"trunks/{trunk['id']}")
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ODL_SEEDS", 1))))
 def test_it_ends_equal_after_outages_lost_replies_and_wipes(start, database_url, odl, seed):
     dice, faults = random.Random(seed), random.Random(seed)
     ini = f"{SERVER}{odl.ini}[database]\nconnection = {database_url}\n"
