@@ -1,0 +1,1 @@
+"""Join VXLAN networks to hosts and switches that speak BGP EVPN."""
