@@ -4,7 +4,6 @@ import difflib
 import glob
 import logging
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -163,7 +162,7 @@ class _Known:
         return " or ".join(
             f"[{section}]"
             for section, names in sorted(self._sections.items())
-            if setting.name in names and (ours or re.match("ml2|journal", section))
+            if setting.name in names and (ours or section == "journal" or _is_of_ml2(section))
         )
 
     def advice(self, setting: Setting) -> str | None:
@@ -176,9 +175,14 @@ class _Known:
         if meant := _closest(setting.name, self._sections.get(setting.section, ()), cutoff):
             return f". Did you mean {meant}?"
         for section, names in sorted(self._sections.items()):
-            if section.startswith("ml2") and (meant := _closest(setting.name, names, 0.9)):
+            if _is_of_ml2(section) and (meant := _closest(setting.name, names, 0.9)):
                 return f". Did you mean {meant}, in [{section}]?"
         return None
+
+
+def _is_of_ml2(section: str) -> bool:
+    """A backend's section, such as [ml2_odl], is not: its names are too common."""
+    return section == "ml2" or section.startswith("ml2_type_")
 
 
 def _closest(word: str, candidates: Iterable[str], cutoff: float) -> str | None:
