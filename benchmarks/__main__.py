@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 
-NAMES = ("compare", "breakdown", "growth", "costs", "backlog", "messaging")
+NAMES = ("compare", "breakdown", "growth", "costs", "backlog", "messaging", "importing")
 NEED_ROOT = ("l2_agent", "switch_restart", "firewall")
 
 

@@ -100,7 +100,9 @@ def create_schema(release, url, folder, port=0):
     config.write_text(SETTINGS + own)
     if url.startswith("mysql"):
         with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
-            connection.exec_driver_sql("ALTER DATABASE CHARACTER SET utf8mb3")
+            # Without the first, Neutron 22 refuses two tags that differ only in case.
+            collation = "utf8mb3_bin" if release == 22 else "utf8mb3_general_ci"
+            connection.exec_driver_sql(f"ALTER DATABASE COLLATE {collation}")
     run(venv / "bin/neutron-db-manage", f"--config-file={config}", "upgrade", "heads")
     return config
 

@@ -107,7 +107,8 @@ class Source:
         mac = f"fa:16:3e:{len(self.tables.get('ports', ())).to_bytes(3).hex(':')}"
         port = self.resource("ports", network_id=network["id"], mac_address=mac, **values)
         own = {"port_id": port["id"]}
-        self.add("ipallocations", **own, subnet_id=network["subnet"]["id"], ip_address=address)
+        place = {"network_id": network["id"], "subnet_id": network["subnet"]["id"]}
+        self.add("ipallocations", **own, **place, ip_address=address)
         if host:
             self.bind(port, host, network["segment"])
         else:

@@ -21,7 +21,6 @@ _RED = "b" * 32
 _COLLECTIONS = [
     *("networks", "subnets", "subnetpools", "ports", "trunks", "routers", "floatingips"),
     *("security-groups", "security-group-rules", "address-groups", "qos/policies"),
-    # Groups first: listing them makes Neutron create a default one, with policies and rules.
     *("fwaas/firewall_groups", "fwaas/firewall_policies", "fwaas/firewall_rules"),
     *("agents", "quotas", "rbac-policies"),
 ]
@@ -31,7 +30,8 @@ _BELOW = {
     "routers": ["l3-agents"],
     "floatingips": ["port_forwardings"],
     "qos/policies": [
-        f"{n}_rules" for n in ("bandwidth_limit", "dscp_marking", "minimum_bandwidth")
+        f"{n}_rules"
+        for n in ("bandwidth_limit", "dscp_marking", "minimum_bandwidth", "minimum_packet_rate")
     ],
 }
 #: These lists have an order that matters.
@@ -78,6 +78,8 @@ def populate(neutron, url):
         ("port", "vm1", {"dns_name": "vm1", "dns_domain": "vms.example.org."}),
     ):
         call(neutron, "PUT", f"{kind}s/{named(neutron, f'{kind}s', name)['id']}", {kind: changes})
+    # The first such list creates the caller's default group, and does not show it.
+    call(neutron, "GET", "fwaas/firewall_groups")
     # What only an agent's report would do.
     with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
         connection.exec_driver_sql("UPDATE ports SET status = 'ACTIVE' WHERE name = 'vm1'")
@@ -105,7 +107,7 @@ def by_id(items):
 def leave_behind(theirs):
     """Take out of Neutron's answers what the import was told to leave."""
     for policy in theirs["qos/policies"].values():
-        policy["rules"] = [rule for rule in policy["rules"] if "packet_rate" not in rule["type"]]
+        policy["rules"] = [rule for rule in policy["rules"] if rule["type"] != "packet_rate_limit"]
     for pool in theirs["subnetpools"].values():
         pool["address_scope_id"] = None
     for network in theirs["networks"].values():

@@ -125,6 +125,22 @@ def test_it_reads_one_moment_while_neutron_writes(source, unstarted, request, so
         assert import_cloud(server, neutron.url, (), meddle).counts["port"] == 1
 
 
+@pytest.mark.databases
+@only_sqlite
+def test_an_account_that_only_reads_is_enough(source, unstarted, mariadb, request):
+    mariadb.wipe()
+    request.addfinalizer(mariadb.wipe)
+    source.network(1, "10.0.0.0/24")
+    with sa.create_engine(source.write(mariadb.url), poolclass=sa.NullPool).begin() as connection:
+        connection.exec_driver_sql("GRANT SELECT ON ml2.* TO reader@localhost IDENTIFIED BY 'hush'")
+    url = f"{mariadb.url}?charset=utf8&plugin=dbcounter"
+
+    with unstarted() as server:
+        with pytest.raises(ConfigError, match=r"reader:\*\*\*@.*Access denied"):
+            import_cloud(server, url.replace("root", "reader:wrong"), (), quiet)
+        assert import_cloud(server, url.replace("root", "reader:hush"), (), quiet).counts["subnet"]
+
+
 @only_sqlite
 @pytest.mark.parametrize(
     "url",

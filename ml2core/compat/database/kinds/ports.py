@@ -116,6 +116,6 @@ CONVERSIONS = (
             "security_groups": SECURITY_GROUPS,
             **dns.ATTRIBUTES,
         },
-        checked=("mac_address", "extra_dhcp_opts"),
+        checked=("extra_dhcp_opts",),
     ),
 )
