@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,7 @@ GUEST_MAC, GUEST_ADDRESS = "02:00:00:00:02:02", "10.0.0.202"
 # Too large for a label of 20 bits, or for a route distinguisher that holds an address.
 VNI = 2_000_000
 FLOOD = "00:00:00:00:00:00"
+FRR_SCRATCH = Path("/var/tmp/frr")
 
 GOBGP = f"""
 [global.config]
@@ -118,6 +120,9 @@ def guest_behind_frr(cloud):
         "link set vx0 type bridge_slave learning off neigh_suppress on",
         f"neigh add {GUEST_ADDRESS} lladdr {GUEST_MAC} dev br0 nud permanent",
     )
+    if not FRR_SCRATCH.exists():
+        # It would belong to root, and be in the way of an FRR that runs as its own user.
+        cloud.cleanup.callback(shutil.rmtree, FRR_SCRATCH, ignore_errors=True)
     folder = cloud.lab.folder("frr")
     for name, text in (("zebra", ""), ("bgpd", FRR)):
         (folder / f"{name}.conf").write_text(text)
