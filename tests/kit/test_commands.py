@@ -42,6 +42,7 @@ def attempt(tmp_path):
     return lambda *words: subprocess.run(words, capture_output=True, text=True, env=environment)
 
 
+@pytest.mark.timeout(1200)
 def test_a_package_of_each_kind_and_the_example_pass_their_tests(tmp_path):
     # One run of pytest serves all. The names are awkward for Python.
     names = {"mechanism": "my-switch", "type": "json", "extension": "class", "l3-extension": "gate"}

@@ -179,6 +179,7 @@ def test_a_qos_policy_reaches_each_agent_that_may_enforce_it(cloud, program):
         "QosBandwidthLimitRule 1.5": 1000,
         "QosDscpMarkingRule 1.5": None,
         "QosMinimumBandwidthRule 1.5": None,
+        "QosMinimumPacketRateRule 1.5": None,
     }
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ml2core.services.security_groups.matching import _NUMBERS
+from ml2core.api.constants import IP_PROTOCOL_MAP
 from ml2core.testing import Cloud
 from tests.neutron_agents import support
 from tests.processes import run
@@ -50,7 +50,7 @@ def test_neutron_loads_our_objects(cloud):
     agent = support.Agent(cloud, "openvswitch", release=RELEASE).start()
     support.Agent(cloud, "openvswitch", "b").start()
     group, policy = support.new_group(cloud), support.new_policy(cloud)
-    for protocol in _NUMBERS:
+    for protocol in IP_PROTOCOL_MAP:
         own = support.new_group(cloud) if protocol in ("ip", "icmpv6", "ipv6-icmp") else group
         body = {"ethertype": "IPv6", "remote_ip_prefix": "2001:db8::1/64"}
         support.new_rule(cloud, own, protocol=protocol, **body)
