@@ -47,10 +47,9 @@ class TrunkingClient(Client):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ODL_SEEDS", 1))))
-def test_it_ends_equal_after_outages_lost_replies_and_wipes(start, database_url, odl, seed):
+def test_it_ends_equal_after_outages_lost_replies_and_wipes(start, odl, seed):
     dice, faults = random.Random(seed), random.Random(seed)
-    ini = f"{SERVER}{odl.ini}[database]\nconnection = {database_url}\n"
-    clouds = [start(ini) for _ in range(2)]
+    clouds = [start(SERVER + odl.ini) for _ in range(2)]
     poll(clouds[0])
     client = TrunkingClient(dice, clouds)
 
@@ -88,6 +87,19 @@ def test_running_servers_refill_a_wiped_store_unasked(start, odl):
     eventually(lambda: held(odl) == wanted(clouds[0]))
     odl.wipe()
     eventually(lambda: held(odl) == wanted(clouds[0]) and MARKER in odl.store["networks"])
+
+
+def test_an_update_creates_what_is_missing_and_a_create_overwrites(cloud, odl):
+    network = cloud.network(name="first")
+    cloud.drain()
+    del odl.store["networks"][network["id"]]
+    cloud.update("network", network, name="second")
+    cloud.drain()
+    assert held(odl) == wanted(cloud)
+    odl.store["networks"][network["id"]]["name"] = "drifted"
+    cloud.core.request_resync(cloud.driver("opendaylight"))
+    catch_up(cloud)
+    assert held(odl) == wanted(cloud)
 
 
 def test_a_second_loss_during_the_refill_is_noticed(cloud, odl):
