@@ -146,8 +146,7 @@ class SwappedCloud:
     def boot(self, host, network=None, **body):
         """A VM whose port is ACTIVE, and that has its lease."""
         vm = Vm(host, self.new_port(host, network, **body))
-        if host.has_switch:
-            host.attach(vm.port)
+        host.attach(vm.port)
         self.await_status("port", vm.port)
         assert vm.lease() == vm.address
         return vm

@@ -134,6 +134,11 @@ class Host(Machine):
     def attach(self, port, bridge="br-int"):
         """Add the port's tap to a bridge, as Nova does."""
         tap = tap_of(port)
+        if not self.has_switch:
+            bridge = f"brq{port['network_id'][:11]}"
+            self.succeeds(f"ip link add {bridge} up type bridge forward_delay 0")
+            self.run(f"ip link set {tap} master {bridge}")
+            return
         ids = f"iface-id={port['id']}", f"attached-mac='\"{port['mac_address']}\"'"
         settings = " ".join(f"external_ids:{each}" for each in (*ids, "iface-status=active"))
         self.run(f"ovs-vsctl add-port {bridge} {tap} -- set interface {tap} {settings}")
