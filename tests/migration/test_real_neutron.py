@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,8 @@ _BELOW = {
 _ORDERED = ("dns_nameservers", "firewall_rules", "segments")
 #: Neutron's lists leave these null, whatever they are. We always fill them in.
 _LEFT_NULL = (".security_group_rules.belongs_to_default_sg", ".firewall_policy_id")
+#: These are not in Neutron's API, but slip into its lists.
+_INTERNAL = re.compile(r".*\.standard_attr_id|\.routers\.[^.]*\.qos_policy_id")
 _LEFT_BEHIND = {"address-scopes", "packet-rate-rules", "idle-firewall-on-vms"}
 
 
@@ -122,10 +125,11 @@ def leave_behind(theirs):
 
 
 def differences(where, ours, theirs, compared):
-    """In each attribute that both serve."""
+    """In each attribute that Neutron shows. We may lack one that is empty."""
     if isinstance(ours, dict) and isinstance(theirs, dict) and not where.endswith(("ions", "ile")):
-        for key in ours.keys() & theirs.keys():
-            yield from differences(f"{where}.{key}", ours[key], theirs[key], compared)
+        for key, value in theirs.items():
+            if key in ours or (value and not _INTERNAL.fullmatch(f"{where}.{key}")):
+                yield from differences(f"{where}.{key}", ours.get(key), value, compared)
     elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         if not where.endswith(_ORDERED):
             ours, theirs = (sorted(each, key=_place) for each in (ours, theirs))
