@@ -5,18 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.swap.neutron import installation
-
 
 def main(folder, *arguments):
     emulator = Path(os.environ.get("ML2_PEERS", ""), "full-kernel")
     if not emulator.is_file():
         sys.exit("Set ML2_PEERS to the folder that has the script full-kernel")
     pytest = [sys.executable, "-m", "pytest", "-m", "kernel", "tests/kernel", *arguments]
-    # The machine can neither install anything nor keep what it compiles.
-    variables = [f"NEUTRON_VENV={installation()}", "ML2_SLOWNESS=4"]
+    # The machine compiles slowly and cannot keep the result, so compile here.
     subprocess.run([*pytest, "--collect-only", "-qq"], check=True)
-    inside = ["env", *variables, *pytest, "-v", "--timeout=1800", "-p", "no:cacheprovider"]
+    inside = ["env", "ML2_SLOWNESS=4", *pytest, "-v", "--timeout=1800", "-p", "no:cacheprovider"]
     os.environ.setdefault("FULL_KERNEL_SECONDS", str(6 * 3600))
     os.execv(emulator, [emulator, folder, "--", *inside])
 

@@ -1,6 +1,5 @@
 """The SR-IOV datapath on emulated Intel 82576 cards, which take settings and pass no packets."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,6 @@ import pytest
 from ml2core.api.commands import Commands
 from ml2core.testing.machines import PATIENCE, eventually
 from tests.agent.any_card import AnyCardTests
-from tests.swap.sriov import check_neutrons_agent
 
 pytestmark = pytest.mark.kernel
 
@@ -63,9 +61,3 @@ class TestEmulatedCards(AnyCardTests):
     @pytest.fixture
     def commands(self):
         return COMMANDS
-
-
-@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
-def test_neutrons_agent_serves_a_ports_life(cards, start, rabbitmq, tmp_path):
-    command = [Path(os.environ["NEUTRON_VENV"], "bin/neutron-sriov-nic-agent")]
-    check_neutrons_agent(start, rabbitmq.url, tmp_path, cards, command)

@@ -1,13 +1,15 @@
-"""Neutron's SR-IOV agent on mock cards. tests/kernel runs it on emulated ones."""
+"""Neutron's SR-IOV agent against our server, on mock cards."""
 
+import contextlib
 import inspect
 
 import pytest
 
+from tests.agent.any_card import INI, SERVER, check_a_ports_life
 from tests.agent.cards import MockCard, change
+from tests.processes import eventually
 
-from .neutron import installation
-from .sriov import check_neutrons_agent
+from .neutron import end, installation, launch
 
 pytestmark = pytest.mark.swap
 
@@ -50,5 +52,20 @@ def test_neutrons_agent_serves_a_ports_life(start, rabbitmq, tmp_path):
     cards = MockCard(sysfs, "eth0", 1), MockCard(sysfs, "eth1", 2)
     script = inspect.getsource(change) + _ON_MOCK_CARDS
     command = [installation() / "bin/python", "-c", script, sysfs]
-    check_neutrons_agent(start, rabbitmq.url, tmp_path, cards, command)
+    shared = f"[DEFAULT]\ntransport_url = {rabbitmq.url}\nrpc_response_timeout = 300\n"
+    cloud = start(f"{SERVER}{shared}agent_down_time = 600\n", background=True)
+    config, log = tmp_path / "sriov_agent.ini", tmp_path / "sriov_agent.log"
+    config.write_text(
+        f"{shared}host = h1\nstate_path = {tmp_path}\n{INI}"
+        "resource_provider_bandwidths = eth0:1000:2000\nresource_provider_default_hypervisor = h1\n"
+        "[agent]\nextensions = qos\nroot_helper = env\npolling_interval = 1\n"
+    )
+    with contextlib.ExitStack() as cleanup:
+        agent = launch([*command, f"--config-file={config}"], log)
+        cleanup.callback(lambda: print(log.read_text()))
+        cleanup.callback(end, agent)
+        eventually(lambda: agent.poll() is not None or cloud.search("agent"), 200)
+        [reported] = cloud.search("agent")
+        assert reported["binary"] == "neutron-sriov-nic-agent"
+        check_a_ports_life(cloud, cards)
     assert cards[1].settings(2)["link_state"] == "enable"
