@@ -124,7 +124,7 @@ def test_the_commands_know_the_driver_and_open_no_connection(tmp_path, switch):
     rows = {row["name"]: row for row in json.loads(server.ml2("drivers", "list", "--json").stdout)}
     assert rows["genericswitch"]["enabled"]
     assert rows["genericswitch"]["package"].replace("_", "-") == "networking-generic-switch"
-    assert "it imports neutron.common.ovn," in rows["baremetal-l2vni"]["summary"]
+    assert "it needs neutron.common.ovn.constants," in rows["baremetal-l2vni"]["summary"]
     assert server.ml2("config", "check").returncode == 0
     assert switch.connections == 0
 
