@@ -46,6 +46,10 @@ def cloud(start):
 def pytest_collection_modifyitems(items):
     """Under xdist, tests that share a lab, a broker or an installation go to one worker."""
     for item in items:
+        # MySQL differs from MariaDB in its locks and its schema, which CI tests on it too.
+        is_in_ci = item.path.parent.name in ("db", "races", "release")
+        if item.get_closest_marker("mysql") and not is_in_ci:
+            item.add_marker(pytest.mark.more_mysql)
         is_heavy = any(map(item.get_closest_marker, ("rabbitmq", "packets", "external")))
         if is_heavy and not item.get_closest_marker("xdist_group"):
             shared = item.path.parent if item.path.parent.name != "agent" else item.path

@@ -249,7 +249,7 @@ def test_a_plain_client_is_answered_in_neutrons_terms(rabbitmq, serve, bus, clea
         endpoint("h1"): [["00:00:00:00:00:00", "0.0.0.0"], pair]
     }
     with pytest.raises(oslo_messaging.RemoteError) as refusal:
-        call("q-plugin", "1.1", "pull", resource_type="Trunk", version="1.0", resource_id="t")
+        call("q-plugin", "1.1", "pull", resource_type="Bogus", version="1.0", resource_id="t")
     assert refusal.value.exc_type == "InvalidResourceType"
     assert "Traceback" not in server.log.read_text()
 
