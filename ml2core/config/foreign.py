@@ -152,7 +152,8 @@ _HARMLESS = {
         *_peer_patch_port bridge_mac_table_size igmp_flood* of_* openflow_processed_per_port
         ovsdb_debug ovsdb_*timeout qos_meter_bandwidth resource_provider_packet_* trunk_enabled
         tunnel_bridge vhostuser_socket_dir""",
-    "nova": f"{_ACCOUNT} *file collect_timing endpoint_type insecure region_name split_* timeout",
+    "nova": f"""{_ACCOUNT}
+        *file collect_timing endpoint_type insecure region_name split_* timeout tls_*""",
     "placement": _ACCOUNT,
     "quotas": "track_quota_usage",
     "securitygroup": "enable_ipset",
