@@ -65,7 +65,7 @@ _REASONS = {
     "An update of a subnet pool": [r"PUT subnetpools.* subnetpool\.\w+(len|quota|scope_id): "],
     "whoever made them": [r"on the admin's subnet.* port\.fixed_ips: .*Neutron \[\]"],
     "A QoS rule always": [r'_rules?\.qos_policy_id: .*Neutron "absent"'],
-    "QoS policies can have a quota": [r'quota\.policy: .*Neutron "absent"'],
+    "QoS policies can have a quota": [r'quota\.(policy|address_group): .*Neutron "absent"'],
     "A port keeps the tags": [r'POST ports .* port\.tags: ours \["a"\], Neutron \[\]'],
     "A rule reads the same inside its group as alone": [
         r'security_group_rules\.(standard_attr_id|tags): ours "absent',

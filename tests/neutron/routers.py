@@ -344,6 +344,8 @@ def _step(who, owner, owned, publics, chance):
 
 DELIBERATE = {
     "keeps `tenant_id`": r"_router_interface .*=> tenant_id: ",
+    "must name a router": r"POST floatingips .*ours 404 RouterNotFound, Neutron 201",
+    "has `qos_network_policy_id`": r'qos_network_policy_id: ours null, Neutron "absent"',
     "show the router as GET does": r'_extraroutes .*=> router\.\w+: ours "absent"',
     "keeps its `enable_snat`": r"routers/.*enable_snat: ours false, Neutron true",
     "keeps its router until": r"PUT floatingips/.*=> floatingip\.router_id",
