@@ -8,6 +8,11 @@ from ml2core.testing import Cloud
 
 pytest_plugins = ["tests.databases", "tests.rabbitmq"]
 
+#: CI runs every test on MariaDB, and on these only where the databases differ most.
+FOLDERS_IN_CI = {
+    "mysql": ("db", "races", "release"),
+    "postgresql": ("db", "engine", "journal", "migration", "races", "release"),
+}
 PHYSICAL_NETWORKS = """
 [ml2_type_vlan]
 network_vlan_ranges = physnet1:100:199,physnet2:200:299
@@ -46,10 +51,10 @@ def cloud(start):
 def pytest_collection_modifyitems(items):
     """Under xdist, tests that share a lab, a broker or an installation go to one worker."""
     for item in items:
-        # MySQL differs from MariaDB in its locks and its schema, which CI tests on it too.
-        is_in_ci = item.path.parent.name in ("db", "races", "release")
-        if item.get_closest_marker("mysql") and not is_in_ci:
-            item.add_marker(pytest.mark.more_mysql)
+        database = item.callspec.params.get("database") if hasattr(item, "callspec") else None
+        folders = FOLDERS_IN_CI.get(database)
+        if folders and item.path.parent.name not in folders:
+            item.add_marker(pytest.mark.more_databases)
         is_heavy = any(map(item.get_closest_marker, ("rabbitmq", "packets", "external")))
         if is_heavy and not item.get_closest_marker("xdist_group"):
             shared = item.path.parent if item.path.parent.name != "agent" else item.path

@@ -277,7 +277,7 @@ def postgresql():
     params=[
         "sqlite",
         pytest.param("mariadb", marks=pytest.mark.databases),
-        pytest.param("mysql", marks=[pytest.mark.databases, pytest.mark.mysql]),
+        pytest.param("mysql", marks=pytest.mark.databases),
         pytest.param("postgresql", marks=pytest.mark.databases),
     ]
 )

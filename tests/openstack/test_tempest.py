@@ -1,7 +1,9 @@
+import pytest
+
 from .deployment import MARKS
 from .tempest import run_tempest
 
-pytestmark = MARKS
+pytestmark = [*MARKS, pytest.mark.tempest]
 
 
 def test_the_network_api_passes_tempest(deployment, tmp_path):
