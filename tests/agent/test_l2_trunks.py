@@ -39,6 +39,9 @@ def test_subports_are_wired_with_their_parent_and_only_so(cloud, network, run, p
     host.taps = {tap_name(child["id"]): "left behind"}
     becomes(cloud, child, "DOWN")
     assert not host.port(child)
+    passes = len(host.history)
+    eventually(lambda: len(host.history) > passes + 2)
+    assert cloud.show("port", child)["status"] == "DOWN"
 
 
 def test_a_former_subport_can_be_a_vms_own_port(cloud, network, run, plug):  # noqa: F811

@@ -124,7 +124,8 @@ class L2Agent(Agent):
     def learn(self, work: Work) -> None:
         devices = {d: t for d, t in self.datapath.devices().items() if d not in self._subports}
         asked, details = self._ask_server(devices, work)
-        details = {d: one for d, one in details.items() if "parent_port_id" not in one}
+        strays = {d for d, one in details.items() if "parent_port_id" in one}
+        details = {d: one for d, one in details.items() if d not in strays}
         subports = subports_of(details) if "trunks" in self.datapath.features else {}
         # A subport counts as made anew whenever its parent is, or its tag changes.
         tagged = {d: (devices[each.parent_device], each) for d, each in subports.items()}
@@ -157,6 +158,8 @@ class L2Agent(Agent):
             is_replugged = one.get("incoming") and devices[device] != self._devices.get(device)
             if one.get("status") != believed or is_replugged:
                 del self._believed_up[device]
+        # Asking put these subports in BUILD, but their own devices are not wired. Report that.
+        self._believed_up |= dict.fromkeys(strays - details.keys(), True)
         self._to_announce.update(
             device
             for device, one in fresh.items()
