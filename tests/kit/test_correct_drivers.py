@@ -16,7 +16,8 @@ BUILT_IN = [
     pytest.param(contract, entry.name, id=entry.name)
     for contract in classes.CONTRACTS
     for entry in distribution("ml2core").entry_points.select(group=contract._manager.group)
-    if entry.name == first_name(entry.name)
+    # That driver needs a controller, and tests/opendaylight gives it one.
+    if entry.name == first_name(entry.name) and entry.name != "opendaylight"
 ]
 LOG = logging.Logger(__name__)
 
