@@ -35,6 +35,8 @@ def stored_type(column: sa.Column[Any]) -> sa.types.TypeEngine[Any]:
 
 def named_by(reference: Reference, document: Mapping[str, Any]) -> list[str]:
     """The ids that a document or a request holds in this reference."""
+    if "." not in reference.path and not document.get(reference.path):
+        return []
     values: list[Any] = [document]
     for key in reference.path.split("."):
         outer, values = values, []

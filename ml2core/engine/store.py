@@ -57,7 +57,8 @@ class Rows:
     def find(
         self, connection: sa.Connection, *where: sa.ColumnElement[bool], limit: int | None = None
     ) -> list[Document]:
-        return decode(connection.scalars(self.documents.where(*where).limit(limit)))
+        query = self.documents.where(*where)
+        return decode(connection.scalars(query if limit is None else query.limit(limit)))
 
     def pages(self, connection: sa.Connection, size: int = 1000) -> Iterator[Sequence[Any]]:
         """Every row, whole, a page at a time."""
@@ -122,6 +123,11 @@ def _insert_into(table: sa.Table) -> sa.Insert:
     return table.insert().inline()
 
 
+@functools.cache
+def _delete_by(column: sa.Column[str]) -> sa.Delete:
+    return column.table.delete().where(column.in_(sa.bindparam("ids", expanding=True)))
+
+
 def _rows(index: Index, documents: Iterable[Document]) -> list[dict[str, Any]]:
     owner = index.owner.name
     return [{owner: each["id"], **row} for each in documents for row in index.rows(each)]
@@ -151,4 +157,4 @@ def _move_rows(
 
 def _remove_rows(connection: sa.Connection, index: Index, documents: Sequence[Document]) -> None:
     for some in chunks(document["id"] for document in documents if any(index.rows(document))):
-        connection.execute(index.owner.table.delete().where(index.owner.in_(some)))
+        connection.execute(_delete_by(index.owner), {"ids": some})

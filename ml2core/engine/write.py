@@ -106,7 +106,10 @@ class Write:
         return self.documents[self._kinds[kind]].get(list(ids))
 
     def get_one(self, kind: str, resource_id: str) -> Document:
-        return self._kinds[kind].all_of([resource_id], self.get(kind, [resource_id]))[resource_id]
+        described = self._kinds[kind]
+        if known := self.documents[described].known.get(resource_id):
+            return known
+        return described.all_of([resource_id], self.get(kind, [resource_id]))[resource_id]
 
     def find(self, kind: str, *where: sa.ColumnElement[bool]) -> list[Document]:
         return self.documents[self._kinds[kind]].find(*where)

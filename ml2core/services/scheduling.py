@@ -3,6 +3,7 @@
 A resource's document names its hosts, so a write learns them with no statement of its own.
 """
 
+import functools
 import logging
 import time
 from abc import ABC, abstractmethod
@@ -75,6 +76,8 @@ class Scheduler(ResourceExtension, ABC):
     errors: ClassVar[tuple[str, str, str]]
 
     def __init__(self, *, copies: int, failover: bool) -> None:
+        # The condition is slow to build.
+        self._heard_last = functools.lru_cache(8)(self._among_latest)
         self._copies, self._failover = copies, failover
         self._host = self.hosted.table.c.host
         self._hearing_since: float | None = None
@@ -142,7 +145,7 @@ class Scheduler(ResourceExtension, ABC):
         documents = list(documents)
         agents = self._agents_on({host for each in documents for host in hosts_of(each)})
         if short := sum(len(agents.keys() & hosts_of(each)) < self._copies for each in documents):
-            agents |= self._heard_last(max(_CANDIDATES, short * self._copies))
+            agents |= self._read_agents(self._heard_last(max(_CANDIDATES, short * self._copies)))
         self._place(write, documents, agents, failover=False)
 
     def give(
@@ -230,13 +233,13 @@ class Scheduler(ResourceExtension, ABC):
             self._read_agents(self.core.store.columns("agent")["host"].in_(hosts)) if hosts else {}
         )
 
-    def _heard_last(self, count: int) -> _Agents:
+    def _among_latest(self, count: int) -> sa.ColumnElement[bool]:
         agents = self.core.store.columns("agent")
         enabled = sa.select(agents["id"]).where(
             agents["agent_type"] == self.agent_type, agents["admin_state_up"]
         )
         latest = enabled.order_by(agents["heartbeat_timestamp"].desc()).limit(count).subquery()
-        return self._read_agents(agents["id"].in_(sa.select(latest)))
+        return agents["id"].in_(sa.select(latest))
 
     def _usable(self, agents: _Agents) -> set[str]:
         """The hosts that can be given work."""
