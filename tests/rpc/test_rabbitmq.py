@@ -415,7 +415,9 @@ def test_on_connect_runs_again_after_a_restart_of_the_broker(rabbitmq, bus):
     heard.wait_for(1)
 
 
-def test_the_queue_manager_works(ini, tmp_path, serve, cleanup):
+def test_the_queue_manager_works(ini, tmp_path, serve, cleanup, monkeypatch):
+    # It reads the start time of the process group's leader, and that of pytest's may have ended.
+    monkeypatch.setattr(os, "getpgrp", os.getpid)
     name = f"test-{uuid.uuid4()}"
     cleanup.callback(lambda: [each.unlink() for each in Path("/dev/shm").glob(f"{name}_*")])
     with ini.open("a") as file:
