@@ -1,1 +1,1 @@
-"""Measurements of speed and memory. They are not tests; docs/performance.md has their results."""
+"""Measurements of speed and memory, not tests. Their results: docs/reference/performance.md."""

@@ -1,6 +1,6 @@
 """Draw the medians of `benchmarks.compare --json FILE`. It needs matplotlib.
 
-python -m benchmarks.plot FILE docs/performance.png
+python -m benchmarks.plot FILE docs/reference/performance.png
 """
 
 import json

@@ -36,7 +36,7 @@ class Broker:
         (folder / "plugins").write_text("[].")
         (folder / "rabbitmq.conf").write_text(
             f"listeners.tcp.1 = 127.0.0.1:{self.port}\ndisk_free_limit.absolute = 1MB\n"
-            # The least that docs/messaging.md asks for.
+            # The least that docs/reference/messaging.md asks for.
             "max_message_size = 1048576\n"
         )
         self._environment = {

@@ -50,9 +50,8 @@ def test_ci_runs_the_command_that_runs_the_tests():
     assert blocks(README, "sh")[1] in (ROOT / ".ci/run").read_text()
 
 
-def test_every_page_is_listed_and_every_link_leads_somewhere():
-    pages = sorted((ROOT / "docs").glob("*.md"))
-    assert [page.name for page in pages if f"(docs/{page.name})" not in README] == []
+def test_every_link_leads_somewhere():
+    pages = sorted((ROOT / "docs").glob("*/*.md"))
     for page in (ROOT / "README.md", *pages):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

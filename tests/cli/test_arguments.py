@@ -39,7 +39,7 @@ def commands(parser):
 
 def test_the_manual_lists_every_command_with_its_flags():
     listed = {}
-    page = (ROOT / "docs/operations.md").read_text()
+    page = (ROOT / "docs/how-to/operations.md").read_text()
     for group, names, rest in re.findall(r"^\| `(ml2 [a-z]+)([a-z0-9 \\|]*)(.*?)` \|", page, re.M):
         for name in names.split("\\|"):
             listed[f"{group} {name.strip()}".strip()] = set(re.findall(r"--[a-z-]+", rest))

@@ -12,7 +12,7 @@ from tests.processes import ROOT
 
 
 def words_in_code(*pages):
-    text = "".join((ROOT / "docs" / page).read_text() for page in pages)
+    text = "".join((ROOT / "docs/reference" / page).read_text() for page in pages)
     return set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))
 
 
@@ -50,7 +50,12 @@ def test_the_services_page_covers_its_contract():
 
 def public_names():
     """By module, from the manual's table."""
-    page = (ROOT / "docs/drivers.md").read_text().split("## What is public")[1].split("\n## ")[0]
+    page = (
+        (ROOT / "docs/reference/drivers.md")
+        .read_text()
+        .split("## What is public")[1]
+        .split("\n## ")[0]
+    )
     modules = [importlib.import_module(name) for name in re.findall(r"`(ml2core[\w.]*)`", page)]
     assert [(m, name) for m in modules for name in m.__all__ if not hasattr(m, name)] == []
     return {module.__name__: module.__all__ for module in modules}
@@ -58,7 +63,7 @@ def public_names():
 
 def test_drivers_examples_and_the_manual_import_only_what_is_public():
     public = public_names()
-    patterns = "drivers/**/*.py", "examples/**/*.py", "ml2core/scaffold/**/*.tmpl", "docs/*.md"
+    patterns = "drivers/**/*.py", "examples/**/*.py", "ml2core/scaffold/**/*.tmpl", "docs/*/*.md"
     imported = {
         (path.name, module, name)
         for pattern in patterns

@@ -21,7 +21,7 @@ def venv(tmp_path_factory):
 
 
 def test_the_tutorial(venv, tmp_path):
-    page = (ROOT / "docs/tutorial.md").read_text()
+    page = (ROOT / "docs/start/tutorial.md").read_text()
     port = str(free_port())
     environment = {"PATH": f"{venv}/bin:{os.defpath}", "OS_DEFAULT__BIND_PORT": port}
     assert "Collecting ml2core" not in run_examples(page, tmp_path, port, environment)

@@ -136,6 +136,6 @@ def test_a_distributed_router_becomes_a_plain_one(source, run_import, start):
 def test_the_guide_names_each_feature(database):
     code = "".join(p.read_text() for p in (ROOT / "ml2core/compat/database").rglob("*.py"))
     features = set(re.findall(r'(?:Feature|service)\(\s*"([a-z-]+)"', code))
-    guide = (ROOT / "docs/migration.md").read_text()
+    guide = (ROOT / "docs/how-to/migration.md").read_text()
     assert len(features) > 30
     assert {each for each in features if f"`{each}`" not in guide} == set()

@@ -16,7 +16,7 @@ def test_the_table_of_extensions_says_what_a_full_server_lists(start, database_u
     )
     listed = [each["alias"] for each in cloud.request("GET", "/v2.0/extensions").body["extensions"]]
 
-    text = (ROOT / "docs/extensions.md").read_text()
+    text = (ROOT / "docs/reference/extensions.md").read_text()
     present, lacking = [], []
     for names, verdict in re.findall(r"^\| (.*?) \| (Has|Differs|Lacks)\b", text, re.MULTILINE):
         (lacking if verdict == "Lacks" else present).extend(re.findall("`(.*?)`", names))

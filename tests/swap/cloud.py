@@ -161,7 +161,7 @@ class SwappedCloud:
         return Pinging(place, address, self.folder / f"ping-{address}.log")
 
     def hand_over(self, host):
-        """The steps of docs/neutron-agents.md, once Neutron's Open vSwitch agent has stopped."""
+        """Follow docs/how-to/neutron-agents.md, once Neutron's Open vSwitch agent has stopped."""
         host.run("ovs-vsctl del-br br-tun; ovs-ofctl del-flows br-ex")
         self.start_our_agent(host, ML2)
 

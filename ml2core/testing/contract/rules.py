@@ -1,4 +1,4 @@
-"""The rules. docs/contract-kit.md lists them for drivers' authors."""
+"""The rules. docs/reference/contract-kit.md lists them for drivers' authors."""
 
 from .report import Rule
 
