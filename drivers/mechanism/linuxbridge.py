@@ -4,12 +4,19 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from ml2core.api import NetworkContext, ResourceDict, SimpleAgentMechanismDriverBase, constants
+from ml2core.api import (
+    Dataplane,
+    NetworkContext,
+    ResourceDict,
+    SimpleAgentMechanismDriverBase,
+    constants,
+)
 
 
 class LinuxBridgeMechanismDriver(SimpleAgentMechanismDriverBase):
     """Binds ports from what a host's Linux bridge agent reports."""
 
+    dataplane = Dataplane()
     mapping_name = "interface mapping"
     resource_provider_uuid5_namespace = uuid.UUID("e8e9afa7-bf60-4397-a59d-ef7b5ff9aef0")
 

@@ -8,6 +8,7 @@ from typing import Any
 from oslo_config import cfg, types
 
 from ml2core.api import (
+    Dataplane,
     NetworkContext,
     PortContext,
     ResourceDict,
@@ -22,6 +23,7 @@ _VNIC_TYPES = (constants.VNIC_NORMAL, "direct", "smart-nic", "vdpa")
 class OpenVSwitchMechanismDriver(SimpleAgentMechanismDriverBase):
     """Binds ports from what a host's Open vSwitch agent reports."""
 
+    dataplane = Dataplane()
     mapping_name = "bridge mapping"
     # A trunk may decide which bridge Nova plugs its parent into.
     can_trunk_bound_port = False

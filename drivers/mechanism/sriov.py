@@ -7,6 +7,7 @@ from typing import Any
 from oslo_config import cfg, types
 
 from ml2core.api import (
+    Dataplane,
     NetworkContext,
     PortContext,
     ResourceDict,
@@ -23,6 +24,7 @@ _NETWORK_TYPES = ("flat", "vlan")
 class SriovMechanismDriver(SimpleAgentMechanismDriverBase):
     """Binds ports from what a host's SR-IOV agent reports."""
 
+    dataplane = Dataplane(filters_ports=False)
     mapping_name = "device mapping"
     # Neutron's, so that allocations survive a move from it.
     resource_provider_uuid5_namespace = uuid.UUID("87f1895c-73bb-11e8-9008-c4d987b2a692")

@@ -17,6 +17,7 @@ from .contexts import (
     SubnetContext,
 )
 from .core import Core, Filters, IdPool
+from .dataplane import Dataplane
 from .driver import Driver
 from .errors import (
     ApiError,
@@ -74,6 +75,7 @@ __all__ = [
     "ConfigError",
     "Conflict",
     "Core",
+    "Dataplane",
     "Document",
     "Driver",
     "Edit",

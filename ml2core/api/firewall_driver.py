@@ -11,6 +11,9 @@ class FirewallNotificationDriver(Driver):
     raises. `group` is the latest state, with its `ingress_rule_list` and `egress_rule_list`.
     """
 
+    #: It gives the groups to the L3 agents. Unless one does, `ml2 explain` cannot know what passes.
+    informs_agents: bool = False
+
     def create_firewall_group(self, context: RequestContext, group: ResourceDict) -> None:
         """A group has been created."""
 

@@ -14,6 +14,7 @@ from .contexts import (
     ResourceDict,
     SubnetContext,
 )
+from .dataplane import Dataplane
 from .driver import Driver
 
 
@@ -38,6 +39,9 @@ class MechanismDriver(Driver):
 
     #: Its backend runs the routers, so none is given to an L3 agent.
     runs_routers: bool = False
+
+    #: How its backend treats packets. With None, `ml2 explain` says that it cannot know.
+    dataplane: Dataplane | None = None
 
     #: A UUID of the driver's own, which never changes. With it, the bandwidth that agents of
     #: `agent_type` report reaches Placement, marked with `supported_vnic_types`.

@@ -7,6 +7,8 @@ from ml2core.rpc import topics
 class MessageQueueDriver(FirewallNotificationDriver):
     """Pushes each group to the agents, as a `FirewallGroup`."""
 
+    informs_agents = True
+
     def create_firewall_group(self, context: RequestContext, group: ResourceDict) -> None:
         self._push(context, group, "created")
 

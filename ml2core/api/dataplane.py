@@ -1,0 +1,18 @@
+"""What a driver tells `ml2 explain` about the packets that its backend carries."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataplane:
+    """A driver's promise that its backend treats packets as the API says, but for these points.
+
+    The defaults describe the agents of ml2core. Those about routers count only with `runs_routers`.
+    """
+
+    #: It enforces port security and security groups.
+    filters_ports: bool = True
+    #: Its routers enforce firewall groups.
+    has_firewall: bool = True
+    #: Source NAT also covers subnets that a router reaches through other routers.
+    snat_covers_routed_subnets: bool = True
