@@ -39,3 +39,19 @@ def stepping(cloud):
     yield steps
     sa.event.remove(engine, "before_cursor_execute", note)
     sa.event.remove(engine, "checkin", forget)
+
+
+@contextlib.contextmanager
+def weighing(cloud):
+    """Yields the characters that have gone to SQLite and come from it so far, by statement."""
+    weights, engine = collections.Counter(), cloud._server.database.engine
+
+    def note(connection, cursor, statement, values, *_):
+        weights[statement] += len(repr(values))
+        cursor.row_factory = lambda _, row: weights.update({statement: len(repr(row))}) or row
+
+    sa.event.listen(engine, "before_cursor_execute", note)
+    try:
+        yield weights
+    finally:
+        sa.event.remove(engine, "before_cursor_execute", note)

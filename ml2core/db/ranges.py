@@ -6,28 +6,18 @@ from operator import itemgetter
 
 
 class RangeSet:
-    """Implements `ml2core.api.IdPool`."""
+    """One page of a pool, in memory."""
 
     def __init__(self, ranges: Iterable[list[int]] = ()) -> None:
         # Sorted, inclusive, and never touching.
         self.ranges = list(ranges)
         self.changed = False
-        #: Whether a transaction is open that will store a change.
-        self.is_stored = True
-
-    def _check_stored(self) -> None:
-        if not self.is_stored:
-            raise RuntimeError(
-                "a pool can change only inside the transaction that asked for it; call "
-                "self.core.pool() within `with self.core.transaction()`"
-            )
 
     def _index(self, number: int) -> int:
         """Of the last range that starts at or before the number; -1 if there is none."""
         return bisect.bisect_right(self.ranges, number, key=itemgetter(0)) - 1
 
     def take(self, number: int) -> bool:
-        self._check_stored()
         index = self._index(number)
         if index >= 0 and number <= self.ranges[index][1]:
             return False
@@ -42,7 +32,6 @@ class RangeSet:
         return True
 
     def take_free(self, ranges: Iterable[tuple[int, int]]) -> int | None:
-        self._check_stored()
         for first, last in ranges:
             index = self._index(first)
             number = max(first, self.ranges[index][1] + 1) if index >= 0 else first
@@ -52,7 +41,6 @@ class RangeSet:
         return None
 
     def give_back(self, number: int) -> bool:
-        self._check_stored()
         index = self._index(number)
         if index < 0 or number > self.ranges[index][1]:
             return False
@@ -64,7 +52,26 @@ class RangeSet:
 
     def count_taken(self, ranges: Iterable[tuple[int, int]]) -> int:
         return sum(
-            max(0, min(last, taken_last) - max(first, taken_first) + 1)
+            max(0, min(last, high) - max(first, low) + 1)
             for first, last in ranges
-            for taken_first, taken_last in self.ranges
+            for low, high in self.ranges[max(self._index(first), 0) : self._index(last) + 1]
         )
+
+    def extend(self, higher: "RangeSet") -> None:
+        """Take in a set whose numbers are all above these."""
+        for first, last in higher.ranges:
+            if self.ranges and self.ranges[-1][1] + 1 == first:
+                self.ranges[-1][1] = last
+            else:
+                self.ranges.append([first, last])
+        self.changed = True
+
+    def cut(self, fewest: int) -> list["RangeSet"]:
+        """Even pieces, each with at least so many ranges."""
+        size, count = len(self.ranges), len(self.ranges) // fewest
+        pieces = [
+            RangeSet(self.ranges[size * n // count : size * (n + 1) // count]) for n in range(count)
+        ]
+        for piece in pieces:
+            piece.changed = True
+        return pieces

@@ -98,7 +98,7 @@ agents = sa.Table(
     sa.Index(None, "versions_digest", "heartbeat_timestamp", "id"),
 )
 
-# `taken` is the numbers in use, as a JSON list of ranges.
+# `taken` is the numbers in use, as JSON that `pools.py` describes.
 pools = sa.Table(
     "pools", metadata, column("name", 255, primary_key=True), column("taken", LongText)
 )

@@ -5,20 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import sqlalchemy as sa
 
-from ml2core.api import chunks
-
-from . import locks, tables
-from .ranges import RangeSet
+from . import locks, pools
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
-
-_pools = tables.pools
-_SAVE_POOL = _pools.update().where(_pools.c.name == sa.bindparam("pool"))
-_DROP_POOLS = _pools.delete().where(_pools.c.name.in_(sa.bindparam("names", expanding=True)))
 
 
 class Transaction:
@@ -38,7 +30,7 @@ class Transaction:
         #: The pools of what it has made itself. No other transaction knows their names.
         self.own_pools: set[str] = set()
         self._session: Session | None = None
-        self._pools: dict[str, RangeSet] = {}
+        self._pools: dict[str, pools.Pool] = {}
 
     @property
     def session(self) -> Session:
@@ -53,7 +45,7 @@ class Transaction:
         """Wait for, and keep out, every other transaction that locks one of these names."""
         self.locks.take_names(locks.NAMES, names)
 
-    def pool(self, name: str) -> RangeSet:
+    def pool(self, name: str) -> pools.Pool:
         self.load_pools([name])
         return self._pools[name]
 
@@ -69,8 +61,8 @@ class Transaction:
         else:
             taken = locks.POOLS.read(self.connection, wanted)
         for name in wanted:
-            self._pools[name] = RangeSet(msgspec.json.decode(taken.get(name, "[]")))
-            self._pools[name].is_stored = self.writable
+            text = taken.get(name, "[]")
+            self._pools[name] = pools.Pool(self.connection, name, text, locked=self.writable)
 
     def flush_session(self) -> None:
         if self._session is not None:
@@ -81,21 +73,13 @@ class Transaction:
         for step in self.before_commit:
             step()
         self.flush_session()
-        changed = [
-            {"pool": name, "taken": msgspec.json.encode(pool.ranges).decode()}
-            for name, pool in self._pools.items()
-            if pool.changed and pool.ranges
-        ]
-        if changed:
-            self.connection.execute(_SAVE_POOL, changed)
-        for empty in chunks(name for name, pool in self._pools.items() if not pool.ranges):
-            self.connection.execute(_DROP_POOLS, {"names": empty})
+        pools.save(self.connection, self._pools.values())
 
     def close(self) -> None:
         if self._session is not None:
             self._session.close()
         self.connection.close()
         for pool in self._pools.values():
-            pool.is_stored = False
+            pool.is_locked = False
         # These refer back to the transaction; dropping them spares the garbage collector.
         self.attachment, self.before_commit = None, []

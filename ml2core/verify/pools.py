@@ -1,15 +1,14 @@
 """Compare the pools of addresses and segments with what ports and networks hold."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from ml2core.api import ApiError, Segment
-from ml2core.db import tables
-from ml2core.db.ranges import RangeSet
+from ml2core.db import pools, tables
 from ml2core.db.transaction import Transaction
 from ml2core.plugin import addresses
 from ml2core.server import Server
@@ -73,12 +72,14 @@ def faults(connection: sa.Connection, scratch: Server) -> Iterator[Fault]:
         known = (each for each in segments if each[0]["network_type"] in types)
         for segment, reason in take_segments(scratch, tx, known):
             yield Fault("network", segment["network_id"], f"its segment clashes: {reason}")
-    for name, text in scratch.engine.select(sa.select(tables.pools)):
-        wanted[name] = {n for low, high in msgspec.json.decode(text) for n in range(low, high + 1)}
+    reserved = {row.name: row.taken for row in scratch.engine.select(sa.select(tables.pools))}
+    for name in (each for each in reserved if not each.startswith(pools.PAGES)):
+        ranges = pools.whole(name, reserved).ranges
+        wanted[name] = {n for low, high in ranges for n in range(low, high + 1)}
     stored = {row.name: row.taken for row in connection.execute(sa.select(tables.pools))}
     ours = ("addresses/", *(f"drivers/{each}/" for each in types))
     for name in sorted({*wanted, *(each for each in stored if f"{each}/".startswith(ours))}):
-        for problem in _compare(stored.get(name, "[]"), wanted[name], allowed[name]):
+        for problem in _compare(name, stored, wanted[name], allowed[name]):
             yield Fault("pool", name, problem)
 
 
@@ -91,10 +92,12 @@ def _addresses(connection: sa.Connection) -> tuple[_Numbers, _Numbers]:
     return wanted, allowed
 
 
-def _compare(text: str, wanted: set[int], allowed: set[int]) -> Iterator[str]:
+def _compare(
+    name: str, rows: Mapping[str, str], wanted: set[int], allowed: set[int]
+) -> Iterator[str]:
     try:
-        pool = RangeSet(map(list, msgspec.json.decode(text, type=list[tuple[int, int]])))
-    except msgspec.DecodeError as error:
+        pool = pools.whole(name, rows)
+    except (msgspec.DecodeError, ValueError) as error:
         yield f"it is malformed: {error}"
         return
     if free := [number for number in sorted(wanted) if not pool.give_back(number)]:

@@ -158,7 +158,8 @@ def writes(database: Database) -> Iterator[Callable[[], bool]]:
     def state(tx: Transaction) -> object:
         tx.flush_session()
         sqlite: Any = tx.connection.connection.driver_connection
-        return sqlite.total_changes, {n: str(p.ranges) for n, p in tx._pools.items() if p.changed}
+        changed = {name: pool.changed_ranges for name, pool in tx._pools.items()}
+        return sqlite.total_changes, {n: str(r) for n, r in changed.items() if r is not None}
 
     before = after = database.read(state)
     yield lambda: before != after
