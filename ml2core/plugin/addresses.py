@@ -5,11 +5,9 @@ subnets' allocation pools less that, so pools can change at any time and cost no
 Addresses formed from MACs are too scattered for ranges: they enter the pool only while held.
 """
 
-import bisect
 from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Iterator, Sequence
-from ipaddress import IPv6Address, ip_address, ip_network
-from operator import attrgetter
+from ipaddress import IPv6Address, ip_address
 
 import sqlalchemy as sa
 
@@ -27,10 +25,12 @@ from ml2core.db import tables
 from ml2core.engine.listing import split_pair
 from ml2core.engine.write import Write
 
-from .subnet_rules import as_number, host_range, is_automatic, spell
+from .layouts import OFFSET, Layouts, Subnet, number_of, serves
+from .subnet_rules import as_number, is_automatic, spell
 
 #: `subnet_id` and `ip_address`; a request may give only one of them.
 FixedIp = dict[str, str]
+_Ranges = deque[tuple[int, int]]
 
 #: These ports take the addresses that they are given, and no automatic ones.
 ROUTER_OWNERS = (constants.DEVICE_OWNER_ROUTER_INTERFACE, constants.DEVICE_OWNER_FLOATING_IP)
@@ -38,9 +38,6 @@ ROUTER_OWNERS = (constants.DEVICE_OWNER_ROUTER_INTERFACE, constants.DEVICE_OWNER
 INDEX = Index(tables.addresses.c.port_id, lambda port: port["fixed_ips"])
 
 MAX_AUTOMATIC = 20_000
-
-# Keeps IPv6 addresses apart from IPv4 ones in the pool.
-_OFFSET = {4: 0, 6: 2**32}
 
 
 def _pool_name(network_id: str) -> str:
@@ -50,10 +47,6 @@ def _pool_name(network_id: str) -> str:
 def open_pools(write: Write, new_networks: Iterable[Document]) -> None:
     """Let the write that makes these networks put ports on them too."""
     write.tx.own_pools.update(_pool_name(each["id"]) for each in new_networks)
-
-
-def _number(address: str) -> int:
-    return as_number(address) + _OFFSET[6 if ":" in address else 4]
 
 
 def _addresses(ips: Iterable[FixedIp]) -> set[str]:
@@ -70,12 +63,6 @@ def _automatic_ip(subnet: Document, mac: str) -> FixedIp:
     return {"subnet_id": subnet["id"], "ip_address": str(IPv6Address(prefix + _eui64(mac)))}
 
 
-def _serves(subnet: Document, port: Document) -> bool:
-    kept_for = subnet["service_types"]
-    is_server = port["device_owner"] == constants.DEVICE_OWNER_DHCP and subnet["enable_dhcp"]
-    return not kept_for or port["device_owner"] in kept_for or is_server
-
-
 def check_automatic(ports: int, subnets: int) -> None:
     """Each port gets an address on each SLAAC subnet, so a small bulk can ask for millions."""
     if min(ports, subnets) > 1 and ports * subnets > MAX_AUTOMATIC:
@@ -90,7 +77,7 @@ def with_automatic(port: Document, subnets: Iterable[Document]) -> Document:
     if port["device_owner"] in ROUTER_OWNERS:
         return dict(port)
     present = {ip["subnet_id"] for ip in port["fixed_ips"]}
-    missing = (s for s in subnets if s["id"] not in present and _serves(s, port))
+    missing = (s for s in subnets if s["id"] not in present and serves(s, port["device_owner"]))
     gained = [_automatic_ip(subnet, port["mac_address"]) for subnet in missing]
     return port | {"fixed_ips": [*port["fixed_ips"], *gained]}
 
@@ -104,7 +91,7 @@ def taken_by_ports(connection: sa.Connection) -> Iterator[tuple[str, int, bool]]
     query = sa.select(ports.network_id, ports.mac_address, held.subnet_id, held.ip_address)
     for row in connection.execute(query.where(ports.id == held.port_id)):
         formed = row.subnet_id in automatic and _is_formed_from(row.mac_address, row.ip_address)
-        yield _pool_name(row.network_id), _number(row.ip_address), not formed
+        yield _pool_name(row.network_id), number_of(row.ip_address), not formed
 
 
 def _is_formed_from(mac: str, address: str) -> bool:
@@ -118,9 +105,9 @@ def free(write: Write, port: Document, kept: Sequence[FixedIp] = ()) -> None:
     freed = [ip["ip_address"] for ip in port["fixed_ips"] if ip["ip_address"] not in still]
     for address in freed:
         if _is_formed_from(port["mac_address"], address):
-            write.tx.pool(pool).take(_number(address))
+            write.tx.pool(pool).take(number_of(address))
     if freed:
-        write.free(port["id"], pool=pool, numbers=list(map(_number, freed)))
+        write.free(port["id"], pool=pool, numbers=list(map(number_of, freed)))
 
 
 def _in_use(ip: FixedIp) -> Conflict:
@@ -160,86 +147,23 @@ def _normal_form(address: str) -> str:
         return address
 
 
-class _Subnet:
-    """A subnet with its numbers parsed once, for all the ports of a request."""
-
-    def __init__(self, document: Document) -> None:
-        self.document = document
-        self.id: str = document["id"]
-        self.version: int = document["ip_version"]
-        self.automatic = is_automatic(document)
-        prefix = ip_network(document["cidr"])
-        #: The first and last number that a port may have.
-        self.first, self.last = (n + _OFFSET[self.version] for n in host_range(prefix))
-        #: An IPv6 prefix's own address is no host, but it is the gateway by default.
-        self.anycast = self.first - 1 if self.version == 6 and prefix.prefixlen < 127 else None
-        #: The allocation pools, but for those that this request has found to be full.
-        self.pools = deque(
-            (_number(p["start"]), _number(p["end"])) for p in document["allocation_pools"]
-        )
-
-    def holds(self, address: str, port: Document) -> bool:
-        number, owner = _number(address), port["device_owner"]
-        if number == self.anycast:
-            return not owner or owner.startswith("network:router")
-        return self.first <= number <= self.last
-
-
-class _Network:
-    """A network's subnets, arranged so that no address needs a search through all of them."""
-
-    def __init__(self, subnets: Iterable[Document]) -> None:
-        self.subnets = {document["id"]: _Subnet(document) for document in subnets}
-        self.automatic = [s.document for s in self.subnets.values() if s.automatic]
-        self._managed = [s for s in self.subnets.values() if not s.automatic]
-        self._in_order = sorted(self.subnets.values(), key=attrgetter("last"))
-        self._for_anyone = [s for s in self._managed if not s.document["service_types"]]
-        self._kept_for: dict[str, list[_Subnet]] = defaultdict(list)
-        for subnet in self._managed:
-            for owner in subnet.document["service_types"]:
-                self._kept_for[owner].append(subnet)
-
-    def holder(self, address: str, port: Document) -> _Subnet | None:
-        at = bisect.bisect_left(self._in_order, _number(address), key=attrgetter("last"))
-        return next((s for s in self._in_order[at : at + 1] if s.holds(address, port)), None)
-
-    def fitting(self, port: Document) -> list[_Subnet]:
-        """The subnets that may choose the port an address. Those kept for its kind come first."""
-        owner = port["device_owner"]
-        if owner == constants.DEVICE_OWNER_DHCP:
-            rest = [subnet for subnet in self._managed if _serves(subnet.document, port)]
-        else:
-            rest = self._for_anyone
-        if self._managed and not (self._kept_for[owner] or rest):
-            raise Conflict(
-                f"No subnet of network {port['network_id']} has service_types that admit the "
-                f"device_owner {owner!r}.",
-                error_type="IpAddressGenerationFailureNoMatchingSubnet",
-            )
-        return self._kept_for[owner] + rest
-
-    def check_served(self, port: Document, ip: FixedIp) -> None:
-        """Naming a subnet or an address is no way round the subnet's `service_types`."""
-        named = self.subnets.get(ip.get("subnet_id", ""))
-        subnet = named or ("ip_address" in ip and self.holder(ip["ip_address"], port))
-        if subnet and not _serves(subnet.document, port):
-            self.fitting(port)
-            raise BadRequest(
-                f"fixed_ips cannot use subnet {subnet.id}: its service_types do not admit the "
-                f"device_owner {port['device_owner']!r}.",
-                error_type="InvalidInput" if named else "InvalidIpForNetwork",
-            )
+def _dropping_full(ranges: _Ranges) -> Iterator[tuple[int, int]]:
+    """A pool asks for the next range only if the last was full."""
+    while ranges:
+        yield ranges[0]
+        ranges.popleft()
 
 
 class Allocator:
     """Serves the ports of one request, whose networks are locked."""
 
-    def __init__(self, write: Write, networks: Iterable[Document]) -> None:
+    def __init__(self, write: Write, layouts: Layouts, networks: Iterable[Document]) -> None:
         self._write = write
-        lists = {network["id"]: network["subnets"] for network in networks}
-        found = write.get("subnet", (each for ids in lists.values() for each in ids))
-        self._networks = {n: _Network(found[each] for each in ids) for n, ids in lists.items()}
-        write.tx.load_pools(_pool_name(network_id) for network_id, ids in lists.items() if ids)
+        self._networks = layouts.of(write, networks)
+        write.tx.load_pools(_pool_name(n) for n, each in self._networks.items() if each.subnets)
+        # The ranges to choose from, but for those that this request has found to be full.
+        self._left_in_subnet: dict[str, _Ranges] = {}
+        self._left_for_owner: dict[tuple[str, str], list[_Ranges]] = {}
 
     def assign(self, ports: Sequence[Document], wanted: Sequence[list[FixedIp] | None]) -> None:
         """Set the `fixed_ips` of new ports. None asks for one address of each IP version."""
@@ -288,7 +212,7 @@ class Allocator:
         free(self._write, old, ips)
         return ips
 
-    def _subnet(self, port: Document, subnet_id: str) -> _Subnet:
+    def _subnet(self, port: Document, subnet_id: str) -> Subnet:
         if subnet := self._networks[port["network_id"]].subnets.get(subnet_id):
             return subnet
         self._write.require("subnet", subnet_id)
@@ -330,33 +254,34 @@ class Allocator:
                 "follows from its MAC.",
                 error_type="AllocationOnAutoAddressSubnet",
             )
-        if not self._write.tx.pool(_pool_name(port["network_id"])).take(_number(address)):
+        if not self._write.tx.pool(_pool_name(port["network_id"])).take(number_of(address)):
             raise _in_use(ip)
         return ip
 
     def _fill(self, port: Document, ips: Sequence[FixedIp]) -> list[FixedIp]:
-        return [
-            ip
-            if "ip_address" in ip
-            else self._take_free(port, [self._subnet(port, ip["subnet_id"])])
-            for ip in ips
-        ]
+        return [ip if "ip_address" in ip else self._choose_in(port, ip["subnet_id"]) for ip in ips]
+
+    def _choose_in(self, port: Document, subnet_id: str) -> FixedIp:
+        subnet = self._subnet(port, subnet_id)
+        if subnet.automatic:
+            return _automatic_ip(subnet.document, port["mac_address"])
+        if subnet_id not in self._left_in_subnet:
+            self._left_in_subnet[subnet_id] = deque(subnet.pools)
+        return self._take_free(port, self._left_in_subnet[subnet_id])
 
     def _choose_subnets(self, port: Document) -> list[FixedIp]:
-        fitting = self._networks[port["network_id"]].fitting(port)
-        by_version = ([s for s in fitting if s.version == version] for version in (4, 6))
-        return [self._take_free(port, subnets) for subnets in by_version if subnets]
+        if (key := (port["network_id"], port["device_owner"])) not in self._left_for_owner:
+            choices = self._networks[port["network_id"]].choices(port)
+            self._left_for_owner[key] = list(map(deque, choices))
+        return [self._take_free(port, ranges) for ranges in self._left_for_owner[key]]
 
-    def _take_free(self, port: Document, subnets: Sequence[_Subnet]) -> FixedIp:
-        for subnet in subnets:
-            if subnet.automatic:
-                return _automatic_ip(subnet.document, port["mac_address"])
-            while subnet.pools:
-                pool = self._write.tx.pool(_pool_name(port["network_id"]))
-                if (number := pool.take_free([subnet.pools[0]])) is not None:
-                    address = spell(subnet.version, number - _OFFSET[subnet.version])
-                    return {"subnet_id": subnet.id, "ip_address": address}
-                subnet.pools.popleft()
+    def _take_free(self, port: Document, ranges: _Ranges) -> FixedIp:
+        pool = self._write.tx.pool(_pool_name(port["network_id"]))
+        if (number := pool.take_free(_dropping_full(ranges))) is not None:
+            subnet = self._networks[port["network_id"]].around(number)
+            assert subnet is not None
+            address = spell(subnet.version, number - OFFSET[subnet.version])
+            return {"subnet_id": subnet.id, "ip_address": address}
         raise Conflict(
             f"No more IP addresses available on network {port['network_id']}. Delete a port, "
             "widen the allocation_pools or add a subnet.",
@@ -378,7 +303,7 @@ class Allocator:
             ids = {subnet["id"] for subnet in automatic}
             for ip in complete:
                 if ip["subnet_id"] in ids and ip["ip_address"] not in owned:
-                    number = _number(ip["ip_address"])
+                    number = number_of(ip["ip_address"])
                     if pool.count_taken([(number, number)]):
                         raise _in_use(ip)
         return complete

@@ -32,6 +32,7 @@ from . import addresses, port_attributes
 from .binding import model
 from .binding.binder import snapshots
 from .binding.model import Binding
+from .layouts import Layouts
 from .networks import ON_NETWORK, on_networks
 
 _MAC_TRIES = 16
@@ -116,6 +117,7 @@ class Ports(Resource[Write]):
         base = bytes.fromhex(conf.base_mac.replace(":", ""))
         self._mac_prefix = base[: 4 if base[3] else 3]
         self._max_pairs: int = conf.max_allowed_address_pair
+        self._layouts = Layouts()
 
     def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
         return {"fixed_ips": addresses.port_filter}
@@ -138,7 +140,7 @@ class Ports(Resource[Write]):
             for request in requests
         ]
         self._assign_macs(write, ports)
-        allocator = addresses.Allocator(write, networks.values())
+        allocator = addresses.Allocator(write, self._layouts, networks.values())
         allocator.assign(ports, [request.get("fixed_ips") for request in requests])
         for port, request in zip(ports, requests, strict=True):
             port["ip_allocation"] = "none" if request.get("fixed_ips") == [] else "immediate"
@@ -163,7 +165,8 @@ class Ports(Resource[Write]):
         if wanted.unbound() != present.unbound():
             new = _unbound(new)
         if "fixed_ips" in request or new["mac_address"] != document["mac_address"]:
-            allocator = addresses.Allocator(write, [write.get_one("network", new["network_id"])])
+            network = write.get_one("network", new["network_id"])
+            allocator = addresses.Allocator(write, self._layouts, [network])
             new["fixed_ips"] = allocator.reassign(document, new, request.get("fixed_ips"))
         self._complete_lists(new, request, document["extra_dhcp_opts"])
         write.replace(self.name, [new], [request])

@@ -13,6 +13,7 @@ from ml2core.api import (
     STANDARD_ATTRIBUTES,
     Attribute,
     BadRequest,
+    Change,
     Document,
     FilterClause,
     InUse,
@@ -27,7 +28,7 @@ from ml2core.api.parsers import parse_value
 from ml2core.db import tables
 from ml2core.engine.write import Write
 
-from . import addresses, subnet_rules
+from . import addresses, layouts, subnet_rules
 from .networks import ON_NETWORK, SELF_MADE_OWNERS, check_mtu, on_networks
 
 _POOL = parsers.record({"start": parsers.ip_address, "end": parsers.ip_address})
@@ -156,6 +157,9 @@ class Subnets(Resource[Write]):
         network = write.get_one("network", document["network_id"])
         rest = [each for each in network["subnets"] if each != document["id"]]
         write.replace("network", [network | {"subnets": rest}], derived=True)
+
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
+        layouts.outdate(write, changes)
 
     def recompute(self, documents: Sequence[Document]) -> list[Document]:
         networks = tables.networks.c
