@@ -11,6 +11,7 @@ from typing import Any
 from ml2core.api import ApiError, ConfigError
 
 from .command import CommandError, Parser, add_config_arguments
+from .completion import answer_shell
 
 # Each of these modules has add_commands(subparsers).
 _COMMAND_MODULES = (
@@ -24,6 +25,7 @@ _COMMAND_MODULES = (
     "placement",
     "policy",
     "lab",
+    "completion",
 )
 
 
@@ -50,7 +52,9 @@ def build_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None, **presets: object) -> int:
-    args = build_parser().parse_args(argv, argparse.Namespace(**presets))
+    parser = build_parser()
+    answer_shell(parser)
+    args = parser.parse_args(argv, argparse.Namespace(**presets))
     args.sources = [*args.leading_sources, *args.sources]
     # oslo.config calls an option's older name deprecated; here both names stay.
     logging.getLogger("oslo_config").setLevel(logging.ERROR)
