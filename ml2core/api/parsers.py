@@ -13,6 +13,7 @@ from .errors import ApiError, HTTPBadRequest, InvalidInput
 __all__ = [
     "boolean",
     "cidr",
+    "described",
     "fixed_ips",
     "identifier",
     "integer",
@@ -26,10 +27,12 @@ __all__ = [
     "parse_value",
     "record",
     "route",
+    "schema_of",
     "text",
 ]
 
 _T = TypeVar("_T")
+_Parser = TypeVar("_Parser", bound=Callable[[Any], Any])
 
 _INTEGER = re.compile(r"\s*[+-]?[0-9]{1,40}\s*")
 _MAC = re.compile(
@@ -48,9 +51,29 @@ class _WrongKind(InvalidInput, ValueError):
         super().__init__(message, error_type="InvalidInput")
 
 
+def described(**schema: Any) -> Callable[[_Parser], _Parser]:
+    """Decorate a parser with the JSON Schema of what it takes, for /openapi.json.
+
+    As in `@described(type="string", maxLength=8)`. The parser still does all the checking.
+    Replies are described by the same types, so list the type that it returns too.
+    """
+
+    def describe(parse: _Parser) -> _Parser:
+        vars(parse)["json_schema"] = schema
+        return parse
+
+    return describe
+
+
+def schema_of(parse: Callable[[Any], Any] | None) -> dict[str, Any]:
+    """The JSON Schema that a parser is `described` with; else the empty one, which allows all."""
+    return getattr(parse, "json_schema", {})
+
+
 def as_invalid_input(parse: Callable[[Any], _T]) -> Callable[[Any], _T]:
     """For the few other attributes that Neutron refuses with that type."""
 
+    @described(**schema_of(parse))
     def parse_or_refuse(value: Any) -> _T:
         try:
             return parse(value)
@@ -80,6 +103,7 @@ def parse_value(name: str, parse: Callable[[Any], _T], value: Any) -> _T:
 
 
 def text(max_length: int = 255, *, min_length: int = 0) -> Callable[[Any], str]:
+    @described(type="string", minLength=min_length, maxLength=max_length)
     def parse(value: Any) -> str:
         if not isinstance(value, str):
             raise ValueError(f"{_show(value)} is not a string")
@@ -94,6 +118,7 @@ def text(max_length: int = 255, *, min_length: int = 0) -> Callable[[Any], str]:
     return parse
 
 
+@described(type="boolean")
 def boolean(value: Any) -> bool:
     if isinstance(value, int | str):
         spelling = str(value).strip().lower()
@@ -105,6 +130,7 @@ def boolean(value: Any) -> bool:
 
 
 def integer(minimum: int = -(2**63), maximum: int = 2**63 - 1) -> Callable[[Any], int]:
+    @described(type="integer", minimum=minimum, maximum=maximum)
     def parse(value: Any) -> int:
         spelt = isinstance(value, str) and _INTEGER.fullmatch(value)
         if not (type(value) is int or spelt or (type(value) is float and value.is_integer())):
@@ -117,6 +143,7 @@ def integer(minimum: int = -(2**63), maximum: int = 2**63 - 1) -> Callable[[Any]
 
 
 def one_of(*choices: _T) -> Callable[[Any], _T]:
+    @described(enum=choices)
     def parse(value: Any) -> _T:
         if value not in choices:
             raise ValueError(f"{_show(value)} is not one of {', '.join(map(str, choices))}")
@@ -125,6 +152,7 @@ def one_of(*choices: _T) -> Callable[[Any], _T]:
     return parse
 
 
+@described(type="string", format="uuid")
 def identifier(value: Any) -> str:
     """A UUID."""
     if not isinstance(value, str) or not _UUID.fullmatch(value):
@@ -132,6 +160,7 @@ def identifier(value: Any) -> str:
     return str(uuid.UUID(value))
 
 
+@described(type="string", examples=["192.0.2.10"])
 def ip_address(value: Any) -> str:
     try:
         # A scope such as %eth0 is free text, which must not pass for an address.
@@ -142,6 +171,7 @@ def ip_address(value: Any) -> str:
     raise ValueError(f"{_show(value)} is not a valid IP address")
 
 
+@described(type="string", examples=["192.0.2.0/24"])
 def cidr(value: Any) -> str:
     """A prefix with its length. Host bits are cleared."""
     try:
@@ -152,6 +182,7 @@ def cidr(value: Any) -> str:
     raise ValueError(f"{_show(value)} is not a valid CIDR, such as 192.0.2.0/24")
 
 
+@described(type="string", examples=["fa:16:3e:00:00:01"])
 def mac_address(value: Any) -> str:
     if isinstance(value, str) and _MAC.fullmatch(value.lower()):
         octets = bytes.fromhex("".join(part.zfill(2) for part in re.split("[:.-]", value)))
@@ -162,7 +193,12 @@ def mac_address(value: Any) -> str:
 
 def optional(parse: Callable[[Any], _T]) -> Callable[[Any], _T | None]:
     """Accept null as well."""
-    return lambda value: None if value is None else parse(value)
+
+    @described(anyOf=[schema_of(parse), {"type": "null"}])
+    def parse_or_pass(value: Any) -> _T | None:
+        return None if value is None else parse(value)
+
+    return parse_or_pass
 
 
 def list_of(
@@ -170,6 +206,7 @@ def list_of(
 ) -> Callable[[Any], list[_T]]:
     """A list; null is the empty one."""
 
+    @described(type="array", items=schema_of(parse), maxItems=max_items, uniqueItems=unique)
     def parse_list(value: Any) -> list[_T]:
         if value is None:
             return []
@@ -194,6 +231,12 @@ def record(
 ) -> Callable[[Any], dict[str, Any]]:
     """An object with just these keys."""
 
+    @described(
+        type="object",
+        properties={key: schema_of(each) for key, each in keys.items()},
+        required=[key for key in keys if key not in optional_keys],
+        additionalProperties=False,
+    )
     def parse(value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise ValueError(f"{_show(value)} is not an object with {', '.join(keys)}")
@@ -209,6 +252,7 @@ def record(
 def json_object(max_length: int) -> Callable[[Any], dict[str, Any]]:
     """Any object of at most this many characters of JSON; null is the empty one."""
 
+    @described(type="object")
     def parse(value: Any) -> dict[str, Any]:
         if value is None:
             return {}
@@ -227,10 +271,12 @@ def json_object(max_length: int) -> Callable[[Any], dict[str, Any]]:
     return parse
 
 
+@described(enum=[4, 6])
 def ip_version(value: Any) -> int:
     return one_of(4, 6)(integer()(value))
 
 
+@described(**schema_of(cidr))
 def _destination(value: Any) -> str:
     cidr(value)
     if (prefix := ipaddress.ip_network(value)).is_loopback:
@@ -245,6 +291,7 @@ _FIXED_IP_KEYS = {"subnet_id": identifier, "ip_address": ip_address}
 _FIXED_IPS = list_of(record(_FIXED_IP_KEYS, optional_keys=_FIXED_IP_KEYS))
 
 
+@described(**schema_of(_FIXED_IPS))
 def fixed_ips(value: Any) -> list[dict[str, str]]:
     """Objects with a `subnet_id`, an `ip_address` or both."""
     if value is None:

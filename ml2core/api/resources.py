@@ -93,6 +93,9 @@ class Action:
     status: int = 200
     #: Query parameters that reach `run` as keyword arguments, each as the list of its values.
     query: Sequence[str] = ()
+    #: The JSON Schemas of the request and of the reply, for /openapi.json. `run` does the checking.
+    body: Mapping[str, Any] | None = None
+    reply: Mapping[str, Any] | None = None
 
 
 class ResourceExtension(Generic[_W]):

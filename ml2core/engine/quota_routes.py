@@ -19,6 +19,7 @@ ALIASES = {
     "quota-check-limit": "Refusing a limit that is below the usage",
     "quota-check-limit-default": "Doing so unless the request has `force`",
 }
+_LIMIT = parsers.integer(UNLIMITED, 2**31 - 1)
 
 
 class QuotaRoutes:
@@ -28,6 +29,9 @@ class QuotaRoutes:
         one = "/quotas/{project_id}"
         reading = partial(Action, "GET", rule="get_quota", default=rules.READER)
         asking = partial(Action, "GET", rule="get_quota_project", default="@")
+        keys = dict.fromkeys(self._defaults, _LIMIT) | {"force": parsers.boolean}
+        quota = parsers.record(keys, optional_keys=keys)
+        body = parsers.schema_of(parsers.record({"quota": quota}))
         self.actions = [
             reading("/quotas", self._list),
             asking("/quotas/tenant", partial(_own, "tenant")),
@@ -35,7 +39,7 @@ class QuotaRoutes:
             reading(one, self._show),
             reading(f"{one}/default", self._show_defaults),
             reading(f"{one}/details", self._show_details),
-            Action("PUT", one, self._update, rule="update_quota", default=rules.ADMIN),
+            Action("PUT", one, self._update, rule="update_quota", default=rules.ADMIN, body=body),
             Action("DELETE", one, self._delete, rule="delete_quota", default=rules.ADMIN),
         ]
 
@@ -77,8 +81,7 @@ class QuotaRoutes:
                 f"Unrecognized attribute(s) {unknown[0]!r}; the quotas are "
                 f"{', '.join(self._defaults)}."
             )
-        limit = parsers.integer(UNLIMITED, 2**31 - 1)
-        limits = {kind: parse_value(kind, limit, value) for kind, value in sent.items()}
+        limits = {kind: parse_value(kind, _LIMIT, value) for kind, value in sent.items()}
         own = quotas.c.project_id == _checked(project_id)
 
         def work(write: Write) -> None:

@@ -25,6 +25,7 @@ from ml2core.db.tables import tags
 MAX_TAGS = 50
 parse_tags = parsers.list_of(parsers.text(), unique=True)
 
+_BODY = parsers.schema_of(parsers.record({"tags": parse_tags}))
 _FILTERS = ("tags", "tags-any", "not-tags", "not-tags-any")
 
 
@@ -77,9 +78,9 @@ class Tags(ResourceExtension):
         )
         removing = functools.partial(changing, rule=f"delete_{name}:tags")
         self.actions = [
-            reading("GET", "{id}/tags", self.show_all),
-            changing("PUT", "{id}/tags", self.replace_all),
-            changing("POST", "{id}/tags", self.add_many),
+            reading("GET", "{id}/tags", self.show_all, reply=_BODY),
+            changing("PUT", "{id}/tags", self.replace_all, body=_BODY, reply=_BODY),
+            changing("POST", "{id}/tags", self.add_many, body=_BODY, reply=_BODY),
             removing("DELETE", "{id}/tags", self.remove_all),
             reading("GET", "{id}/tags/{tag}", self.check),
             changing("PUT", "{id}/tags/{tag}", self.add, status=201),

@@ -38,6 +38,7 @@ SELF_MADE_OWNERS = (
 _MINIMUM_MTU = {4: 68, 6: 1280}
 
 
+@parsers.described(type="array", maxItems=0)
 def parse_no_zones(value: Any) -> list[str]:
     if value not in (None, []):
         raise ValueError("this server has no availability zones")

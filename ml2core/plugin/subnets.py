@@ -35,12 +35,14 @@ _POOL = parsers.record({"start": parsers.ip_address, "end": parsers.ip_address})
 _MODE = parsers.optional(parsers.one_of(*subnet_rules.IPV6_MODES))
 
 
+@parsers.described(type="array", items=parsers.schema_of(_POOL))
 def _pools(value: Any) -> list[dict[str, str]]:
     if not isinstance(value, list | None) or not all(isinstance(p, dict) for p in value or ()):
         raise InvalidInput("allocation_pools must be a list of objects with start and end.")
     return parsers.list_of(_POOL)(value)
 
 
+@parsers.described(type="string")
 def _service_type(value: Any) -> str:
     if not isinstance(value, str):
         raise BadRequest(

@@ -175,14 +175,19 @@ def _in_scope(
     return view
 
 
+def action_bases(kind: Kind | None) -> list[str]:
+    """The paths that a kind's actions, or else a service's own, are served below."""
+    paths = (kind.resource.path or kind.collection, *kind.resource.action_paths) if kind else ()
+    return [f"/v2.0/{path}/" for path in paths] or ["/v2.0/"]
+
+
 def action_routes(
     engine: Engine, kind: Kind | None, actions: Sequence[Action]
 ) -> Iterator[tuple[str, str, Responder]]:
     if kind is None:
         check_actions("A service plugin", actions)
-    paths = (kind.resource.path or kind.collection, *kind.resource.action_paths) if kind else ()
     for action in actions:
-        for base in [f"/v2.0/{path}/" for path in paths] or ["/v2.0/"]:
+        for base in action_bases(kind):
             act = functools.partial(_act, engine, kind, action, fields_of(base))
             yield action.method, base + action.path.lstrip("/"), act
 

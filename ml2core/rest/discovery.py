@@ -1,5 +1,6 @@
 """The routes by which clients learn what the server offers."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,12 +20,25 @@ class Discovery:
 
     def routes(self) -> Iterator[tuple[str, str, Responder]]:
         yield "GET", "/", _versions
+        # As on every route, the client may add ".json".
+        yield "GET", "/openapi", self._openapi
         yield "GET", "/v2.0", self._resources
         yield "GET", "/v2.0/extensions", self._extensions
         yield "GET", "/v2.0/extensions/{alias}", self._extension
         for path in ("/tenants", "/v2.0/tenants"):
             yield "GET", path, _no_projects
             yield "GET", path + "/{name}", _no_projects
+
+    def _openapi(
+        self, request: falcon.Request, response: falcon.Response, _: RequestContext
+    ) -> None:
+        send(response, self._openapi_document | {"servers": [{"url": request.prefix}]})
+
+    @functools.cached_property
+    def _openapi_document(self) -> dict[str, Any]:
+        from .openapi.document import describe
+
+        return describe(self._plugin)
 
     def _resources(
         self, request: falcon.Request, response: falcon.Response, _: RequestContext

@@ -28,9 +28,11 @@ class AgentRoutes(ResourceExtension):
         )
         one = f"{scheduler.service}-{self._kind}"
         path, action = f"{{id}}/{one}s", functools.partial(Action, default=ADMIN)
+        self._parse_body = parsers.record({f"{self._kind}_id": parsers.text()})
+        body = parsers.schema_of(self._parse_body)
         self.actions = [
             action("GET", path, self._list_hosted, rule=f"get_{one}s"),
-            action("POST", path, self._add, status=201, rule=f"create_{one}"),
+            action("POST", path, self._add, status=201, rule=f"create_{one}", body=body),
             action("DELETE", path + "/{resource_id}", self._remove, rule=f"delete_{one}"),
         ]
         self.aliases = {f"{scheduler.service}_agent_scheduler": f"Choosing a {self._kind}'s agents"}
@@ -43,10 +45,7 @@ class AgentRoutes(ResourceExtension):
         return {f"{self._kind}s": self.core.get_resources(context, self._kind, {"id": ids})}
 
     def _add(self, context: RequestContext, body: Any, id: str) -> dict[str, Any]:
-        key = f"{self._kind}_id"
-        resource_id = parsers.parse_value("the body", parsers.record({key: parsers.text()}), body)[
-            key
-        ]
+        (resource_id,) = parsers.parse_value("the body", self._parse_body, body).values()
 
         def work(write: Write) -> None:
             agent, document = write.get_one("agent", id), write.require(self._kind, resource_id)

@@ -4,6 +4,7 @@ Drivers bind outside any transaction. So a route checks the port before it asks 
 when it has the port locked.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from ml2core.api import (
@@ -50,11 +51,14 @@ class PortBindings(ResourceExtension):
 
     def __init__(self) -> None:
         every, one = "{id}/bindings", "{id}/bindings/{host}"
+        new, changed = (
+            parsers.schema_of(parsers.record({"binding": _parser(each)})) for each in (["host"], [])
+        )
         self.actions = [
             Action("GET", every, self._list, rule="get_port_binding"),
-            Action("POST", every, self._create, rule="create_port_binding", status=201),
+            Action("POST", every, self._create, rule="create_port_binding", status=201, body=new),
             Action("GET", one, self._show, rule="get_port_binding"),
-            Action("PUT", one, self._update, rule="update_port_binding"),
+            Action("PUT", one, self._update, rule="update_port_binding", body=changed),
             Action("DELETE", one, self._delete, rule="delete_port_binding"),
             Action("PUT", f"{one}/activate", self._activate, rule="activate"),
         ]
@@ -145,11 +149,14 @@ class PortBindings(ResourceExtension):
         return port
 
 
+def _parser(required: list[str]) -> Callable[[Any], Document]:
+    return parsers.record(_KEYS, optional_keys=_KEYS.keys() - required)
+
+
 def _parse(body: Any, required: list[str]) -> Document:
     if not isinstance(body, dict) or "binding" not in body:
         raise HTTPBadRequest('The body must be {"binding": {...}}.')
-    parse = parsers.record(_KEYS, optional_keys=_KEYS.keys() - required)
-    return parsers.parse_value("binding", parse, body["binding"])
+    return parsers.parse_value("binding", _parser(required), body["binding"])
 
 
 def _chosen(request: Document, host: str, usual_vnic_type: str) -> Document:

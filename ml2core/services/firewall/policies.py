@@ -24,6 +24,7 @@ from ml2core.api.rules import MEMBER
 
 from . import base, groups, tables
 
+_RULE_KEYS = ("firewall_rule_id", "insert_before", "insert_after")
 _RULES = parsers.list_of(parsers.identifier, max_items=10_000, unique=True)
 
 #: Takes the policy's rules and the ids that the request names, and returns the new order.
@@ -50,6 +51,7 @@ class Policies(base.FirewallResource):
     rules = base.sharing_rules(name, collection)
 
     def __init__(self) -> None:
+        keys = dict.fromkeys(_RULE_KEYS, parsers.identifier)
         self.actions = [
             Action(
                 "PUT",
@@ -57,6 +59,7 @@ class Policies(base.FirewallResource):
                 functools.partial(self._edit_rules, edit),
                 rule=path,
                 default=MEMBER,
+                body=parsers.schema_of(parsers.record(keys, optional_keys=_RULE_KEYS[1:])),
             )
             for path, edit in (("insert_rule", _insert), ("remove_rule", _remove))
         ]
@@ -98,7 +101,7 @@ class Policies(base.FirewallResource):
             raise HTTPBadRequest("The body needs a firewall_rule_id.")
         named = {
             key: parsers.parse_value(key, parsers.identifier, body[key])
-            for key in ("firewall_rule_id", "insert_before", "insert_after")
+            for key in _RULE_KEYS
             if body.get(key)
         }
         if "firewall_rule_id" not in named:

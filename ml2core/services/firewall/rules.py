@@ -33,10 +33,12 @@ _PROTOCOL_NAMES = {"6": "tcp", "17": "udp", "1": "icmp", "any": None, "0": None}
 _LISTED = tables.policy_rules.c
 
 
+@parsers.described(enum=["allow", "deny", "reject"])
 def _action(value: Any) -> str:
     return parsers.one_of("allow", "deny", "reject")(parsers.text()(value).lower())
 
 
+@parsers.described(type=["string", "null"])
 def _protocol(value: Any) -> str | None:
     text = str(value).lower()
     if re.fullmatch("[0-9]{1,3}", text) and int(text) <= 255:
@@ -49,6 +51,7 @@ def _protocol(value: Any) -> str | None:
     return _PROTOCOL_NAMES.get(text, text)
 
 
+@parsers.described(type=["string", "null"])
 def _address(value: Any) -> str:
     if isinstance(value, str) and "/" in value:
         parsers.cidr(value)
@@ -56,6 +59,7 @@ def _address(value: Any) -> str:
     return parsers.ip_address(value)
 
 
+@parsers.described(type=["string", "integer", "null"])
 def _ports(value: Any) -> str:
     if match := re.fullmatch("([0-9]{1,5})(?::([0-9]{1,5}))?", str(value)):
         first, last = int(match[1]), int(match[2] or match[1])

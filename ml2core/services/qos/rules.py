@@ -29,6 +29,7 @@ _COMMON = (Attribute("id"), Attribute("qos_policy_id", parsers.text(), allow_put
 _DIRECTION = Attribute("direction", parsers.one_of(*_DIRECTIONS), default="egress")
 
 
+@parsers.described(enum=_DSCP_MARKS)
 def _dscp_mark(value: Any) -> int:
     return parsers.one_of(*_DSCP_MARKS)(parsers.integer()(value))
 

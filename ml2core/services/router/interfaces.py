@@ -22,6 +22,9 @@ from .scheduler import binding_of
 #: A note in a port's request: the router itself gives up a subnet.
 LEAVING = "_leaving"
 
+_KEYS = dict.fromkeys(("port_id", "subnet_id"), parsers.identifier)
+BODY = parsers.schema_of(parsers.record(_KEYS, optional_keys=_KEYS))
+
 
 def add(write: Write, router: Document, body: Any) -> Document:
     named = _parse(body)
@@ -64,7 +67,7 @@ def remove(write: Write, router: Document, body: Any) -> Document:
 def _parse(body: Any) -> Request:
     given = body if isinstance(body, dict) else {}
     named = {}
-    for key in ("port_id", "subnet_id"):
+    for key in _KEYS:
         try:
             if given.get(key) is not None:
                 named[key] = parsers.identifier(given[key])

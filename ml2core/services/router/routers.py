@@ -43,10 +43,12 @@ _GATEWAY = parsers.record(
 _Routes = list[dict[str, str]]
 
 
+@parsers.described(**parsers.schema_of(parsers.optional(_GATEWAY)))
 def _gateway(value: Any) -> Request | None:
     return _GATEWAY(value) if value else None
 
 
+@parsers.described(enum=[False])
 def _never(value: Any) -> bool:
     if value is not None and parsers.boolean(value):
         raise ValueError("on this server a router runs on one agent, and moves if that dies")
@@ -110,6 +112,7 @@ class Routers(Resource):
                 functools.partial(self._act, step),
                 rule=path,
                 default=MEMBER,
+                body=parsers.schema_of(_ROUTES_BODY) if "routes" in path else interfaces.BODY,
             )
             for path, step in steps.items()
         ]

@@ -54,6 +54,7 @@ class AddressGroups(Resource):
                 functools.partial(self._edit, how),
                 rule=name,
                 default=MEMBER,
+                body=parsers.schema_of(parsers.record({"addresses": _PREFIXES})),
             )
             for name, how in (("add_addresses", _added), ("remove_addresses", _removed))
         ]

@@ -17,6 +17,7 @@ _ONLY_IPV6 = (41, 43, 44, 58, 59, 60)
 _ICMP_IN_IPV6 = {"icmp": "ipv6-icmp", "icmpv6": "ipv6-icmp", "1": "58"}
 
 
+@parsers.described(type=["string", "integer", "null"])
 def parse_protocol(value: Any) -> str | None:
     text = str(value).lower()
     if value is None or text == "any":
@@ -32,6 +33,7 @@ def parse_protocol(value: Any) -> str | None:
     )
 
 
+@parsers.described(enum=["IPv4", "IPv6"])
 def parse_ethertype(value: Any) -> str:
     for ethertype in ("IPv4", "IPv6"):
         if str(value).lower() == ethertype.lower():
@@ -42,6 +44,7 @@ def parse_ethertype(value: Any) -> str:
     )
 
 
+@parsers.described(type=["integer", "null"], minimum=0, maximum=65535)
 def parse_port(value: Any) -> int | None:
     try:
         return parsers.optional(parsers.integer(0, 65535))(value)
@@ -49,6 +52,7 @@ def parse_port(value: Any) -> int | None:
         raise _bad_port(value) from None
 
 
+@parsers.described(type=["string", "null"])
 def parse_prefix(value: Any) -> str | None:
     """Host bits are kept, since clients compare the reply with what they sent."""
     if value in (None, ""):
@@ -62,6 +66,7 @@ def parse_prefix(value: Any) -> str | None:
     )
 
 
+@parsers.described(type="string")
 def parse_id(value: Any) -> str:
     """What is no UUID names no group, and so gets a 404."""
     try:
@@ -70,6 +75,7 @@ def parse_id(value: Any) -> str:
         return parsers.text()(value)
 
 
+@parsers.described(type=["string", "null"])
 def _parse_remote_id(value: Any) -> str | None:
     return None if value in (None, "") else parse_id(value)
 

@@ -27,17 +27,20 @@ _LENGTHS = ("min_prefixlen", "default_prefixlen", "max_prefixlen")
 _SHORTEST = {4: 8, 6: 64}
 
 
+@parsers.described(type=["integer", "string"], minimum=0, maximum=128)
 def _length(value: Any) -> str:
     """Neutron shows a pool's prefix lengths as strings."""
     return str(parsers.integer(0, 1000)(value))
 
 
+@parsers.described(type="array", items=parsers.schema_of(parsers.cidr))
 def _prefixes(value: Any) -> list[str]:
     if value is None:
         raise ValueError("None is not a list")
     return parsers.list_of(parsers.cidr)(value)
 
 
+@parsers.described(type="null")
 def _no_scope(value: Any) -> None:
     if value is not None:
         raise ValueError("this server has no address scopes")

@@ -30,6 +30,7 @@ def parse_named(value: Any) -> list[Document]:
     return listed
 
 
+@parsers.described(**parsers.schema_of(parsers.list_of(_NAMED)))
 def parse_new(value: Any) -> list[Document]:
     listed = [
         {"port_id": each["port_id"], _TYPE: _INHERIT}

@@ -52,12 +52,13 @@ class Trunks(Resource):
     )
 
     def __init__(self) -> None:
+        body = parsers.schema_of(parsers.record({"sub_ports": subports.parse_new}))
         self.actions = [
-            Action(method, f"{{id}}/{name}", run, rule=name, default=default)
-            for method, name, run, default in (
-                ("PUT", "add_subports", self._add_subports, rules.MEMBER),
-                ("PUT", "remove_subports", self._remove_subports, rules.MEMBER),
-                ("GET", "get_subports", self._get_subports, rules.READER),
+            Action(method, f"{{id}}/{name}", run, rule=name, default=default, body=sent)
+            for method, name, run, default, sent in (
+                ("PUT", "add_subports", self._add_subports, rules.MEMBER, body),
+                ("PUT", "remove_subports", self._remove_subports, rules.MEMBER, body),
+                ("GET", "get_subports", self._get_subports, rules.READER, None),
             )
         ]
 
