@@ -169,6 +169,36 @@ class FilteringTests(SiteFixtures):
         allow(listed - {ip_network(f"{form.format(9, 0)}/{bits}")})
         assert eventually(lambda: a.delivers(b, **sent) == {"listed"})
 
+    @_each_version
+    @pytest.mark.parametrize("stateful", [True, False], ids=["stateful", "stateless"])
+    def test_rules_that_share_remotes_or_services_allow_only_their_own_pairs(
+        self, site: Site, version: Literal[4, 6], stateful: bool
+    ) -> None:
+        site.requires("rules" if stateful else "stateless")
+        a, b, c = (site.vm(0, number) for number in (1, 2, 3))
+        net = "10.1.0." if version == 4 else "fd01::"
+        # Each port's rules: a destination port, and the last digits of its remotes.
+        allowed: dict[Vm, list[tuple[int, tuple[int, ...]]]] = {
+            b: [(1, (1, 2)), (2, (1, 2)), (2, (2, 3)), (3, (2, 3)), (3, (4,))],
+            c: [(3, (1, 2)), (1, (3, 4))],
+        }
+        for vm, pairs in allowed.items():
+            remotes = [frozenset(ip_network(f"{net}{n}") for n in each) for _, each in pairs]
+            rules = (
+                Rule("ingress", version, _UDP, (port, port), remotes=each, stateful=stateful)
+                for (port, _), each in zip(pairs, remotes, strict=True)
+            )
+            vm.change(rules=frozenset(rules))
+        site.apply()
+        for vm, pairs in allowed.items():
+            there = vm.addresses[version]
+            sent = {
+                f"{n} to {port}": a.frame(frames.udp(f"{net}{n}", there, (9, port)), vm)
+                for n in range(1, 6)
+                for port in range(1, 5)
+            }
+            assert a.delivers(vm, **sent) == {f"{n} to {p}" for p, each in pairs for n in each}
+
     def test_broadcast_is_judged_for_each_port(self, site: Site) -> None:
         site.requires("rules")
         a = site.vm(0, 1)

@@ -2,6 +2,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from ipaddress import ip_network
 
 import pytest
 
@@ -23,6 +24,21 @@ def start_daemon(host, *words):
     daemon = host.cleanup.enter_context(subprocess.Popen([*argv, "--pidfile", "-voff"]))
     host.cleanup.callback(daemon.kill)
     return daemon
+
+
+def losing_nothing(a, b, disturb):
+    """Send datagrams to and fro, between a and port 7 of b, for as long as `disturb` runs."""
+    with (
+        a.bound(4, socket.SOCK_DGRAM) as client,
+        b.bound(4, socket.SOCK_DGRAM, 7) as server,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        disturbance = thread.submit(disturb)
+        while not disturbance.done():
+            for sender, receiver in ((client, server), (server, client)):
+                sender.sendto(b"x", receiver.getsockname())
+                assert next(received(receiver, 10), None), "a packet was lost"
+        disturbance.result()
 
 
 class UserspaceSwitch(SiteFixtures):
@@ -89,6 +105,16 @@ class TestOpenVSwitch(UserspaceSwitch, DatapathContract):
         a, b = site.pair()
         for vm in (a, b):
             vm.change(**self.fully_featured(vm))
+        groups = [
+            frozenset(map(ip_network, ("10.0.0.1", other))) for other in ("10.1.0.0", "0.0.0.0/0")
+        ]
+        named = [
+            Rule("ingress", 4, 6, ports, remotes=group, stateful=stateful)
+            for group, own in zip(groups, ((None, (1, 1)), ((0, 65535), (2, 2))), strict=True)
+            for ports in (*own, (80, 90))
+            for stateful in (True, False)
+        ]
+        b.change(rules=b.port.rules.union(named))
         site.apply()
         assert eventually(lambda: a.connects(b))
         verbs, ofctl = [], Switch._ofctl
@@ -183,17 +209,21 @@ class TestOpenVSwitch(UserspaceSwitch, DatapathContract):
         site.apply()
         assert eventually(lambda: a.echoes(b))
         churn = ["link add name x up type veth peer name y", "link set dev y up", "link delete x"]
-        with (
-            a.bound(4, socket.SOCK_DGRAM) as client,
-            b.bound(4, socket.SOCK_DGRAM) as server,
-            ThreadPoolExecutor(1) as thread,
-        ):
-            churning = thread.submit(lambda: [b.host.ip(*churn) for _ in range(60)])
-            while not churning.done():
-                for sender, receiver in ((client, server), (server, client)):
-                    sender.sendto(b"x", receiver.getsockname())
-                    assert next(received(receiver, 10), None), "a packet was lost"
-            churning.result()
+        losing_nothing(a, b, lambda: [b.host.ip(*churn) for _ in range(60)])
+
+    def test_changes_of_members_and_of_other_rules_cost_no_packet(self, site):
+        a, b = site.vm(0, 1), site.vm(0, 2)
+
+        def allow(count):
+            group = frozenset(ip_network(f"10.0.0.{n}") for n in range(1, count + 1))
+            ports = (7, *range(100, 100 + count % 3))
+            rules = (Rule("ingress", 4, 17, (port, port), remotes=group) for port in ports)
+            b.change(rules=frozenset(rules))
+            site.apply()
+
+        allow(1)
+        assert eventually(lambda: a.echoes(b, port=7))
+        losing_nothing(a, b, lambda: [allow(count) for count in (*range(2, 12), 1)])
 
     def test_the_switchs_routes_follow_the_kernels(self, site):
         a, b = site.pair()

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import inspect
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -11,9 +12,12 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
+from ml2core import config
 from ml2core.access import gate, identity
+from ml2core.agent.l2.datapaths import load_datapath
 from ml2core.agent.l2.security import SecurityGroups
 from ml2core.api import MechanismDriver
+from ml2core.api.commands import Commands
 from ml2core.cli.main import build_parser
 from ml2core.config.installed import owners
 from ml2core.rpc.callbacks import ConsumerRegistry
@@ -180,6 +184,15 @@ def costs():
             if tenants.send(*request).status < 400:
                 found[name] = [" ".join(each.split())[:110] for each in statements]
     return found
+
+
+def wire(namespace, folder):
+    """Have Open vSwitch carry the pickled state in a test host's folder."""
+    conf = config.load([f"--config-file={folder}/agent.ini"])
+    commands = Commands(namespace, {"OVS_RUNDIR": folder})
+    datapath = load_datapath("openvswitch", conf, commands)
+    datapath.initialize()
+    return datapath.apply(pickle.loads(Path(folder, "wanted").read_bytes()))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from ml2core.api.datapath import Address, Forwarding, Port, RateLimit, Remote, Segment
 
 from . import firewall
-from .tables import FILTERED, FROM_PORT, NETWORK, RULES, TARGET, Table, flow, key, put, visit
+from .rules import rule_flows
+from .tables import FILTERED, FROM_PORT, NETWORK, TARGET, Table, flow, key, put, visit
 
 _MULTICAST = "01:00:00:00:00:00/01:00:00:00:00:00"
 _UNTAGGED = "vlan_tci=0x0000/0x1fff"
@@ -49,14 +50,11 @@ class Pipeline:
         yield from firewall.shared_flows()
         for tag in self.tags:
             yield from tag.flows()
-        rule_keys = {}
-        for rules in {port.rules for port in self.ports.values() if port.rules is not None}:
-            rule_keys[rules], flows = firewall.compile_rules(rules)
-            yield from flows
+        yield from rule_flows({n: p.rules for n, p in self.ports.items() if p.rules is not None})
         members: dict[Segment, dict[int, Port]] = defaultdict(dict)
         for number, port in sorted(self.ports.items()):
             members[port.segment][number] = port
-            yield from _port_flows(number, port, 0 if port.rules is None else rule_keys[port.rules])
+            yield from _port_flows(number, port)
         for segment, ports in members.items():
             # A clone, so that one port's meter does not drop the frame for the others.
             copies = (f"clone({put(TARGET, number)},{visit(Table.FORWARD)})" for number in ports)
@@ -136,17 +134,17 @@ def meters(number: int, port: Port) -> dict[int, RateLimit]:
     return {meter: limit for meter, limit in limits.items() if limit and limit.kbps}
 
 
-def _port_flows(number: int, port: Port, rules_key: int) -> Iterator[str]:
+def _port_flows(number: int, port: Port) -> Iterator[str]:
     on, limits = _on(port.segment), meters(number, port)
     limit_egress, limit_ingress = (
         [f"meter:{meter}"] if meter in limits else [] for meter in (2 * number, 2 * number + 1)
     )
-    select_filter = (put(FILTERED, number), put(RULES, f"{rules_key:#x}"))
+    select_filter = put(FILTERED, 0 if port.rules is None else number)
 
     # A port's own VLAN tag could take its frames to another network.
     arrival = f"in_port={number},{_UNTAGGED}"
     first = Table.EGRESS if port.sources is None else Table.SOURCES
-    enter = (_join(port.segment), put(FROM_PORT, 1), *select_filter, visit(first))
+    enter = (_join(port.segment), put(FROM_PORT, 1), select_filter, visit(first))
     yield flow(Table.CLASSIFY, 1, arrival, *limit_egress, *enter)
     if port.qos.dscp is not None:
         mark = put("ip_dscp", port.qos.dscp)
@@ -158,7 +156,7 @@ def _port_flows(number: int, port: Port, rules_key: int) -> Iterator[str]:
     senders = f"{on},{FROM_PORT}=0" if port.incoming else on
     yield flow(Table.KNOWN, 2, f"{senders},dl_dst={port.mac}", put(TARGET, number))
     yield flow(Table.FORWARD, 2, f"{target},in_port={number}")
-    yield flow(Table.FORWARD, 1, f"{on},{target}", *select_filter, visit(Table.INGRESS))
+    yield flow(Table.FORWARD, 1, f"{on},{target}", select_filter, visit(Table.INGRESS))
     yield flow(Table.DELIVER, 1, target, *limit_ingress, f"output:{number}")
 
 

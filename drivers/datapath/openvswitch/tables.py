@@ -27,8 +27,11 @@ class Table(IntEnum):
     INGRESS_TRACKED = 41
     INGRESS_VERDICT = 42
     DELIVER = 43
+    RULE_SET = 49
     EGRESS_RULES = 50
     INGRESS_RULES = 51
+    EGRESS_STATELESS = 52
+    INGRESS_STATELESS = 53
     EMPTY = 59
 
 
@@ -38,12 +41,15 @@ NETWORK = "metadata"
 TARGET = "reg0"
 #: 1 if the frame comes from a port of this host.
 FROM_PORT = "reg1"
-#: The OpenFlow port whose filter is at work. It is also that port's conntrack zone.
+#: The OpenFlow port whose filter is at work, or 0 if it has none. It is also its conntrack zone.
 FILTERED = "reg2"
-#: 1 once a rule has matched.
+#: `TRACKED` or `UNTRACKED` once a rule has matched.
 ALLOWED = "reg3"
-#: The `key` of the filtered port's rules, or 0 if it has no filter. It covers reg4 and reg5.
-RULES = "xreg2"
+#: The number of the filtered port's set of rules.
+RULES = "reg4"
+
+#: What a stateful rule puts in `ALLOWED`, and what a stateless one does.
+TRACKED, UNTRACKED = 1, 2
 
 
 def flow(table: Table, priority: int, match: str, *actions: str) -> str:
