@@ -89,14 +89,16 @@ class Commands:
         """
         return _Monitor(self._tethered(words), on_output, on_restart=on_output, pause=1)
 
-    def stay_connected(self, words: Sequence[str], on_output: Callable[[], None]) -> Worker:
+    def stay_connected(
+        self, words: Sequence[str], on_output: Callable[[], None], *, with_stderr: bool = False
+    ) -> Worker:
         """Like `watch`, for the monitor of a daemon that may be away.
 
-        It tries the monitor several times a second, ignores its errors, and calls `on_output`
-        only when it prints.
+        It tries the monitor several times a second, and calls `on_output` only when it prints.
+        What it prints on standard error counts only `with_stderr`.
         """
-        argv = self._tethered(words)
-        return _Monitor(argv, on_output, lambda: None, pause=0.2, stderr=subprocess.DEVNULL)
+        stderr = subprocess.STDOUT if with_stderr else subprocess.DEVNULL
+        return _Monitor(self._tethered(words), on_output, lambda: None, pause=0.2, stderr=stderr)
 
     def open_socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
         """A socket in the namespace."""

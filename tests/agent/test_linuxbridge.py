@@ -153,6 +153,21 @@ class TestLinuxBridge(DatapathContract):
         site.apply()
         assert not [script for script in scripts if script and "show" not in script]
 
+    def test_a_repair_reads_only_what_the_kernel_says_has_changed(self, site, monkeypatch):
+        vm = site.vm(0, 1, site.new_segment("local"), rules=WEB)
+        tools, run = [], Commands._run
+        monkeypatch.setattr(Commands, "_run", lambda *args: tools.append(args[1][0]) or run(*args))
+
+        def repair():
+            tools.clear()
+            vm.host.datapath.apply(site.wanted(vm.host))
+            return set(tools)
+
+        assert eventually(lambda: not repair())
+        vm.host.commands.run("nft", "flush", "ruleset")
+        assert "nft" in repair()
+        assert "table inet ml2core" in vm.host.commands.run("nft", "list", "tables")
+
     def test_a_tap_that_nova_attaches_passes_nothing_before_its_rules(self, site):
         a, early = site.vm(0, 1), site.vm(0, 2)
         site.vms.remove(early)

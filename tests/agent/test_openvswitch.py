@@ -127,6 +127,32 @@ class TestOpenVSwitch(UserspaceSwitch, DatapathContract):
         site.apply()
         assert set(verbs) == {"dump-meters", "diff-flows"}
 
+    def test_a_watched_switchs_flows_are_read_only_after_a_change(self, site, monkeypatch):
+        a, b = site.vm(0, 1), site.vm(0, 2, rules=frozenset({Rule("ingress", 4, 6, (80, 80))}))
+        for worker in a.host.datapath.watch(lambda: None):
+            worker.start()
+            a.cleanup.callback(worker.wait)
+            a.cleanup.callback(worker.stop)
+        read, set_flows = [], Switch.set_flows
+        monkeypatch.setattr(Switch, "set_flows", lambda *args: read.append(set_flows(*args)))
+
+        def repair_reads():
+            read.clear()
+            a.host.datapath.apply(site.wanted(a.host))
+            return bool(read)
+
+        for damage in (
+            "ovs-ofctl del-flows br-int table=51",
+            "ovs-ofctl add-flow br-int priority=999,actions=NORMAL",
+            "ovs-ofctl mod-flows br-int table=43,actions=drop",
+            "ovs-vsctl del-br br-int",
+        ):
+            assert eventually(lambda: not repair_reads())
+            a.host.commands.run(*damage.split())
+            assert eventually(repair_reads), damage
+            assert eventually(lambda: a.connects(b, 80)), damage
+            assert not a.connects(b, 81), damage
+
     def test_an_extensions_flows_and_meters_stay_and_all_others_go(self, site):
         a, b = site.vm(0, 1), site.vm(0, 2)
         site.apply()

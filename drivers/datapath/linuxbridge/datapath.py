@@ -14,12 +14,13 @@ from ml2core.api import ConfigError, Worker, constants, placement
 from ml2core.api.commands import Commands
 from ml2core.api.datapath import Datapath, HostState, Port, announcements, is_tap_name
 
-from .forwarding import apply_forwarding
+from ..readings import LINKS, NEIGHBOURS, QUEUES, Reading
+from .forwarding import apply_forwarding, read_tables
 from .links import Link, is_bridge_name, read_links, run_steps
 from .nftables import Nftables
 from .options import OPTIONS
 from .ruleset import Layout
-from .shaping import apply_limits
+from .shaping import apply_limits, read_queues
 from .trunks import subport_steps
 from .wiring import Bridge, Wiring
 
@@ -44,6 +45,9 @@ class LinuxBridgeDatapath(Datapath):
         mapped = [*self._wiring.interfaces.values(), *self._wiring.operator_bridges.values()]
         self._resource_providers = placement.configurations(conf, "linux_bridge", mapped)
         self._nftables = Nftables(commands)
+        self._links = Reading(commands, LINKS, lambda: read_links(commands))
+        self._queues = Reading(commands, QUEUES, lambda: read_queues(commands))
+        self._tables = Reading(commands, NEIGHBOURS, lambda: read_tables(commands))
         self._bridges: Sequence[Bridge] = ()
 
     def initialize(self) -> None:
@@ -54,7 +58,7 @@ class LinuxBridgeDatapath(Datapath):
             "/proc/sys/net/bridge"
         ):
             raise ConfigError("security groups on a Linux bridge need `modprobe br_netfilter`")
-        links = read_links(self.commands)
+        links = self._links()
         for option, mappings in (
             ("physical_interface_mappings", self._wiring.interfaces),
             ("bridge_mappings", self._wiring.operator_bridges),
@@ -91,17 +95,17 @@ class LinuxBridgeDatapath(Datapath):
         return [self.commands.watch(["ip", "-oneline", "monitor", "link"], changed)]
 
     def apply(self, wanted: HostState) -> dict[str, str]:
-        links = read_links(self.commands)
+        links = self._links()
         unmade = {}
         if steps := list(subport_steps(wanted.ports, links)):
             unmade = run_steps(self.commands, "ip", steps)
-            links = read_links(self.commands)
+            links = self._links()
         bridges, failed = self._wiring.lay_out(wanted.ports, links)
         failed |= {key: f"its VLAN device cannot be made: {why}" for key, why in unmade.items()}
         for plan in (self._wiring.removals, self._wiring.additions):
             if steps := list(plan(bridges, links)):
                 failed |= run_steps(self.commands, "ip", steps)
-                links = read_links(self.commands)
+                links = self._links()
         for bridge in bridges:
             for port in bridge.ports:
                 for name in filter(None, (bridge.name, bridge.uplink, port.device)):
@@ -114,7 +118,8 @@ class LinuxBridgeDatapath(Datapath):
         run_steps(self.commands, "ip", list(self._wiring.detachments(stranded, links)))
 
         self._nftables.ensure(self._layout(bridges, links))
-        failed |= apply_limits(self.commands, [p for b in bridges for p in b.ports], links)
+        ports = [port for bridge in bridges for port in bridge.ports]
+        failed |= apply_limits(self.commands, ports, links, self._queues)
         steps = [step for bridge in bridges for step in self._wiring.settings(bridge, links)]
         placed = [(port, bridge) for bridge in bridges for port in bridge.ports]
         # A VLAN device can be up, and have its MTU, only after its parent.
@@ -124,6 +129,7 @@ class LinuxBridgeDatapath(Datapath):
         failed |= run_steps(self.commands, "ip", steps)
         apply_forwarding(
             self.commands,
+            self._tables,
             [bridge for bridge in bridges if bridge.segment.network_type == "vxlan"],
             wanted.forwarding,
             {bridge.name for bridge in bridges if self._wiring.answers_arp(bridge)},

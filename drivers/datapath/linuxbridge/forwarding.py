@@ -1,7 +1,7 @@
 """The forwarding and neighbour entries of VXLAN networks."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ml2core.api.commands import CommandFailed, Commands
@@ -27,8 +27,27 @@ class _Entry(NamedTuple):
         return ["fdb", verb, self.mac, "dev", self.device, *table]
 
 
+class Tables(NamedTuple):
+    """What the host has, on any device, and has not learned by itself."""
+
+    entries: Collection[_Entry]
+    #: MAC addresses, by device and IP address.
+    neighbours: Mapping[tuple[str, str], str | None]
+
+
+def read_tables(commands: Commands) -> Tables:
+    entries = {
+        _Entry(entry["mac"], entry["ifname"], entry.get("dst"))
+        for entry in commands.json("bridge", "-json", "fdb", "show")
+        if "dst" in entry or entry.get("state") == "static"
+    }
+    neighbours = commands.json("ip", "-json", "neighbour", "show", "nud", "permanent")
+    return Tables(entries, {(each["dev"], each["dst"]): each.get("lladdr") for each in neighbours})
+
+
 def apply_forwarding(
     commands: Commands,
+    tables: Callable[[], Tables],
     bridges: Sequence[Bridge],
     forwarding: Mapping[str, Forwarding],
     answering: Collection[str],
@@ -56,10 +75,11 @@ def apply_forwarding(
                 known.update(dict.fromkeys(port.addresses, port.mac))
         if bridge.name in answering:
             neighbours.update({(bridge.name, str(ip)): mac for ip, mac in known.items()})
-    errors = [*commands.batch("bridge", _entry_changes(commands, bridges, entries)).values()]
+    have = tables()
+    errors = [*commands.batch("bridge", _entry_changes(have, bridges, entries)).values()]
     # `ip` gives up at the first neighbour that is refused, as IPv6 ones are on a host without IPv6.
     # That only lets their questions cross the tunnel, so they go last and fail no port.
-    changes = _neighbour_changes(commands, bridges, neighbours)
+    changes = _neighbour_changes(have, bridges, neighbours)
     changes.sort(key=lambda line: (line[1] != "del", ":" in str(line[2])))
     try:
         errors += commands.batch("ip", changes).values()
@@ -70,16 +90,10 @@ def apply_forwarding(
         LOG.warning("%d forwarding entries wait for the next repair: %s", len(errors), errors[0])
 
 
-def _entry_changes(
-    commands: Commands, bridges: Sequence[Bridge], wanted: set[_Entry]
-) -> list[Line]:
+def _entry_changes(have: Tables, bridges: Sequence[Bridge], wanted: set[_Entry]) -> list[Line]:
     devices = {bridge.uplink for bridge in bridges}
     devices.update(port.device for bridge in bridges for port in bridge.ports)
-    actual = {
-        _Entry(entry["mac"], entry["ifname"], entry.get("dst"))
-        for entry in commands.json("bridge", "-json", "fdb", "show")
-        if entry["ifname"] in devices and ("dst" in entry or entry.get("state") == "static")
-    }
+    actual = {entry for entry in have.entries if entry.device in devices}
     # An address that has moved is replaced in one step, so that its traffic is never flooded.
     moved = {(e.mac, e.device) for e in wanted if e.endpoint and e.mac != _FLOOD}
     stale = [e for e in actual - wanted if not (e.endpoint and (e.mac, e.device) in moved)]
@@ -90,14 +104,10 @@ def _entry_changes(
 
 
 def _neighbour_changes(
-    commands: Commands, bridges: Sequence[Bridge], wanted: Mapping[tuple[str, str], str]
+    have: Tables, bridges: Sequence[Bridge], wanted: Mapping[tuple[str, str], str]
 ) -> list[Line]:
     names = {bridge.name for bridge in bridges}
-    actual = {
-        (entry["dev"], entry["dst"]): entry.get("lladdr")
-        for entry in commands.json("ip", "-json", "neighbour", "show", "nud", "permanent")
-        if entry["dev"] in names
-    }
+    actual = {(name, ip): mac for (name, ip), mac in have.neighbours.items() if name in names}
     return [
         *(["neighbour", "del", ip, "dev", name] for name, ip in actual.keys() - wanted.keys()),
         *(

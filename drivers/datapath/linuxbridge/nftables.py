@@ -11,12 +11,14 @@ from collections.abc import Iterator, Mapping
 
 from ml2core.api.commands import CommandFailed, Commands
 
+from ..readings import NFTABLES, Reading
 from .ruleset import GENERATION, HOOKS, Layout, render
 
 
 class Nftables:
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
+        self._list = Reading(commands, NFTABLES, lambda: _list_tables(commands))
         self._layout: Layout | None = None
         # Each table's chains and sets: as they were rendered, or, once checked, as nft lists them.
         self._tables: Mapping[str, str] = {}
@@ -58,12 +60,10 @@ class Nftables:
         if script:
             self._commands.run("nft", "--file", "-", stdin=script + "\n")
 
-    def _list(self) -> dict[str, str]:
-        # nft exits with 1 for a table that is not there.
-        return {
-            table: self._commands.run("nft", "--numeric", f"list table {table}", ok=(0, 1))
-            for table in HOOKS
-        }
+
+def _list_tables(commands: Commands) -> Mapping[str, str]:
+    # nft exits with 1 for a table that is not there.
+    return {t: commands.run("nft", "--numeric", f"list table {t}", ok=(0, 1)) for t in HOOKS}
 
 
 def _delete_tables() -> str:

@@ -7,7 +7,7 @@ taps too, so our buckets have a handle of their own, and our filters a priority.
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ml2core.api.commands import Commands
@@ -25,12 +25,21 @@ _HANDLE = "6d6c:"
 _PRIORITY = 0x6D6C
 
 
+def read_queues(commands: Commands) -> Sequence[Mapping[str, Any]]:
+    """Those that matter here: our buckets, and the hooks for what devices receive."""
+    qdiscs = commands.json("tc", "-json", "qdisc", "show")
+    return [qdisc for qdisc in qdiscs if _is_our_bucket(qdisc) or qdisc["kind"] == "ingress"]
+
+
 def apply_limits(
-    commands: Commands, ports: Sequence[Port], links: Mapping[str, Link]
+    commands: Commands,
+    ports: Sequence[Port],
+    links: Mapping[str, Link],
+    queues: Callable[[], Sequence[Mapping[str, Any]]],
 ) -> dict[str, str]:
     detours = {_ifb_name(port): port for port in ports if port.qos.egress}
     failed = run_steps(commands, "ip", list(_make_detours(detours, links)))
-    qdiscs = commands.json("tc", "-json", "qdisc", "show") if ports else []
+    qdiscs = queues() if ports else []
     buckets = {q["dev"]: q["options"] for q in qdiscs if _is_our_bucket(q)}
     hooked = {q["dev"] for q in qdiscs if q["kind"] == "ingress"}
     diverted = _diverted(commands, [p.device for p in detours.values() if p.device in hooked])

@@ -21,8 +21,11 @@ from ml2core.api.datapath import (
     is_tap_name,
 )
 
+from ..readings import LINKS, Reading
 from . import options
+from .flow_watch import FlowWatch
 from .pipeline import Pipeline, Tag, meters
+from .routes import Routes
 from .switch import Attachment, Bridge, Database, Interface, Meter, Switch
 
 LOG = logging.getLogger(__name__)
@@ -44,12 +47,16 @@ class OpenVSwitchDatapath(Datapath):
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:
         super().__init__(conf, commands)
         self._switch = Switch(commands, conf.ovs.integration_bridge, conf.ovs.ovsdb_connection)
+        self._taps = Reading(commands, LINKS, lambda: _read_taps(commands))
         self._mappings = options.bridge_mappings(conf)
         self._resource_providers = placement.configurations(conf, "ovs", self._mappings.values())
         self._local_ip = _local_ip(conf) if conf.agent.tunnel_types else None
         self._compiled: tuple[Pipeline, str] | None = None
+        self._flow_watch = FlowWatch(self._switch.commands, self._switch.bridge)
         self._may_have_meters = True
-        self._copies_routes = conf.ovs.copy_routes and conf.ovs.datapath_type == "netdev"
+        self._routes = None
+        if self._local_ip and conf.ovs.copy_routes and conf.ovs.datapath_type == "netdev":
+            self._routes = Routes(self._switch.commands, self._local_ip)
         # The agent's thread and the one that watches the switch take turns.
         self._lock = threading.Lock()
         self._wanted: HostState | None = None
@@ -90,7 +97,9 @@ class OpenVSwitchDatapath(Datapath):
         return {name: (i, self._restarts) for name, i in indexes.items() if is_tap_name(name)}
 
     def watch(self, changed: Callable[[], None]) -> Sequence[Worker]:
+        self._flow_watch = FlowWatch(self._switch.commands, self._switch.bridge)
         return [
+            self._flow_watch,
             self.commands.watch(["ip", "-o", "monitor", "link"], changed),
             self._switch.watch_starts(lambda: self._restore(changed)),
         ]
@@ -117,6 +126,7 @@ class OpenVSwitchDatapath(Datapath):
             if self._wanted is None:
                 return
             LOG.info("Connected to %s anew; restoring its flows", self._switch.bridge)
+            self._flow_watch.forget()
             try:
                 self._apply(self._wanted)
             except Exception as error:
@@ -150,8 +160,8 @@ class OpenVSwitchDatapath(Datapath):
             except _Unwired as reason:
                 failed[port.id] = str(reason)
 
-        if self._local_ip and self._copies_routes:
-            self._switch.copy_routes(self._local_ip)
+        if self._routes:
+            self._routes.copy()
         version = self._local_ip.version if self._local_ip else 4
         forwarding, answers_arp = dict(wanted.forwarding), self.conf.agent.arp_responder
         self._set_flows(Pipeline(ports, uplinks, forwarding, version, answers_arp, tags))
@@ -174,10 +184,6 @@ class OpenVSwitchDatapath(Datapath):
                 raise ConfigError(
                     f"[ovs] datapath_type is {kind}, but that of {name} is {other}; make them equal"
                 )
-
-    def _taps(self) -> dict[str, dict[str, Any]]:
-        links = self.commands.json("ip", "-json", "link", "show")
-        return {link["ifname"]: link for link in links if is_tap_name(link.get("ifname", ""))}
 
     def _read_with_bridge(self) -> Database:
         database, kind = self._switch.read(), self.conf.ovs.datapath_type
@@ -225,7 +231,7 @@ class OpenVSwitchDatapath(Datapath):
             "csum": str(agent.tunnel_csum or self._local_ip.version == 6).lower(),
         }
         # The switch can be told its source only if it reads the kernel's routes itself.
-        if not self._copies_routes:
+        if not self._routes:
             shared["local_ip"] = str(self._local_ip)
         vxlan = {**shared, "dst_port": str(agent.vxlan_udp_port)}
         return {
@@ -292,7 +298,14 @@ class OpenVSwitchDatapath(Datapath):
     def _set_flows(self, pipeline: Pipeline) -> None:
         if self._compiled is None or self._compiled[0] != pipeline:
             self._compiled = pipeline, "\n".join(pipeline.flows())
-        self._switch.set_flows(self._compiled[1])
+        if not self._flow_watch.vouches_for(flows := self._compiled[1]):
+            with self._flow_watch.setting(flows):
+                self._switch.set_flows(flows)
+
+
+def _read_taps(commands: Commands) -> Mapping[str, Mapping[str, Any]]:
+    links = commands.json("ip", "-json", "link", "show")
+    return {link["ifname"]: link for link in links if is_tap_name(link.get("ifname", ""))}
 
 
 def _local_ip(conf: cfg.ConfigOpts) -> Address:

@@ -10,20 +10,33 @@ from ipaddress import ip_network
 from ml2core.api.commands import Commands
 from ml2core.api.datapath import Address, Prefix
 
+from ..readings import ROUTES, Reading
 
-def copy_routes(commands: Commands, local_ip: Address) -> None:
-    """Give the switch the kernel's routes through the bridge that has the tunnel endpoint."""
-    for link in commands.json("ip", "-json", "address", "show", "to", local_ip):
-        if bridge := link.get("ifname"):
-            wanted = _kernel_routes(commands, bridge, local_ip.version)
-            given = _given_routes(commands, bridge, local_ip.version)
+
+class Routes:
+    """The kernel's routes through the bridge that has the tunnel endpoint."""
+
+    def __init__(self, commands: Commands, local_ip: Address) -> None:
+        self._commands, self._version = commands, local_ip.version
+        self._kernels = Reading(commands, ROUTES, lambda: _routes_by_bridge(commands, local_ip))
+
+    def copy(self) -> None:
+        """Give them to the switch."""
+        for bridge, wanted in self._kernels().items():
+            given = _given_routes(self._commands, bridge, self._version)
             if given != wanted:
                 for prefix in given.keys() - wanted.keys():
-                    commands.run("ovs-appctl", "ovs/route/del", prefix)
+                    self._commands.run("ovs-appctl", "ovs/route/del", prefix)
                 # All of them: with any route that goes, the bridge stops receiving tunnels.
                 for prefix, gateway in wanted.items():
                     via = [gateway] if gateway else []
-                    commands.run("ovs-appctl", "ovs/route/add", prefix, bridge, *via)
+                    self._commands.run("ovs-appctl", "ovs/route/add", prefix, bridge, *via)
+
+
+def _routes_by_bridge(commands: Commands, local_ip: Address) -> dict[str, dict[Prefix, str]]:
+    links = commands.json("ip", "-json", "address", "show", "to", local_ip)
+    bridges = filter(None, (link.get("ifname") for link in links))
+    return {bridge: _kernel_routes(commands, bridge, local_ip.version) for bridge in bridges}
 
 
 def _kernel_routes(commands: Commands, bridge: str, version: int) -> dict[Prefix, str]:

@@ -1,5 +1,6 @@
 """Read and change Open vSwitch, through ovs-vsctl and ovs-ofctl."""
 
+import functools
 import json
 import os
 import re
@@ -9,9 +10,7 @@ from typing import Any
 
 from ml2core.api import Worker
 from ml2core.api.commands import Commands
-from ml2core.api.datapath import Address
 
-from .routes import copy_routes
 from .tables import Table
 
 _OWNED = {"owner": "ml2core"}
@@ -84,26 +83,18 @@ class Switch:
     def __init__(self, commands: Commands, bridge: str, connection: str | None) -> None:
         #: The integration bridge.
         self.bridge = bridge
-        self._commands = commands
+        #: They find the switch's sockets.
+        self.commands = commands
+        self._parse = functools.lru_cache(maxsize=1)(_database)
         self._database: list[str] = []
         if connection and connection.startswith("unix:/"):
             folder = {"OVS_RUNDIR": os.path.dirname(connection.removeprefix("unix:"))}
-            self._commands = replace(commands, environment={**commands.environment, **folder})
+            self.commands = replace(commands, environment={**commands.environment, **folder})
             self._database = [f"--db={connection}"]
 
     def read(self) -> Database:
         lists = [(f"--columns={columns}", "list", table) for table, columns in _COLUMNS.items()]
-        bridges, ports, interfaces = map(_rows, self._vsctl(lists).splitlines())
-        bridge_of_port = {port: row["name"] for row in bridges for port in _set(row["ports"])}
-        bridge_of = {
-            interface: bridge_of_port[row["_uuid"]]
-            for row in ports
-            for interface in _set(row["interfaces"])
-        }
-        return Database(
-            {row["name"]: _bridge(row) for row in bridges},
-            {row["name"]: _interface(row, bridge_of[row["_uuid"]]) for row in interfaces},
-        )
+        return self._parse(self._vsctl(lists))
 
     def make_bridge(self, datapath_type: str) -> None:
         """In secure mode a bridge passes nothing until it has flows, even after a restart."""
@@ -159,15 +150,12 @@ class Switch:
             self.bridge,
             f"watch:table={Table.EMPTY}",
         ]
-        return self._commands.stay_connected(words, started)
-
-    def copy_routes(self, local_ip: Address) -> None:
-        copy_routes(self._commands, local_ip)
+        return self.commands.stay_connected(words, started)
 
     def switch_normally(self, bridge: str) -> None:
         """Neutron leaves physical bridges in secure mode, in which they start with no flow."""
-        if "flow_count=0" in self._commands.run("ovs-ofctl", "dump-aggregate", bridge):
-            self._commands.run("ovs-ofctl", "add-flow", bridge, "priority=0,actions=NORMAL")
+        if "flow_count=0" in self.commands.run("ovs-ofctl", "dump-aggregate", bridge):
+            self.commands.run("ovs-ofctl", "add-flow", bridge, "priority=0,actions=NORMAL")
 
     def meters(self) -> dict[int, Meter]:
         """Without those of extensions."""
@@ -194,12 +182,12 @@ class Switch:
         if not steps:
             return ""
         words = [word for step in steps for word in ("--", *step)]
-        return self._commands.run(
+        return self.commands.run(
             "ovs-vsctl", "--format=json", "-vsyslog:off", *self._database, *words
         )
 
     def _ofctl(self, *words: str, stdin: str = "", ok: Sequence[int] = (0,)) -> str:
-        return self._commands.run(
+        return self.commands.run(
             "ovs-ofctl", "-O", _OPENFLOW, "--no-names", *words, stdin=stdin, ok=ok
         )
 
@@ -217,6 +205,20 @@ def _flow_changes(difference: Iterable[str]) -> list[str]:
         elif not (flow.startswith(f"table={Table.LEARNED} ") or _EXTENSION_COOKIE.search(flow)):
             changes.setdefault(match, f"delete_strict {match}")
     return list(changes.values())
+
+
+def _database(listing: str) -> Database:
+    bridges, ports, interfaces = map(_rows, listing.splitlines())
+    bridge_of_port = {port: row["name"] for row in bridges for port in _set(row["ports"])}
+    bridge_of = {
+        interface: bridge_of_port[row["_uuid"]]
+        for row in ports
+        for interface in _set(row["interfaces"])
+    }
+    return Database(
+        {row["name"]: _bridge(row) for row in bridges},
+        {row["name"]: _interface(row, bridge_of[row["_uuid"]]) for row in interfaces},
+    )
 
 
 def _rows(line: str) -> list[dict[str, Any]]:
