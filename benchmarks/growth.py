@@ -1,16 +1,19 @@
-"""A server of 1,000 ports against one of 100,000, with the query plans of the larger.
+"""A server of 1,000 ports against a far larger one, with the query plans of the larger.
 
-python -m benchmarks.growth [--database NAME]... [--buffer-pool MB]
+python -m benchmarks.growth [--database NAME]... [--ports N] [--buffer-pool MB]
+python -m benchmarks.growth --urls SMALL LARGE [--ports N] [--fill-only]
 """
 
 import argparse
 import collections
 import contextlib
+import functools
 import itertools
 import random
 import re
 import statistics
 import time
+import urllib.request
 
 import pytest
 import sqlalchemy as sa
@@ -23,19 +26,32 @@ from .measuring import SERVERS, TimingClient, scratch, worker_megabytes
 
 PORTS_A_NETWORK, NETWORKS_A_PROJECT = 20, 5
 ROUNDS = 60
+# Neutron's default quotas, which with no Keystone would be off.
+INI = """
+[DEFAULT]
+agent_down_time = 3600
+[quotas]
+quota_network = 100
+quota_subnet = 100
+quota_port = 500
+quota_security_group = 10
+quota_security_group_rule = 100
+"""
 DATABASES = ("sqlite", *SERVERS)
 SIZE_QUERIES = {
     "sqlite": "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
-    "mariadb": "SELECT sum(data_length + index_length) FROM information_schema.tables "
+    "mysql": "SELECT sum(data_length + index_length) FROM information_schema.tables "
     "WHERE table_schema = database()",
     "postgresql": "SELECT pg_database_size(current_database())",
 }
 
 
 def fill(cloud, ports):
-    """Returns a sample of the ports."""
-    sample, count = [], 1000 // PORTS_A_NETWORK
+    """Through the API, a thousand ports a request. What an earlier run has made stays."""
+    count = 1000 // PORTS_A_NETWORK
     for batch in range(ports // 1000):
+        if cloud.search("port", f"device_id=vm-{batch}-0"):
+            continue
         owners = [{"project_id": f"p{batch}-{n // NETWORKS_A_PROJECT}"} for n in range(count)]
         networks = cloud.call("POST", "networks", {"networks": owners})
         on = [{"network_id": n["id"], "project_id": n["project_id"]} for n in networks]
@@ -48,13 +64,20 @@ def fill(cloud, ports):
         # A tenth are bound, or have failed to bind: ten on each host.
         for n, body in enumerate(bodies[:100]):
             body["binding:host_id"] = f"host-{batch}-{n // 10}"
-        sample += cloud.call("POST", "ports", {"ports": bodies})[:50]
+        cloud.call("POST", "ports", {"ports": bodies})
     with cloud._server.database.engine.connect() as connection:
         for table in sa.inspect(connection).get_table_names():
             keyword = "ANALYZE TABLE" if connection.dialect.name == "mysql" else "ANALYZE"
             connection.exec_driver_sql(f"{keyword} {table}")
+
+
+def sample(cloud, ports):
+    """Ports that have a host, from all over the cloud."""
+    pick = random.Random(1).randrange
+    names = (f"vm-{pick(ports // 1000)}-{pick(100)}" for _ in range(2 * ROUNDS))
+    found = [cloud.search("port", f"device_id={name}")[0] for name in names]
     # A marker near the end would give a short page.
-    return sorted(sample, key=lambda port: port["id"])[: len(sample) // 2]
+    return sorted(found, key=lambda port: port["id"])[:ROUNDS]
 
 
 def tour(api, port):
@@ -139,16 +162,12 @@ def scans(cloud, calls):
 class Side:
     """An admin calls a server process. A member calls one in here, to need no Keystone."""
 
-    def __init__(self, stack, database, ports, buffer_pool):
-        folder, ini = stack.enter_context(scratch(database))
-        ini += "[DEFAULT]\nagent_down_time = 3600\n"
+    def __init__(self, stack, folder, ini, ports):
         with Cloud(folder, ini) as cloud, cloud._server.database.engine.connect() as connection:
-            if database == "mariadb":
-                size = buffer_pool * 2**20
-                connection.exec_driver_sql(f"SET GLOBAL innodb_buffer_pool_size = {size}")
             cloud.heartbeat("h1")
-            self.sample = fill(cloud, ports)
-            self.megabytes = connection.exec_driver_sql(SIZE_QUERIES[database]).scalar() / 2**20
+            self.sample, self.database = sample(cloud, ports), connection.dialect.name
+            size = connection.exec_driver_sql(SIZE_QUERIES[self.database]).scalar()
+            self.megabytes = size / 2**20
         with pytest.MonkeyPatch.context() as patch:
             identity = TokensThatSayWho(patch)
             self.tenants = Tenants(stack.enter_context(Cloud(folder, ini + identity.ini)), identity)
@@ -170,35 +189,57 @@ class Side:
         return list(scans(self.tenants.cloud, calls))
 
 
-def measure(database, buffer_pool):
-    with contextlib.ExitStack() as stack:
-        small, large = sides = [Side(stack, database, n, buffer_pool) for n in (1000, 100_000)]
-        choose = random.Random(1).choice
-        for _, side in itertools.product(range(ROUNDS), sides):
-            side.time_tours(choose(side.sample))
-        print(f"{database + ', median ms':34} 1,000 ports  100,000  ratio")
-        for label in small.times:
-            few, many = (statistics.median(side.times[label]) for side in sides)
-            print(f"{label:34} {few:11.2f} {many:8.2f} {many / few:6.2f}")
-        print(f"tables and indexes at 100,000 ports: {large.megabytes:.0f} MB")
-        print("full scans at 100,000 ports:", *large.scans() or ["none"], sep="\n  ")
-        for side in sides:
-            seconds = []
-            for _ in range(3):
-                listed = len(side.api.search("port"))
-                seconds.append(side.api.seconds)
-            print(f"list all {listed} ports: {statistics.median(seconds):.3f} s")
-        print(f"the worker's peak: {worker_megabytes(large.server, 'VmHWM'):.0f} MB")
+def filled(stack, ports, database="sqlite", url=None, buffer_pool=None):
+    """A folder, and the ini text of a database with so many ports."""
+    folder, ini = stack.enter_context(scratch(database))
+    ini += (f"connection = {url}\n" if url else "") + INI
+    with Cloud(folder, ini) as cloud, cloud._server.database.engine.connect() as connection:
+        if database == "mariadb":
+            size = buffer_pool * 2**20
+            connection.exec_driver_sql(f"SET GLOBAL innodb_buffer_pool_size = {size}")
+        fill(cloud, ports)
+    return folder, ini, ports
+
+
+def measure(small, large, ports):
+    sides = small, large
+    for turn, side in itertools.product(range(ROUNDS), sides):
+        side.time_tours(side.sample[turn])
+    print(f"{small.database + ', median ms':34} 1,000 ports {ports:10,}  ratio")
+    for label in small.times:
+        few, many = (statistics.median(side.times[label]) for side in sides)
+        print(f"{label:34} {few:11.2f} {many:10.2f} {many / few:6.2f}")
+    print(f"tables and indexes at {ports:,} ports: {large.megabytes:.0f} MB")
+    print(f"full scans at {ports:,} ports:", *large.scans() or ["none"], sep="\n  ")
+    print(f"the worker's peak so far: {worker_megabytes(large.server, 'VmHWM'):.0f} MB")
+    for side in sides:
+        started = time.perf_counter()
+        with urllib.request.urlopen(f"{side.server.url}/v2.0/ports") as reply:
+            size = sum(map(len, iter(functools.partial(reply.read, 2**20), b"")))
+        assert size == int(reply.headers["Content-Length"])
+        print(f"list all ports, {size / 2**20:.0f} MB: {time.perf_counter() - started:.3f} s")
+    print(f"the worker's peak: {worker_megabytes(large.server, 'VmHWM'):.0f} MB")
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--database", action="append", choices=DATABASES, help="by default all")
+    parser.add_argument("--ports", type=int, default=100_000, help="of the larger server")
     # Enough to keep the larger cloud in memory, as an operator would see to.
     parser.add_argument("--buffer-pool", type=int, default=1024, metavar="MB", help="MariaDB's")
+    parser.add_argument("--urls", nargs=2, metavar="URL", help="fill and keep these databases")
+    parser.add_argument("--fill-only", action="store_true", help="measure in a later run")
     args = parser.parse_args(arguments)
-    for name in args.database or DATABASES:
-        measure(name, args.buffer_pool)
+    if args.urls:
+        runs = [[{"url": url} for url in args.urls]]
+    else:
+        names = args.database or DATABASES
+        runs = [[{"database": name, "buffer_pool": args.buffer_pool}] * 2 for name in names]
+    for small, large in runs:
+        with contextlib.ExitStack() as stack:
+            places = [filled(stack, 1000, **small), filled(stack, args.ports, **large)]
+            if not args.fill_only:
+                measure(*(Side(stack, *each) for each in places), args.ports)
 
 
 if __name__ == "__main__":
