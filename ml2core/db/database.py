@@ -78,6 +78,11 @@ class Database:
     def in_transaction(self) -> bool:
         return self._thread.transaction is not None and self._thread.transaction.writable
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether this thread's next read joins a read, a snapshot or a write."""
+        return self._thread.transaction is not None
+
     def close(self) -> None:
         self.engine.dispose()
         if self._watch:

@@ -1,6 +1,6 @@
 """The way in for every read and write. `Engine.perform` is the path of a write."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -191,20 +191,21 @@ class Engine:
         kind: str,
         filters: Filters,
         page: Page,
-        digest: Callable[[list[ResourceDict]], _T],
+        consume: Callable[[Iterator[list[ResourceDict]]], _T],
         *,
         for_caller: bool,
-    ) -> list[_T]:
-        """Like `search`, but of each piece of the list only its digest is kept."""
+    ) -> _T:
+        """Like `search`, a piece at a time. After a lost connection `consume` starts afresh."""
         described = self.kinds[kind]
         listing = Listing(described, context, filters, page, for_caller=for_caller)
         described.resource.before_search(context, filters)
+        alone = not self.database.is_in_use
 
-        def work(tx: Transaction) -> list[_T]:
+        def work(tx: Transaction) -> _T:
             def make_views(documents: Sequence[Document]) -> list[ResourceDict]:
                 return self._views.of(tx, context, described, documents)
 
-            return list(map(digest, listing.pieces(tx.connection, make_views)))
+            return consume(listing.pieces(tx.connection, make_views, alone=alone))
 
         return self.read(work)
 

@@ -1,9 +1,11 @@
 """Filters, sorting and pagination, the same for every resource."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
 from ml2core.api import (
@@ -18,14 +20,13 @@ from ml2core.api import (
     parsers,
 )
 from ml2core.api.parsers import parse_value
+from ml2core.db import spool
 
 from .kind import Kind
-from .store import decode
 from .visibility import viewer_of
 
 # How many rows to read at a time, when a filter that runs in Python must fill a page.
 _SCAN = 1000
-_PIECE = 2000
 
 MakeViews = Callable[[Sequence[Document]], list[ResourceDict]]
 
@@ -84,36 +85,37 @@ class Listing:
         return [view for piece in self.pieces(connection, make_views) for view in piece]
 
     def pieces(
-        self, connection: sa.Connection, make_views: MakeViews
+        self, connection: sa.Connection, make_views: MakeViews, *, alone: bool = False
     ) -> Iterator[list[ResourceDict]]:
-        """The list a piece at a time, since views take several times the memory of their JSON."""
-        pieces = self._read(connection, make_views)
+        """The list a piece at a time. If no transaction is open, the rest takes no memory."""
+        pieces = self._read(connection, make_views, alone)
         if self._page.reverse:
             return (piece[::-1] for piece in reversed(list(pieces)))
         return pieces
 
     def _read(
-        self, connection: sa.Connection, make_views: MakeViews
+        self, connection: sa.Connection, make_views: MakeViews, alone: bool
     ) -> Iterator[list[ResourceDict]]:
         missing, after = self._page.limit, self._marked(connection)
         keys = [self._key(name) if up else self._key(name).desc() for name, up in self._order]
         query = self._store.documents.where(*self._where).order_by(*keys)
         batch = max(missing, _SCAN) if missing and self._tests else missing
-        while True:
+        while missing != 0:
             rest = query if after is None else query.where(self._after(after, connection.dialect))
-            texts = list(connection.scalars(rest.limit(batch)))
-            is_last = len(texts) != batch
-            while texts and missing != 0:
-                documents = decode(texts[:_PIECE])
-                del texts[:_PIECE]
-                views, after = make_views(documents), documents[-1]
-                if self._tests:
-                    views = [v for v in views if all(test(v) for test in self._tests)][:missing]
-                if missing is not None:
-                    missing -= len(views)
-                if views:
-                    yield views
-            if is_last or missing == 0:
+            count = 0
+            with contextlib.closing(spool.json_lists(connection, rest, batch, alone=alone)) as rows:
+                for documents in map(msgspec.json.decode, rows):
+                    views, after = make_views(documents), documents[-1]
+                    count += len(documents)
+                    if self._tests:
+                        views = [v for v in views if all(test(v) for test in self._tests)][:missing]
+                    if missing is not None:
+                        missing -= len(views)
+                    if views:
+                        yield views
+                    if missing == 0:
+                        return
+            if count != batch:
                 return
 
     def _marked(self, connection: sa.Connection) -> Document | None:

@@ -15,6 +15,7 @@ from ml2core.api import (
     ResourceDict,
     parsers,
 )
+from ml2core.db.spool import Spool
 from ml2core.engine.checks import check_actions
 from ml2core.engine.engine import Engine
 from ml2core.engine.kind import Kind, fields_of
@@ -22,7 +23,7 @@ from ml2core.engine.operations import Create, Delete, Update, lock_revision
 from ml2core.engine.write import Write
 
 from .query import Query
-from .wire import encode_items, read_json, send, send_list
+from .wire import encode_list, read_json, send, send_spool
 
 MAX_BULK = 1000
 
@@ -59,14 +60,24 @@ class Collection:
         guard = _guard(request)
         guard.check_query(self._kind, [*filters, *dict(page.sorts)])
 
-        def encode(views: list[ResourceDict]) -> tuple[list[str], bytes]:
-            shown = guard.redacted(self._kind, guard.readable(self._kind, views))
-            return [view["id"] for view in views], encode_items(query.select_fields(shown))
+        def encode(pieces: Iterator[list[ResourceDict]]) -> Spool:
+            ids: list[str] = []
 
-        pieces = self._engine.browse(context, self._name, filters, page, encode, for_caller=True)
-        ids = [each for some, _ in pieces for each in some]
-        links = {f"{self._plural}_links": query.links(page, ids)} if page.limit else {}
-        send_list(response, self._plural, (items for _, items in pieces), links)
+            def show(views: list[ResourceDict]) -> Sequence[ResourceDict]:
+                if page.limit:
+                    ids.extend(view["id"] for view in views)
+                allowed = guard.redacted(self._kind, guard.readable(self._kind, views))
+                return query.select_fields(allowed)
+
+            def links() -> dict[str, Any]:
+                return {f"{self._plural}_links": query.links(page, ids)} if page.limit else {}
+
+            return Spool(encode_list(self._plural, map(show, pieces), links))
+
+        # The reply is whole before it starts: so any failure can be told, and a slow client holds
+        # nothing of the database's.
+        reply = self._engine.browse(context, self._name, filters, page, encode, for_caller=True)
+        send_spool(response, reply)
 
     def _create(
         self,

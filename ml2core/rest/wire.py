@@ -3,13 +3,14 @@
 import http
 import json
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import falcon
 import msgspec
 
 from ml2core.api import ApiError, HTTPBadRequest, ServiceUnavailable
+from ml2core.db.spool import Spool
 
 LOG = logging.getLogger(__name__)
 
@@ -89,22 +90,25 @@ def _check_size(body: Any) -> None:
     raise _too_deep()
 
 
-def encode_items(items: Sequence[Any]) -> bytes:
-    """One piece for `send_list`."""
-    return msgspec.json.encode(items)[1:-1]
+def encode_list(
+    name: str, pieces: Iterable[Sequence[Any]], more: Callable[[], Mapping[str, Any]]
+) -> Iterator[bytes]:
+    """`{name: [every piece's items], **more()}`. `more` is asked after the last piece."""
+    yield msgspec.json.encode({name: []}).removesuffix(b"]}")
+    for number, piece in enumerate(filter(None, pieces)):
+        if number:
+            yield b","
+        yield msgspec.json.encode(piece)[1:-1]
+    rest = more()
+    yield b"]," + msgspec.json.encode(rest)[1:] if rest else b"]}"
 
 
-def send_list(
-    response: falcon.Response, name: str, pieces: Iterable[bytes], more: Mapping[str, Any]
-) -> None:
-    """Send `{name: [every piece's items], **more}`, with no second copy of a long list."""
-    head, _, tail = msgspec.json.encode({name: [], **more}).partition(b"[")
-    listed = [part for piece in pieces if piece for part in (b",", piece)][1:]
-    parts = [head, b"[", *listed, tail]
-    if len(listed) > 1:
-        response.stream, response.content_length = parts, sum(map(len, parts))
+def send_spool(response: falcon.Response, body: Spool) -> None:
+    if body.is_in_memory:
+        response.data = b"".join(body)
     else:
-        response.data = b"".join(parts)
+        # The WSGI server closes it, also when the client has gone.
+        response.stream, response.content_length = body, body.size
 
 
 def send(response: falcon.Response, body: Any, status: int = 200) -> None:

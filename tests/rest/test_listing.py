@@ -3,6 +3,7 @@ from urllib.parse import quote, urlsplit
 
 import pytest
 
+from ml2core.db import spool
 from ml2core.engine import listing
 
 
@@ -162,7 +163,7 @@ def test_a_list_in_pieces_is_the_same_list(cloud, monkeypatch, query, reverse):
         cloud.network(name=str(number), port_security_enabled=number not in (1, 2, 3, 6))
     path = f"networks?sort_key=name&sort_dir=asc&page_reverse={reverse}{query}"
     whole = cloud.request("GET", path).body
-    monkeypatch.setattr(listing, "_PIECE", 2)
+    monkeypatch.setattr(spool, "PIECE_ROWS", 2)
     monkeypatch.setattr(listing, "_SCAN", 4)
     assert len(whole["networks"]) > 2
     assert cloud.request("GET", path).body == whole
