@@ -285,7 +285,9 @@ class Write:
     ) -> ResourceDict:
         assert edit.document is not None
         plain = kind.show(edit.document)
-        view: ResourceDict = clone(plain)
+        # Only extension drivers edit what a view holds, and a group's rules are dear to copy.
+        is_edited = edit.request is not None or self._tools.extension_drivers.extends(kind.name)
+        view: ResourceDict = clone(plain) if is_edited else plain
         if before is not None:
             view.update((name, before[name]) for name in kind.unstored if name in before)
         if edit.request is not None:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import reprlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from ipaddress import ip_interface, ip_network
 from typing import Any
 
@@ -12,6 +12,7 @@ from ml2core.api.constants import IP_PROTOCOL_MAP
 
 _WITH_PORTS = ("dccp", "sctp", "tcp", "udp", "udplite")
 _REMOTES = ("remote_ip_prefix", "remote_group_id", "remote_address_group_id")
+_ANYWHERE = ("0.0.0.0/0", "::/0")
 _ICMP = (1, 58)
 _ONLY_IPV6 = (41, 43, 44, 58, 59, 60)
 _ICMP_IN_IPV6 = {"icmp": "ipv6-icmp", "icmpv6": "ipv6-icmp", "1": "58"}
@@ -131,10 +132,16 @@ def completed(rule: Document) -> Document:
 
 
 def refuse_duplicates(
-    present: Iterable[Document], new: Iterable[Document], error_types: tuple[str, str]
+    present: Iterable[Document], new: Sequence[Document], error_types: tuple[str, str]
 ) -> None:
     """The errors are for a rule that exists, and for one that is sent twice."""
-    ids = {_meaning(rule): rule["id"] for rule in present}
+    # Most rules differ in a way that is quick to see. An old rule may spell every port as a range.
+    lows = {1, None, *(rule["port_range_min"] for rule in new)}
+    prefixes = {None, *_ANYWHERE, *(rule["remote_ip_prefix"] for rule in new)}
+    alike = (
+        r for r in present if r["port_range_min"] in lows and r["remote_ip_prefix"] in prefixes
+    )
+    ids = {_meaning(rule): rule["id"] for rule in alike}
     sent: set[Hashable] = set()
     for meaning in map(_meaning, new):
         if meaning in ids:
@@ -160,7 +167,7 @@ def _meaning(rule: Document) -> Hashable:
         rule["ethertype"],
         None if rule["protocol"] is None else protocol_number(rule) or 0,
         (None, None) if ports == (1, 65535) else ports,
-        None if prefix in ("0.0.0.0/0", "::/0") else prefix,
+        None if prefix in _ANYWHERE else prefix,
         rule["remote_group_id"],
         rule.get("remote_address_group_id"),
     )
