@@ -36,7 +36,7 @@ segments = sa.Table(
 subnets = resource_table(
     metadata,
     "subnets",
-    column("network_id", 36, sa.ForeignKey("networks.id"), index=True),
+    column("network_id", 36, sa.ForeignKey("networks.id")),
     column("ip_version", sa.BigInteger),
     column("cidr", 64, index=True),
     column("gateway_ip", 64, nullable=True),
@@ -44,6 +44,7 @@ subnets = resource_table(
     column("ipv6_ra_mode", 16, nullable=True),
     column("ipv6_address_mode", 16, nullable=True),
     column("subnetpool_id", 36, nullable=True, index=True),
+    sa.Index(None, "network_id", "cidr"),
     paged=True,
 )
 
@@ -85,7 +86,7 @@ agents = sa.Table(
     metadata,
     column("id", 36, primary_key=True),
     column("host", 255),
-    column("agent_type", 255, index=True),
+    column("agent_type", 255),
     column("binary", 255),
     column("topic", 255),
     column("admin_state_up", sa.Boolean),
@@ -95,6 +96,7 @@ agents = sa.Table(
     column("versions_digest", 16, nullable=True, info={"attribute": "_versions_digest"}),
     column("document", LongText),
     sa.UniqueConstraint("host", "agent_type"),
+    sa.Index(None, "agent_type", "heartbeat_timestamp"),
     sa.Index(None, "versions_digest", "heartbeat_timestamp", "id"),
 )
 

@@ -68,6 +68,14 @@ _HEARD = sa.select(tables.agents.c.document).join(
 _SILENT = sa.select(tables.agents.c.document).where(
     tables.agents.c.heartbeat_timestamp <= sa.bindparam("since")
 )
+_TYPE = tables.agents.c.agent_type
+# MariaDB leaps through the index from one type to the next. The others must be shown how.
+_TYPES = sa.select(_TYPE).distinct()
+_LEAPS = sa.select(sa.func.min(_TYPE).label("name")).cte("types", recursive=True)
+_NEXT_TYPE = sa.select(sa.func.min(_TYPE)).where(_LEAPS.c.name < _TYPE).scalar_subquery()
+_TYPES_BY_LEAPS = sa.select(
+    _LEAPS.union_all(sa.select(_NEXT_TYPE).where(_LEAPS.c.name.is_not(None)))
+)
 
 
 @dataclass(frozen=True)
@@ -160,11 +168,14 @@ class Agents(Resource[Write]):
         self._logged_dead: set[tuple[str, float]] = set()
 
     def filters(self, context: RequestContext) -> Mapping[str, FilterClause]:
-        # Clients ask for "DHCP Agent", which Neutron on MySQL takes for "DHCP agent".
-        lower = sa.func.lower
-        return {
-            "agent_type": lambda types: lower(self.table.c.agent_type).in_([*map(lower, types)])
-        }
+        return {"agent_type": self._type_filter}
+
+    def _type_filter(self, values: Sequence[str]) -> sa.ColumnElement[bool]:
+        """Clients ask for "DHCP Agent", which Neutron on MySQL takes for "DHCP agent"."""
+        query = _TYPES if self._engine.database.engine.dialect.name == "mysql" else _TYPES_BY_LEAPS
+        wanted = {str(each).lower() for each in values}
+        stored = [row[0] for row in self._engine.select(query) if row[0] is not None]
+        return _TYPE.in_([each for each in stored if each.lower() in wanted])
 
     def computed(self, document: Document) -> Mapping[str, Any]:
         return {"alive": self.is_alive(document)}

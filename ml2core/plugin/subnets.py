@@ -1,6 +1,5 @@
 """Subnets."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from ipaddress import ip_network
@@ -28,7 +27,7 @@ from ml2core.api.parsers import parse_value
 from ml2core.db import tables
 from ml2core.engine.write import Write
 
-from . import addresses, layouts, subnet_rules
+from . import addresses, layouts, overlaps, subnet_rules
 from .networks import ON_NETWORK, SELF_MADE_OWNERS, check_mtu, on_networks
 
 _POOL = parsers.record({"start": parsers.ip_address, "end": parsers.ip_address})
@@ -104,22 +103,15 @@ class Subnets(Resource[Write]):
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         networks = write.get("network", (request["network_id"] for request in requests))
-        present = write.get(
-            "subnet", (s for network in networks.values() for s in network["subnets"])
-        )
-        prefixes: dict[str, list[subnet_rules.Prefix]] = defaultdict(list)
-        for subnet in present.values():
-            prefixes[subnet["network_id"]].append(ip_network(subnet["cidr"]))
-        documents = []
-        for request in requests:
-            network = networks[request["network_id"]]
-            subnet = self._new_subnet(write, request, network)
-            prefixes[network["id"]].append(ip_network(subnet["cidr"]))
-            networks[network["id"]] = network | {"subnets": [*network["subnets"], subnet["id"]]}
-            documents.append(subnet)
-        for each in prefixes.values():
-            _check_overlaps(each)
-        write.replace("network", list(networks.values()), derived=True)
+        documents = [
+            self._new_subnet(write, each, networks[each["network_id"]]) for each in requests
+        ]
+        overlaps.check(write.connection, networks.values(), documents)
+        lists = {network["id"]: list(network["subnets"]) for network in networks.values()}
+        for subnet in documents:
+            lists[subnet["network_id"]].append(subnet["id"])
+        longer = [networks[network_id] | {"subnets": ids} for network_id, ids in lists.items()]
+        write.replace("network", longer, derived=True)
         write.add(self.name, documents, requests)
         self._give_ports_automatic_addresses(write, documents)
         return documents
@@ -209,15 +201,3 @@ class Subnets(Resource[Write]):
         if address is not None:
             holders = holders.where(held.ip_address == address)
         return write.find("port", tables.ports.c.id.in_(holders))
-
-
-def _check_overlaps(prefixes: Sequence[subnet_rules.Prefix]) -> None:
-    ordered = sorted(prefixes, key=lambda p: (p.version, int(p.network_address), p.prefixlen))
-    for lower, upper in itertools.pairwise(ordered):
-        if lower.version == upper.version and int(upper.network_address) <= int(
-            lower.broadcast_address
-        ):
-            # On these words, clients such as Tempest try the next prefix.
-            raise InvalidInput(
-                f"cidr {upper} overlaps with another subnet of the network, {lower}."
-            )

@@ -34,6 +34,9 @@ LOG = logging.getLogger(__name__)
 _PAUSED = "_paused"
 # A request chooses among this many agents, those heard last. The background considers them all.
 _CANDIDATES = 32
+# While no agent changes, the background looks at about so many resources a second.
+_SEARCH_RATE = 1000
+_ROUND_SECONDS = 5
 
 #: Agents' documents, by host.
 _Agents = dict[str, Document]
@@ -81,6 +84,8 @@ class Scheduler(ResourceExtension, ABC):
         self._copies, self._failover = copies, failover
         self._host = self.hosted.table.c.host
         self._hearing_since: float | None = None
+        # How the agents stood at the last search that found nothing, and until when that counts.
+        self._settled: tuple[object, float] = (None, 0)
         #: Other services add theirs.
         self.requirements: list[Requirement] = []
         self._unmet_since: dict[tuple[Requirement, str], float] = {}
@@ -126,7 +131,7 @@ class Scheduler(ResourceExtension, ABC):
         self.give(write, document, [*hosts_of(document), host])
 
     def worker(self) -> Worker:
-        return PeriodicWorker(self.balance, min(self._down_seconds / 4, 5))
+        return PeriodicWorker(self.balance, min(self._down_seconds / 4, _ROUND_SECONDS))
 
     def ids_on(self, host: str) -> list[str]:
         query = sa.select(self.hosted).where(self._host == host)
@@ -145,7 +150,9 @@ class Scheduler(ResourceExtension, ABC):
         documents = list(documents)
         agents = self._agents_on({host for each in documents for host in hosts_of(each)})
         if short := sum(len(agents.keys() & hosts_of(each)) < self._copies for each in documents):
-            agents |= self._read_agents(self._heard_last(max(_CANDIDATES, short * self._copies)))
+            # Given the type as well, SQLite would walk through all agents of it.
+            latest = self._heard_last(max(_CANDIDATES, short * self._copies))
+            agents |= {each["host"]: each for each in self.core.store.find("agent", latest)}
         self._place(write, documents, agents, failover=False)
 
     def give(
@@ -183,16 +190,26 @@ class Scheduler(ResourceExtension, ABC):
         # After an outage of the server or the broker all agents look dead, and the first to
         # report must not be given everything.
         heard_for = now - (self._hearing_since or now)
-        self.fill(failover=self._failover and heard_for >= self._down_seconds / 2)
+        failover = self._failover and heard_for >= self._down_seconds / 2
+        standing = set(agents), self._usable(agents), failover
+        if standing == self._settled[0] and now < self._settled[1] and not self._unmet_since:
+            return
+        self._settled = None, 0
+        if not self.fill(failover):
+            ((count,),) = self.core.store.select(sa.select(sa.func.count(self.hosted)))
+            pause = min(count / _SEARCH_RATE, self._down_seconds)
+            self._settled = standing, now + pause - _ROUND_SECONDS
 
-    def fill(self, failover: bool = False) -> None:
-        for ids in chunks(self._lacking(failover), 50):
+    def fill(self, failover: bool = False) -> bool:
+        """Returns whether any resource lacked a host."""
+        for ids in chunks(lacking := self._lacking(failover), 50):
 
             def work(write: Write, ids: list[str] = ids) -> None:
                 documents = list(filter(_is_free, write.lock(self.name, ids).values()))
                 self._place(write, documents, self._read_agents(), failover)
 
             self.core.store.write(RequestContext(), work)
+        return bool(lacking)
 
     def _place(
         self, write: Write, documents: Sequence[Document], agents: _Agents, failover: bool

@@ -4,8 +4,11 @@ import time
 
 import pytest
 
+from ml2core.api import RequestContext
 from ml2core.rpc import PluginClient, topics
 from ml2core.services import scheduling
+from ml2core.services.dhcp import hosting
+from ml2core.verify import faults
 from tests.statements import counting
 
 DHCP = "DHCP agent"
@@ -200,3 +203,46 @@ def test_dhcp_adds_no_statement_to_a_create(cloud):
     without = cost()
     agent(cloud, "a")
     assert cost() == without
+
+
+def test_a_large_cloud_is_searched_seldom_until_an_agent_changes(cloud, monkeypatch, wait):
+    def searches():
+        with counting(cloud) as statements:
+            balance(cloud)
+        return any("FROM subnets" in each for each in statements)
+
+    first = agent(cloud, "h1")
+    network = with_subnet(cloud)
+    assert [searches(), searches()] == [True, True]
+    monkeypatch.setattr(scheduling, "_SEARCH_RATE", 1 / 30)
+    assert [searches(), searches()] == [True, False]
+    wait(30)
+    assert [searches(), searches()] == [True, False]
+    agent(cloud, "h2")
+    cloud.delete("agent", first)
+    assert searches()
+    assert hosts(cloud, network) == ["h2"]
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_only_a_port_on_a_served_subnet_waits(cloud, is_old):
+    def waits(subnet):
+        port = cloud.port(network, fixed_ips=[{"subnet_id": subnet["id"]}])
+        return hosting.is_waiting(cloud.core.store.get("port", [port["id"]])[port["id"]])
+
+    def make_old(write):
+        document = dict(write.lock_one("network", network["id"]))
+        del document[hosting.UNSERVED]
+        write.amend("network", document)
+
+    agent(cloud, "h1")
+    network = cloud.network()
+    if is_old:
+        cloud.core.store.write(RequestContext(), make_old)
+    subnets = [cloud.subnet(network, f"10.0.{n}.0/24", enable_dhcp=n == 0) for n in range(3)]
+    cloud.delete("subnet", subnets.pop())
+    assert list(map(waits, subnets)) == [True, False]
+    for subnet in subnets:
+        cloud.update("subnet", subnet, enable_dhcp=not subnet["enable_dhcp"])
+    assert list(map(waits, subnets)) == [False, True]
+    assert list(faults(cloud._server)) == []

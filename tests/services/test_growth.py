@@ -1,5 +1,7 @@
 """A call costs the same however many other projects there are, in steps of SQLite's machine."""
 
+import itertools
+
 import pytest
 
 from ml2core.api import constants
@@ -109,3 +111,49 @@ def test_no_call_reads_what_other_projects_have(start):
         if not (call.startswith("create") and any(each in statement for each in CHOOSING))
     ]
     assert grown == []
+
+
+def grown_statements(cloud, grow, call):
+    """Those of `call` that take a step for each of the 50 things that `grow` adds."""
+    found = []
+    for _ in range(2):
+        grow()
+        call()
+        with stepping(cloud) as steps:
+            call()
+        found.append(steps.copy())
+    return [statement for statement, more in (found[1] - found[0]).items() if more >= 50]
+
+
+def test_a_subnets_life_does_not_read_the_networks_other_subnets(cloud):
+    cloud.heartbeat("h1", constants.AGENT_TYPE_DHCP)
+    network, numbers = cloud.network(), itertools.count()
+    on = {"network_id": network["id"], "ip_version": 4}
+
+    def grow():
+        subnets = [on | {"cidr": f"10.0.{next(numbers)}.0/24"} for _ in range(50)]
+        cloud.call("POST", "subnets", {"subnets": subnets})
+
+    def life():
+        subnet = cloud.subnet(network, "10.0.200.0/24")
+        cloud.update("subnet", subnet, name="renamed")
+        cloud.delete("subnet", subnet)
+
+    assert grown_statements(cloud, grow, life) == []
+
+
+def test_agents_are_found_and_chosen_without_reading_all(cloud):
+    cloud.heartbeat("h1", constants.AGENT_TYPE_L3)
+    numbers = itertools.count()
+
+    def grow():
+        for _ in range(50):
+            cloud.heartbeat(f"h{next(numbers)}", constants.AGENT_TYPE_DHCP)
+
+    def calls():
+        assert len(cloud.search("agent", "agent_type=l3 Agent")) == 1
+        cloud.subnet(network := cloud.network())
+        assert cloud.call("GET", f"networks/{network['id']}/dhcp-agents")
+        cloud.delete("network", network)
+
+    assert grown_statements(cloud, grow, calls) == []

@@ -1,16 +1,19 @@
 """Which subnets are served by DHCP, and through which ports."""
 
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from ml2core.api import Document, Store, Write, constants, stored
+from ml2core.api import Change, Document, Store, Write, constants, stored
 from ml2core.api.tables import column, new_metadata
 
 #: The `device_id` of a DHCP port that waits for the network's next agent, to keep its address.
 RESERVED = "reserved_dhcp_port"
+#: In a network's document: the ids of its subnets that are not served, so that a port's create need
+#: read no subnet. A network that was imported, or is older than the key, has none.
+UNSERVED = "_unserved"
 
 table = sa.Table(
     "dhcp_hosts",
@@ -37,6 +40,23 @@ def is_served(subnet: Document) -> bool:
 
 def served_subnets(write: Write, network: Document) -> list[Document]:
     return list(filter(is_served, write.get("subnet", network["subnets"]).values()))
+
+
+def serves_any(write: Write, network: Document, subnet_ids: Collection[str]) -> bool:
+    if UNSERVED in network:
+        return bool(set(subnet_ids).difference(network[UNSERVED]))
+    return any(map(is_served, write.get("subnet", subnet_ids).values()))
+
+
+def note_unserved(write: Write, subnets: Sequence[Change]) -> None:
+    for change in subnets:
+        network, own_id = (
+            write.get_one("network", change.current["network_id"]),
+            change.current["id"],
+        )
+        is_unserved = change.operation != "delete" and not is_served(change.current)
+        if UNSERVED in network and is_unserved != (own_id in network[UNSERVED]):
+            write.amend("network", network | {UNSERVED: sorted({own_id} ^ {*network[UNSERVED]})})
 
 
 def device_id(network_id: str, host: str) -> str:

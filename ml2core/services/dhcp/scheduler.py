@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from ml2core.api import Change, Document, Write, constants
+from ml2core.api import Change, Document, Edit, Write, constants
 
 from ..notices import Notices
 from ..scheduling import Scheduler, hosts_of
@@ -32,6 +32,22 @@ class DhcpScheduler(Scheduler):
     def needy(self) -> sa.Select[Any]:
         return hosting.served_networks(self.core.store)
 
+    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
+        for edit in edits:
+            if edit.document and not edit.original:
+                edit.document[hosting.UNSERVED] = []
+
+    def recompute(self, documents: Sequence[Document]) -> list[Document]:
+        knowing = {each["id"]: each for each in documents if hosting.UNSERVED in each}
+        subnets = self.core.store.get("subnet", (i for n in knowing.values() for i in n["subnets"]))
+        unserved = {own_id for own_id, each in subnets.items() if not hosting.is_served(each)}
+        return [
+            each | {hosting.UNSERVED: sorted(unserved.intersection(each["subnets"]))}
+            if each["id"] in knowing
+            else each
+            for each in documents
+        ]
+
     def changed(self, write: Write, changes: Sequence[Change]) -> None:
         for change in changes:
             if change.operation == "delete" or change.alters("mtu"):
@@ -41,7 +57,7 @@ class DhcpScheduler(Scheduler):
         self._notices.send(write, network_id, hosts_of(write.get_one("network", network_id)), **ids)
 
     def needs_agent(self, write: Write, document: Document) -> bool:
-        return bool(hosting.served_subnets(write, document))
+        return hosting.serves_any(write, document, document["subnets"])
 
     def moved(self, write: Write, document: Document, before: Sequence[str]) -> None:
         network_id, hosts = document["id"], hosts_of(document)

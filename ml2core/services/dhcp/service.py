@@ -61,10 +61,9 @@ class _Ports(ResourceExtension):
             if is_paused(network):
                 self._scheduler.schedule(write, [network])
                 network = write.get_one("network", port["network_id"])
-            if hosts_of(network):
-                subnets = write.get("subnet", (ip["subnet_id"] for ip in port["fixed_ips"]))
-                if any(map(hosting.is_served, subnets.values())):
-                    port |= stored.with_block(port, constants.DHCP_ENTITY)
+            subnet_ids = [ip["subnet_id"] for ip in port["fixed_ips"]]
+            if hosts_of(network) and hosting.serves_any(write, network, subnet_ids):
+                port |= stored.with_block(port, constants.DHCP_ENTITY)
 
     def changed(self, write: Write, changes: Sequence[Change]) -> None:
         changed: dict[str, list[ResourceDict]] = defaultdict(list)
@@ -87,6 +86,7 @@ class _Subnets(ResourceExtension):
         self._scheduler = scheduler
 
     def changed(self, write: Write, changes: Sequence[Change]) -> None:
+        hosting.note_unserved(write, changes)
         for network_id in {change.current["network_id"] for change in changes}:
             self._scheduler.notify(write, network_id, network_ids=[network_id])
         served = [

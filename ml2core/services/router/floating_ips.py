@@ -17,6 +17,7 @@ from ml2core.api import (
     ResourceDict,
     Store,
     Write,
+    chunks,
     constants,
     parsers,
 )
@@ -120,7 +121,8 @@ class FloatingIps(Resource):
         network = write.lock_one("network", floating["floating_network_id"])
         if not network["router:external"]:
             raise BadRequest(f"Network {network['id']} is not an external network.")
-        if not any(s["ip_version"] == 4 for s in write.get("subnet", network["subnets"]).values()):
+        batches = (write.get("subnet", some).values() for some in chunks(network["subnets"], 20))
+        if not any(subnet["ip_version"] == 4 for batch in batches for subnet in batch):
             raise BadRequest(f"Network {network['id']} has no IPv4 subnet.")
         asked = {
             "subnet_id": request.get("subnet_id"),

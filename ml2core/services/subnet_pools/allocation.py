@@ -86,7 +86,14 @@ class PooledSubnets(ResourceExtension):
 
 def _check_one_pool_a_network(write: Write, requests: Sequence[Request]) -> None:
     networks = write.get("network", (request["network_id"] for request in requests))
-    present = write.get("subnet", (each for n in networks.values() for each in n["subnets"]))
+    # The present subnets keep the rule, so one of each IP version speaks for the others.
+    lists = [network["subnets"] for network in networks.values()]
+    present = write.get("subnet", (each for ids in lists for each in ids[:1] + ids[-1:]))
+    spoken_for = {(each["network_id"], each["ip_version"]) for each in present.values()}
+    rest = {
+        n for each in requests if (n := each["network_id"], each["ip_version"]) not in spoken_for
+    }
+    present |= write.get("subnet", (each for n in rest for each in networks[n]["subnets"]))
     chosen: dict[tuple[str, int], str | None] = {}
     for subnet in (*present.values(), *requests):
         key, pool_id = (subnet["network_id"], subnet["ip_version"]), subnet.get("subnetpool_id")
