@@ -22,6 +22,7 @@ _COMMAND_MODULES = (
     "drivers",
     "journal",
     "explain",
+    "topology",
     "placement",
     "policy",
     "lab",

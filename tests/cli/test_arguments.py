@@ -42,6 +42,6 @@ def test_the_manual_lists_every_command_with_its_flags():
     page = (ROOT / "docs/how-to/operations.md").read_text()
     for group, names, rest in re.findall(r"^\| `(ml2 [a-z]+)([a-z0-9 \\|]*)(.*?)` \|", page, re.M):
         for name in names.split("\\|"):
-            listed[f"{group} {name.strip()}".strip()] = set(re.findall(r"--[a-z-]+", rest))
+            listed[f"{group} {name.strip()}".strip()] = set(re.findall(r"\B--?[a-z][a-z-]*", rest))
     common = {"-h", "--help", "--config-file", "--config-dir"}
     assert listed == {name: flags - common for name, flags in commands(build_parser())}
