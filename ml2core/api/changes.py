@@ -78,6 +78,8 @@ class Recipient(ABC):
     #: The kinds whose changes it hears of in the order of their references: each after what it
     #: refers to, and a delete after all that referred to it.
     ordered_kinds: Collection[str] = ()
+    #: Whether a resync replays those kinds to it.
+    needs_replay: bool = True
 
     @abstractmethod
     def wants(self, change: Change) -> bool:

@@ -108,7 +108,8 @@ class Core(Protocol):
     def report_agent(self, context: RequestContext, state: Mapping[str, Any]) -> str:
         """A heartbeat for an agent that is not on the bus. Returns "new", "alive" or "revived".
 
-        `state` has its `agent_type`, `host`, `binary` and `configurations`.
+        `state` has its `agent_type`, `host`, `binary` and `configurations`. It may have the `id`
+        for a new agent. With `alive` False the agent is dead at once, and "dead" is returned.
         """
 
     def request_resync(self, driver: Any) -> None:

@@ -43,6 +43,12 @@ class MechanismDriver(Driver):
     #: How its backend treats packets. With None, `ml2 explain` says that it cannot know.
     dataplane: Dataplane | None = None
 
+    #: `update_port_postcommit` is also called when a port gets or loses an inactive binding.
+    follows_inactive_bindings: bool = False
+
+    #: False if `finish_resync_postcommit` compares everything itself. A resync is then only that.
+    needs_replay: bool = True
+
     #: A UUID of the driver's own, which never changes. With it, the bandwidth that agents of
     #: `agent_type` report reaches Placement, marked with `supported_vnic_types`.
     resource_provider_uuid5_namespace: uuid.UUID | None = None
@@ -102,6 +108,14 @@ class MechanismDriver(Driver):
         It is asked as `order_key` is.
         """
         return True
+
+    def postcommit_batch(self, calls: Sequence[tuple[str, ResourceContext]]) -> None:
+        """For a deferred driver: take several calls at once, in place of their hooks.
+
+        Each is a hook's name and its context, and they are in order. If this raises
+        `ServiceUnavailable`, all are made again later. After any other error they go to their
+        hooks one by one, as a call that comes alone does.
+        """
 
     def refresh_network_postcommit(self, context: HostContext) -> None:
         """A host's agent may have lost what it was told of a network on which it has ports.

@@ -11,6 +11,8 @@ __all__ = [
     "blocks_of",
     "is_automatic",
     "parent_of",
+    "port_of_floating_ip",
+    "ports_of_router",
     "segments_of",
     "sharers_of",
     "with_bindings",
@@ -80,6 +82,16 @@ def parent_of(port: Document) -> str | None:
 def with_parent(port: Document, parent_id: str | None) -> Document:
     """An agent wires such a port only with its parent, and on each host that wires the parent."""
     return port | {"_parent_port": parent_id}
+
+
+def ports_of_router(router: Document) -> list[str]:
+    """The ids of its interfaces and its gateway. Any other port only claims its `device_id`."""
+    return [each for each in (*router["_interfaces"], router["_gateway"]) if each]
+
+
+def port_of_floating_ip(floating_ip: Document) -> str:
+    """The id of the port that holds its address on the external network."""
+    return str(floating_ip["_port_id"])
 
 
 def blocks_of(port: Document) -> list[str]:

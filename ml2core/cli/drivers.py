@@ -26,7 +26,6 @@ def list_drivers(args: argparse.Namespace) -> None:
     from ml2core import config
     from ml2core.config.options import SERVER_OPTIONS
     from ml2core.managers.drivers import MANAGER_CLASSES
-    from ml2core.managers.loading import first_name
 
     conf = load_config(args)
     config.register(conf, SERVER_OPTIONS)
@@ -40,7 +39,7 @@ def list_drivers(args: argparse.Namespace) -> None:
                 {
                     "kind": manager.noun.split()[0],
                     "name": name,
-                    "enabled": first_name(name) in enabled,
+                    "enabled": manager.first_names([name])[0] in enabled,
                     "package": found.entry.dist.name if found and found.entry.dist else None,
                     "summary": _summary(found, conf) if found else "not installed",
                 }

@@ -40,11 +40,11 @@ def _number(text: str) -> int:
 
 
 def _name(text: str) -> str:
-    from ml2core.managers.loading import first_name
+    from ml2core.managers.mechanism_manager import MechanismManager
 
     if not (text and text.isprintable()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a driver's name")
-    return first_name(text)
+    return MechanismManager.first_names([text])[0]
 
 
 def list_calls(args: argparse.Namespace) -> None:

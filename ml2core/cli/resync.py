@@ -39,8 +39,9 @@ def resync(args: argparse.Namespace) -> None:
     from ml2core.managers.loading import first_name
     from ml2core.plugin.resync import queue_everything
 
-    server, name = build_server(args), first_name(args.name)
-    if name not in (configured := server.drivers.mechanisms.drivers):
+    server = build_server(args)
+    configured = server.drivers.mechanisms.drivers
+    if (name := first_name(args.name, configured)) not in configured:
         raise CommandError(
             f"{args.name!r} is not in [ml2] mechanism_drivers, which has: "
             f"{', '.join(configured) or 'none'}."

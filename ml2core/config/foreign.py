@@ -18,8 +18,7 @@ LIBRARY_SECTIONS = ("keystone_authtoken", "oslo_messaging_rabbit")
 _CHANGE_TRAFFIC = {
     "the core plugin is ML2": "core_plugin=ml2|neutron.plugins.ml2.plugin.ml2plugin",
     "routers are not distributed": """
-        agent_mode=legacy router_distributed=false enable_distributed_routing=false
-        enable_distributed_floating_ip=false""",
+        agent_mode=legacy router_distributed=false enable_distributed_routing=false""",
     "routers have no standby, and do not fail over": "l3_ha=false ha_conntrackd_enabled=false",
     "a router has one gateway, and one default route": "enable_default_route_*=false",
     "any L3 agent may be given any router": """
@@ -30,7 +29,10 @@ _CHANGE_TRAFFIC = {
     "routers go on forwarding when their agent stops": "cleanup_on_shutdown=false",
     "no IPv6 prefix is delegated": "ipv6_pd_enabled=false",
     "metadata is served only by routers and DHCP agents, to their own networks": """
-        enable_metadata_network=false ovn_metadata_enabled=false""",
+        enable_metadata_network=false""",
+    "OVN has one switch for a network, whatever its segments": """
+        ovn.logical_switch_per_vlan_segment=false""",
+    "OVN passes on the DNS queries that it cannot answer": "ovn.dns_records_ovn_owned=false",
     "DHCP agents serve every subnet that has enable_dhcp": """
         enable_traditional_dhcp=true dhcp_agent_notification=true dhcp.enable_ipv6=true""",
     "DHCP is served by dnsmasq": "dhcp_driver=neutron.agent.linux.dhcp.dnsmasq",
@@ -96,6 +98,9 @@ _CHANGE_BEHAVIOUR = {
         ml2_odl.port_binding_controller=pseudo-agentdb-binding""",
     "no ports are made for OpenDaylight's DHCP service": "ml2_odl.enable_dhcp_service=false",
     "every change is sent to [ml2_odl] url": "ml2_odl.enable_lightweight_testing=false",
+    "OVN's northbound database is mended every [ovn] audit_interval": """
+        ovn.neutron_sync_mode=repair""",
+    "a gateway goes to the chassis that has the fewest": "ovn.ovn_l3_scheduler=leastloaded",
     "Ironic is sent no events": "ironic.enable_notifications=false",
     "errors are logged, and not sent as notifications": "publish_errors=false",
     "Placement is told of no packet rates": "resource_provider_packet_processing_with*",
@@ -148,6 +153,7 @@ _HARMLESS = {
     "oslo_concurrency": "disable_process_locking",
     "oslo_messaging_notifications": "retry",
     "oslo_policy": "remote_*",
+    "ovn": "ovsdb_log_level ovsdb_retry_max_interval",
     "ovs": """
         *_peer_patch_port bridge_mac_table_size igmp_flood* of_* openflow_processed_per_port
         ovsdb_debug ovsdb_*timeout qos_meter_bandwidth resource_provider_packet_* trunk_enabled

@@ -45,6 +45,10 @@ _PROXIES = [
     cfg.BoolOpt(
         "force_metadata", default=False, help="The DHCP agent serves metadata on every subnet."
     ),
+]
+
+#: The server needs these too, if its driver tells guests the way there.
+ADDRESS_OPTIONS: list[cfg.Opt] = [
     cfg.IPOpt(
         "metadata_ipv4_address",
         default="169.254.169.254",

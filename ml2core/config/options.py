@@ -6,7 +6,7 @@ import socket
 
 from oslo_config import cfg, types
 
-from .metadata import METADATA_OPTIONS
+from .metadata import ADDRESS_OPTIONS, METADATA_OPTIONS
 
 
 def _default_state_path() -> str:
@@ -63,6 +63,7 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.IntOpt(
             "rpc_response_timeout", default=60, min=1, help="Seconds to wait for a call's reply."
         ),
+        *ADDRESS_OPTIONS,
     ],
     "oslo_concurrency": [
         cfg.StrOpt(

@@ -5,7 +5,7 @@ import difflib
 import dis
 import importlib.metadata
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
@@ -27,14 +27,16 @@ _FIRST_NAMES = {
     "firewall_v2": "firewall",
     "opendaylight_v2": "opendaylight",
     "odl-router_v2": "router",
+    "ovn-router": "router",
 }
 _OURS = ("ml2core.", "ml2drivers.")
 # Other built-in drivers give way to a Neutron driver of their name, which ran before they existed.
 _NEVER_ADAPTED = ("l2pop", "l2population", "linuxbridge", "logger", "openvswitch", "ovs")
 
 
-def first_name(name: str) -> str:
-    return _FIRST_NAMES.get(name, name)
+def first_name(name: str, taken: Collection[str] = ()) -> str:
+    """A name that another driver has `taken` is that driver's, and no spelling of ours."""
+    return name if name in taken else _FIRST_NAMES.get(name, name)
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
             if isinstance(driver, self.base)
         }
         self._installed = self.installed(sources)
-        names = self.configured_names(conf)
+        names = self.configured_names(conf, sources)
         self._points = [point for name in names if (point := self._own_point(name))]
         super().__init__(self.group, [point.name for point in self._points], name_order=True)
         #: By name, in the configured order.
@@ -96,9 +98,19 @@ class DriverManager(NamedExtensionManager[_D], Generic[_D]):
                 driver.check_config(conf)
 
     @classmethod
-    def configured_names(cls, conf: cfg.ConfigOpts) -> list[str]:
+    def configured_names(cls, conf: cfg.ConfigOpts, sources: Sources | None = None) -> list[str]:
         values: Any = conf if cls.section == "DEFAULT" else conf[cls.section]
-        return list(dict.fromkeys(map(first_name, values[cls.option])))
+        return list(dict.fromkeys(cls.first_names(values[cls.option], sources)))
+
+    @classmethod
+    def first_names(cls, names: Collection[str], sources: Sources | None = None) -> list[str]:
+        """What the drivers of these names are called once they are loaded."""
+        if _FIRST_NAMES.keys().isdisjoint(names):
+            return list(names)
+        sources = sources or Sources()
+        installed = cls.installed(sources).items()
+        taken = {name for name, found in installed if not found.entry.module.startswith(_OURS)}
+        return [first_name(name, {*taken, *sources.provided}) for name in names]
 
     @classmethod
     def installed(cls, sources: Sources | None = None) -> dict[str, Installed]:

@@ -1,5 +1,6 @@
 """Call the mechanism drivers' hooks."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from oslo_config import cfg
 
 from ml2core import config
 from ml2core.api import (
+    BadChange,
     Change,
     ConfigError,
     Core,
@@ -16,15 +18,19 @@ from ml2core.api import (
     MechanismDriverError,
     Recipient,
     RequestContext,
+    ServiceUnavailable,
 )
 from ml2core.journal.journal import Journal
 
 from .loading import DriverManager, Sources, calling, first_name, implements
 
+LOG = logging.getLogger(__name__)
+
 #: Makes one driver's own context for a change, on behalf of a request.
 ContextFactory = Callable[[Change, RequestContext], Any]
 #: Queues the replay that the driver of this name has asked for.
 Resync = Callable[[RequestContext, str], None]
+_BATCH_SIZE = 100
 #: The names of hooks, by operation and kind of resource.
 _Hooks = dict[tuple[str, str], str]
 
@@ -53,7 +59,7 @@ class MechanismManager(DriverManager[MechanismDriver]):
 
     def __init__(self, conf: cfg.ConfigOpts, sources: Sources) -> None:
         super().__init__(conf, sources)
-        self._deferred = set(map(first_name, conf.journal.deferred_drivers))
+        self._deferred = {first_name(name, self.drivers) for name in conf.journal.deferred_drivers}
         if unknown := sorted(self._deferred - self.drivers.keys()):
             raise ConfigError(
                 f"{config.location(conf, 'journal', 'deferred_drivers')}: {unknown[0]!r} is not "
@@ -141,17 +147,23 @@ class _Postcommit(Recipient):
     def find_hooks(self, possible: _Hooks) -> None:
         driver = self._driver
         self._hooks = _implemented(driver, possible)
+        self.needs_replay = driver.needs_replay
         self.ordered_kinds = {kind for _, kind in self._hooks}
         # A driver that is never owed anything need not cost every delete a hold.
         self.deferred = self._deferred_by_option or driver.deferred or not self._hooks
         self._is_choosy = type(driver).wants_postcommit is not MechanismDriver.wants_postcommit
         self._has_keys = implements(driver, "order_key")
+        takes_batches = self.deferred and implements(driver, "postcommit_batch")
+        self.batch_size = _BATCH_SIZE if takes_batches else 1
 
     def wants(self, change: Change) -> bool:
         if change.kind == "resync":
             # The next request waits for the end of this one, though the driver has no hook for it.
             return change.current["requested"] or ("finish", "resync") in self._hooks
-        if change.derived or (change.operation, change.kind) not in self._hooks:
+        is_moving = change.inactive_bindings != change.original_inactive_bindings
+        if change.derived and not (is_moving and self._driver.follows_inactive_bindings):
+            return False
+        if (change.operation, change.kind) not in self._hooks:
             return False
         return not self._is_choosy or bool(self._ask("wants_postcommit", change))
 
@@ -162,14 +174,30 @@ class _Postcommit(Recipient):
         return str(key) if key else None
 
     def deliver(self, changes: Sequence[Change]) -> None:
-        for change in changes:
-            if change.operation == "request":
-                self.resync(change.context, self.name)
-                continue
-            # Not by `_hooks`: the kind may have been turned off since the call was recorded.
-            object_type = self.object_types.get(change.kind, change.kind)
-            hook = getattr(self._driver, f"{change.operation}_{object_type}_postcommit")
-            hook(self.make_context(change, change.context))
+        if len(changes) > 1:
+            self._deliver_batch(changes)
+        elif changes[0].operation == "request":
+            self.resync(changes[0].context, self.name)
+        else:
+            hook, context = self._call_for(changes[0])
+            getattr(self._driver, hook)(context)
+
+    def _deliver_batch(self, changes: Sequence[Change]) -> None:
+        if any(change.kind == "resync" for change in changes):
+            raise BadChange
+        try:
+            self._driver.postcommit_batch([self._call_for(change) for change in changes])
+        except ServiceUnavailable:
+            raise
+        except Exception as error:
+            LOG.info("driver %s failed in a batch, and gets the calls singly: %r", self.name, error)
+            raise BadChange from error
+
+    def _call_for(self, change: Change) -> tuple[str, Any]:
+        # Not by `_hooks`: the kind may have been turned off since the call was recorded.
+        object_type = self.object_types.get(change.kind, change.kind)
+        hook = f"{change.operation}_{object_type}_postcommit"
+        return hook, self.make_context(change, change.context)
 
     def _ask(self, method: str, change: Change) -> object:
         context = change.context

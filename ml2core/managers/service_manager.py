@@ -7,7 +7,7 @@ from oslo_config import cfg
 
 from ml2core.api import Core, ServicePlugin
 
-from .loading import DriverManager
+from .loading import DriverManager, Sources
 
 #: As in Neutron, these need no entry in service_plugins.
 _ALWAYS_ON = (
@@ -34,8 +34,8 @@ class ServiceManager(DriverManager[ServicePlugin]):
     base = ServicePlugin
 
     @classmethod
-    def configured_names(cls, conf: cfg.ConfigOpts) -> list[str]:
-        names = dict.fromkeys([*super().configured_names(conf), *_ALWAYS_ON])
+    def configured_names(cls, conf: cfg.ConfigOpts, sources: Sources | None = None) -> list[str]:
+        names = dict.fromkeys([*super().configured_names(conf, sources), *_ALWAYS_ON])
         names.pop(_NEUTRON_AGENTS, None)
         has_compat = find_spec("ml2core.compat") and find_spec("ml2core.compat.agents")
         return [*names, _NEUTRON_AGENTS] if has_compat else [*names]

@@ -102,8 +102,8 @@ def _log(heartbeat: Heartbeat) -> None:
         LOG.info("%s has restarted", _spell(heartbeat.agent))
 
 
-def _heard_now() -> Document:
-    now = time.time()
+def _heard_now(seconds_ago: float = 0) -> Document:
+    now = time.time() - seconds_ago
     return {"_heard_at": now, "heartbeat_timestamp": timestamp(now, _TIME_FORM)}
 
 
@@ -217,7 +217,25 @@ class Agents(Resource[Write]):
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
         raise BadRequest("An agent cannot be created; it appears with its first heartbeat.")
 
-    def report_state(self, context: RequestContext, state: Any) -> str:
+    def report_death(self, context: RequestContext, state: Any, new_id: str | None) -> None:
+        """A driver knows it before `agent_down_time` has passed."""
+        report, heard = _parse_report(state, {}), _heard_now(self.down_seconds + 1)
+
+        def work(write: Write) -> None:
+            write.lock_name("new agent")
+            if found := self._lock(write, report):
+                write.replace(self.name, [each | heard for each in found if self.is_alive(each)])
+            else:
+                write.add(self.name, [self._new(new_id, heard) | report | heard])
+
+        self._engine.write(context, work)
+
+    def _new(self, new_id: str | None, heard: Document) -> Document:
+        times = dict.fromkeys(("created_at", "started_at"), heard["heartbeat_timestamp"])
+        enabled = self._conf.enable_new_agents
+        return {"id": new_id or str(uuid.uuid4()), "admin_state_up": enabled, **times}
+
+    def report_state(self, context: RequestContext, state: Any, new_id: str | None = None) -> str:
         """Store a heartbeat. Returns "new", "alive" or "revived"."""
         name = _parse_name(state)
         started = parse_value("start_flag", parsers.boolean, state.get("start_flag") or False)
@@ -226,7 +244,9 @@ class Agents(Resource[Write]):
         report = _parse_report(state, stored)
         heartbeat = self._gather(stored, report) if stored else None
         if heartbeat is None:
-            heartbeat = self._engine.write(context, lambda w: self._store(w, report, started))
+            heartbeat = self._engine.write(
+                context, lambda w: self._store(w, report, started, new_id)
+            )
         _log(heartbeat)
         if heartbeat.is_news:
             self._binder.retry(context, tables.ports.c.host == report["host"])
@@ -243,7 +263,9 @@ class Agents(Resource[Write]):
         self.gathered.add(old["id"], heard)
         return Heartbeat(old | heard, "alive", started=False, is_news=False)
 
-    def _store(self, write: Write, report: Document, started: bool) -> Heartbeat:
+    def _store(
+        self, write: Write, report: Document, started: bool, new_id: str | None
+    ) -> Heartbeat:
         heard = _heard_now()
         shown = heard["heartbeat_timestamp"]
         if "resource_versions" in report:
@@ -255,8 +277,7 @@ class Agents(Resource[Write]):
             write.lock_name("new agent")
             found = self._lock(write, report)
         if not found:
-            first = {"id": str(uuid.uuid4()), "created_at": shown, "started_at": shown}
-            agent = first | {"admin_state_up": self._conf.enable_new_agents} | report | heard
+            agent = self._new(new_id, heard) | report | heard
             write.add(self.name, [agent])
             return Heartbeat(agent, "new", started, is_news=True)
         old = found[0]

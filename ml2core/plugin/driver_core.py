@@ -52,13 +52,14 @@ class DriverCore:
         self._plugin, self._engine, self._provisioning = plugin, plugin.engine, plugin.provisioning
 
     def get_mechanism_driver(self, name: str) -> Any | None:
-        return self.mechanism_drivers.get(first_name(name))
+        return self.mechanism_drivers.get(first_name(name, self.mechanism_drivers))
 
     def load_drivers(self, group: str, base: Any, section: str, option: str) -> Mapping[str, Any]:
         return self._plugin.drivers.load_further(group, base, section, option)
 
     def get_service_plugin(self, name: str) -> Any | None:
-        return self._plugin.drivers.services.drivers.get(first_name(name))
+        plugins = self._plugin.drivers.services.drivers
+        return plugins.get(first_name(name, plugins))
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Session]:
@@ -99,7 +100,12 @@ class DriverCore:
         return self._engine.write(context, work)
 
     def report_agent(self, context: RequestContext, state: Mapping[str, Any]) -> str:
-        return self._plugin.agents.report_state(context, {"topic": "N/A", **state})
+        agents, report = self._plugin.agents, {"topic": "N/A", **state}
+        new_id = parsers.parse_value("id", parsers.optional(parsers.text(36)), state.get("id"))
+        if state.get("alive", True):
+            return agents.report_state(context, report, new_id)
+        agents.report_death(context, report, new_id)
+        return "dead"
 
     def request_resync(self, driver: Any) -> None:
         names = [name for name, each in self.mechanism_drivers.items() if each is driver]

@@ -21,6 +21,9 @@ _STAMP = "_layout"
 _CHANGEABLE = ("allocation_pools", "enable_dhcp", "service_types")
 _NETWORKS_REMEMBERED = 2000
 
+#: They serve a subnet that has DHCP, whatever its `service_types`.
+_SERVER_OWNERS = (constants.DEVICE_OWNER_DHCP, "network:distributed")
+
 
 def number_of(address: str) -> int:
     return as_number(address) + OFFSET[6 if ":" in address else 4]
@@ -28,7 +31,7 @@ def number_of(address: str) -> int:
 
 def serves(subnet: Document, owner: str) -> bool:
     kept_for = subnet["service_types"]
-    is_server = owner == constants.DEVICE_OWNER_DHCP and subnet["enable_dhcp"]
+    is_server = owner in _SERVER_OWNERS and subnet["enable_dhcp"]
     return not kept_for or owner in kept_for or is_server
 
 
@@ -87,7 +90,7 @@ class Layout:
     def choices(self, port: Document) -> list[list[tuple[int, int]]]:
         """For each IP version, the ranges to choose from. Those kept for its kind come first."""
         owner = port["device_owner"]
-        is_server = owner == constants.DEVICE_OWNER_DHCP
+        is_server = owner in _SERVER_OWNERS
         found = [
             self._kept.get((owner, version), []) + self._others.get((is_server, version), [])
             for version in (4, 6)

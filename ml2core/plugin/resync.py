@@ -51,9 +51,9 @@ def queue_everything(
     A step locks a few hundred resources, so the API stays up, and a change made meanwhile lands
     before or after a resource's replay, never behind an older state.
     """
-    journal = engine.journal
+    journal, recipient = engine.journal, engine.journal.recipients[driver]
     for kind in engine.kinds.values():
-        if kind.name in journal.recipients[driver].ordered_kinds:
+        if recipient.needs_replay and kind.name in recipient.ordered_kinds:
             for some in chunks(_ids_in_order(engine, kind), _STEP):
                 yield engine.write(context, functools.partial(_queue, journal, driver, kind, some))
     yield engine.write(

@@ -183,8 +183,8 @@ class Cloud(ApiClient):
     def driver(self, name: str) -> Any:
         """The server's instance of a driver."""
         for manager in self._server.drivers.managers:
-            if first_name(name) in manager.drivers:
-                return manager.drivers[first_name(name)]
+            if (found := first_name(name, manager.drivers)) in manager.drivers:
+                return manager.drivers[found]
         raise LookupError(f"no driver called {name!r} is turned on; name it in the ini text")
 
     def agent(

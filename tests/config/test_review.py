@@ -69,7 +69,7 @@ def test_a_warning(check, text, advice):
         "[quotas]\nquota_driver = neutron.db.quota.driver_nolock.DbQuotaNoLockDriver",
         "[DEFAULT]\nagent_boot_time = 180",
         "[nova]\npassword = hunter2",
-        "[ovn]\novn_nb_connection = tcp:192.0.2.1:6641",
+        "[ovn]\novsdb_log_level = DEBUG",
         "[sw1]\nhost = 192.0.2.1",
     ],
 )

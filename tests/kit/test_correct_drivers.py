@@ -16,8 +16,8 @@ BUILT_IN = [
     pytest.param(contract, entry.name, id=entry.name)
     for contract in classes.CONTRACTS
     for entry in distribution("ml2core").entry_points.select(group=contract._manager.group)
-    # That driver needs a controller, and tests/opendaylight gives it one.
-    if entry.name == first_name(entry.name) and entry.name != "opendaylight"
+    # Those drivers need a controller, which tests/opendaylight and tests/ovn give them.
+    if entry.name == first_name(entry.name) and entry.name not in ("opendaylight", "ovn")
 ]
 LOG = logging.Logger(__name__)
 

@@ -33,11 +33,9 @@ class FirewallService(ServicePlugin):
         ]
     }
 
-    def check_config(self, conf: cfg.ConfigOpts) -> None:
-        if "router" not in conf.service_plugins:
-            raise ConfigError("[DEFAULT] service_plugins: the firewall needs router too; add it")
-
     def get_api_resources(self) -> Sequence[ResourceExtension]:
+        if not self.core.get_service_plugin("router"):
+            raise ConfigError("[DEFAULT] service_plugins: the firewall needs router too; add it")
         return [Rules(), Policies(), groups.Groups(), groups.GuardedPorts()]
 
     def get_recipients(self) -> Sequence[Recipient]:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from oslo_config import cfg
-
 from ml2core.api import ConfigError, ResourceExtension, ServicePlugin
 
 from ..listed_rule import Listing
@@ -24,10 +22,8 @@ class PortForwardingService(ServicePlugin):
     }
     migrations = Path(__file__).with_name("migrations")
 
-    def check_config(self, conf: cfg.ConfigOpts) -> None:
-        if "router" not in conf.service_plugins:
-            raise ConfigError("[DEFAULT] service_plugins: port_forwarding needs router too; add it")
-
     def get_api_resources(self) -> Sequence[ResourceExtension]:
+        if not self.core.get_service_plugin("router"):
+            raise ConfigError("[DEFAULT] service_plugins: port_forwarding needs router too; add it")
         forwardings = Forwardings()
         return [forwardings, Listing(forwardings), guards.FloatingIps(), guards.Ports()]

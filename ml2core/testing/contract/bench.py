@@ -12,7 +12,7 @@ from typing import Any
 from oslo_config import cfg
 
 from ml2core.api import ConfigError, Driver, ResourceDict, Worker
-from ml2core.managers.loading import first_name, implements
+from ml2core.managers.loading import implements
 from ml2core.server import Server
 
 from ..cloud import Cloud, Insides, RequestFailed
@@ -56,7 +56,7 @@ class Bench(Cloud):
         last: Mapping[str, Driver] = {},
     ) -> None:
         self.report = report
-        self.name = first_name(contract.driver)
+        [self.name] = contract._manager.first_names([contract.driver])
         self.insides = Insides(self)
         self._contract = contract
         self._directory = directory
@@ -161,7 +161,7 @@ class Bench(Cloud):
         override("DEFAULT", "auth_strategy", "noauth")
         override("database", "connection", None)
         section, option = self._contract._manager.section, self._contract._manager.option
-        if section == "ml2" and self.name not in map(first_name, conf.ml2[option]):
+        if section == "ml2" and self.name not in self._contract._manager.configured_names(conf):
             # First, since of two drivers for one type the first counts.
             override("ml2", option, [self.name, *conf.ml2[option]])
         mechanisms = [*self._first, *conf.ml2.mechanism_drivers, *self._last]

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from oslo_db.exception import RetryRequest
 
-from ml2core.api import ApiError, PermanentFailure, Segment
+from ml2core.api import ApiError, BadChange, PermanentFailure, Segment
 
 from .. import difference, rules
 from ..bench import Bench
@@ -76,7 +76,15 @@ class Spy:
     def attach(self) -> None:
         hooks = [name for name in dir(self._bench.subject) if HOOK.fullmatch(name)]
         self._bench.intercept([*hooks, *_OTHER_METHODS], self._watch)
+        self._bench.intercept(["postcommit_batch"], self._batch)
         self.blocks.attach()
+
+    def _batch(self, name: str, hook: Hook, calls: Any) -> None:
+        """Faults are played on single calls, so a batch stays one only while the spy is passive."""
+        if self.is_passive:
+            self._pass_on(name, hook, calls)
+            return
+        raise BadChange
 
     def next_step(self) -> None:
         self._calls.clear()

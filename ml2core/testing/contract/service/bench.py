@@ -15,7 +15,6 @@ from ml2core.access.policy import Policy
 from ml2core.api import Action, Change, Conflict, Driver, Recipient, Resource, ResourceExtension
 from ml2core.engine.kind import Kind
 from ml2core.managers.extension_manager import ExtensionManager
-from ml2core.managers.loading import first_name
 from ml2core.plugin.ml2 import Ml2Plugin
 from ml2core.server import Server, load_drivers
 
@@ -81,7 +80,7 @@ class _Observed(Cloud):
             extensions = [*conf.ml2.extension_drivers, self.name]
             self._override(conf, "ml2", "extension_drivers", extensions)
         loaded = load_drivers(conf, drivers)
-        plugin: Any = loaded.services.drivers[first_name(self.name)]
+        plugin: Any = loaded.services.drivers[self.name]
         plugin.get_api_resources = functools.cache(_listed(plugin.get_api_resources))
         plugin.get_api_actions = functools.cache(_listed(plugin.get_api_actions))
         server = Server(conf, loaded)

@@ -1,0 +1,1 @@
+"""OVN, through its northbound and southbound databases."""

@@ -1,0 +1,219 @@
+"""The mechanism driver."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from functools import partial
+from importlib.util import find_spec
+
+from oslo_config import cfg
+
+from ml2core.api import (
+    ApiError,
+    ConfigError,
+    Dataplane,
+    InvalidInput,
+    MechanismDriver,
+    NetworkContext,
+    PeriodicWorker,
+    PortContext,
+    RequestContext,
+    ResourceContext,
+    ServiceUnavailable,
+    SubnetContext,
+    Worker,
+    constants,
+)
+
+from . import agents, binding, metadata
+from .chassis import CONTROLLER, GATEWAY
+from .mirror import Mirror, Outcome
+from .options import GLOBAL_OPTIONS, OPTIONS, check_connection
+from .ovsdb import Database
+from .resources import Scope
+from .status import Status
+from .translation import groups, routers
+
+LOG = logging.getLogger(__name__)
+
+#: OVN's tunnel headers, with its Geneve option.
+_GENEVE_HEADER = 38
+#: Audits get at most one part in this many of a processor.
+_AUDIT_SHARE = 100
+#: Each is a row, and several flows on every chassis.
+_MAX_FORWARDED_PORTS = 1024
+
+
+class OvnMechanismDriver(MechanismDriver):
+    """Has OVN switch, route, filter and serve DHCP, and binds ports on its chassis."""
+
+    options = {"ovn": OPTIONS, "ovn_nb_global": GLOBAL_OPTIONS}
+    agent_type = CONTROLLER
+    supported_vnic_types = binding.VNIC_TYPES
+    deferred = True
+    runs_routers = True
+    follows_inactive_bindings = True
+    needs_replay = False
+
+    @property
+    def connectivity(self) -> str:
+        return "l2"
+
+    def check_config(self, conf: cfg.ConfigOpts) -> None:
+        if not find_spec("ovsdbapp"):
+            raise ConfigError("[ml2] mechanism_drivers has ovn. Run: pip install 'ml2core[ovn]'")
+        check_connection(conf.ovn, "nb")
+        check_connection(conf.ovn, "sb")
+        covers_all = conf.ovn.ovn_router_indirect_snat
+        self.dataplane = Dataplane(has_firewall=False, snat_covers_routed_subnets=covers_all)
+
+    def initialize(self) -> None:
+        conf = self.core.conf
+        self.northbound, self.southbound = Database(conf.ovn, "nb"), Database(conf.ovn, "sb")
+        self._mirror = Mirror(self.core, self.northbound, self.southbound)
+        name = next(name for name, each in self.core.mechanism_drivers.items() if each is self)
+        self._status = Status(self.core, self.southbound, name)
+        self._audit_is_due, self._audit_at = threading.Event(), 0.0
+        if (
+            "geneve" in conf.ml2.type_drivers
+            and conf.ml2_type_geneve.max_header_size < _GENEVE_HEADER
+        ):
+            LOG.warning(
+                "Set [ml2_type_geneve] max_header_size to %d or more. Otherwise new networks get "
+                "an MTU that OVN's tunnels cannot carry.",
+                _GENEVE_HEADER,
+            )
+
+    def get_workers(self) -> Sequence[Worker]:
+        # Here, since ovsdbapp is an extra, and the options are read without it.
+        from .watcher import Watcher
+
+        seconds, options = self.core.conf.agent_down_time / 4, self._mirror.settings.global_options
+        ask = partial(agents.ask_for_echoes, self.northbound, seconds * 0.9, options)
+        return [
+            Watcher(self.core, self.southbound, self._status, self._audit_is_due.set),
+            PeriodicWorker(ask, seconds, at_once=True),
+            PeriodicWorker(self._audit_if_due, min(self.core.conf.ovn.audit_interval or 1, 1)),
+        ]
+
+    # Rows follow the resources as they are now. So a call only says where to look.
+
+    def postcommit_batch(self, calls: Sequence[tuple[str, ResourceContext]]) -> None:
+        scope = Scope()
+        for _, context in calls:
+            if context.kind == "agent":
+                self.delete_agent_postcommit(context)
+            else:
+                scope.add_change(context)
+        self._follow(self._mirror.mend(scope))
+
+    def _mend(self, context: ResourceContext) -> None:
+        scope = Scope()
+        scope.add_change(context)
+        self._follow(self._mirror.mend(scope))
+
+    create_network_postcommit = update_network_postcommit = delete_network_postcommit = _mend
+    create_subnet_postcommit = update_subnet_postcommit = delete_subnet_postcommit = _mend
+    create_port_postcommit = update_port_postcommit = delete_port_postcommit = _mend
+    create_trunk_postcommit = update_trunk_postcommit = delete_trunk_postcommit = _mend
+    create_router_postcommit = update_router_postcommit = delete_router_postcommit = _mend
+    create_floatingip_postcommit = update_floatingip_postcommit = _mend
+    create_security_group_postcommit = update_security_group_postcommit = _mend
+    create_address_group_postcommit = update_address_group_postcommit = _mend
+    delete_floatingip_postcommit = delete_security_group_postcommit = _mend
+    delete_address_group_postcommit = update_qos_policy_postcommit = _mend
+
+    def finish_resync_postcommit(self, context: ResourceContext) -> None:
+        self._mend_everything(trusting=True)
+
+    def delete_agent_postcommit(self, context: ResourceContext) -> None:
+        if context.current["agent_type"] in (CONTROLLER, GATEWAY) and not context.current["alive"]:
+            agents.remove_chassis(self.southbound, context.current)
+
+    def _follow(self, outcome: Outcome) -> None:
+        self._status.follow_rows(outcome.resources)
+        ports = outcome.resources.ports
+        if bound := [key for key, port in ports.items() if self._status.has_bound(port)]:
+            try:
+                self._status.follow_chassis(bound)
+            except ServiceUnavailable as error:
+                # The watcher asks for an audit when it is back.
+                LOG.debug("The status of ports stays as it is for now: %s", error)
+
+    def _mend_everything(self, *, trusting: bool) -> None:
+        outcome = self._mirror.mend(Scope(is_everything=True), trusting=trusting)
+        if outcome.operations:
+            LOG.info("Brought OVN in step, with %d operations", outcome.operations)
+        self._follow(outcome)
+        if self.core.conf.ovn.ovn_metadata_enabled:
+            for network_id in metadata.unprovided(outcome.resources):
+                with contextlib.suppress(InvalidInput):
+                    self._provide_metadata(RequestContext(), network_id)
+
+    def _audit_if_due(self) -> None:
+        interval = self.core.conf.ovn.audit_interval
+        if not self._audit_is_due.is_set() and not (interval and time.monotonic() > self._audit_at):
+            return
+        self._audit_is_due.clear()
+        started = time.thread_time()
+        try:
+            self._mend_everything(trusting=False)
+        except ApiError as error:
+            LOG.warning("OVN cannot be compared with the database for now: %s", error)
+        finally:
+            spent = time.thread_time() - started
+            self._audit_at = time.monotonic() + max(interval, (spent - 0.1) * _AUDIT_SHARE)
+
+    # What happens in the transaction.
+
+    def create_network_precommit(self, context: NetworkContext) -> None:
+        for segment in context.network_segments:
+            if segment["network_type"] not in binding.NETWORK_TYPES:
+                raise InvalidInput(
+                    f"OVN does not carry {segment['network_type']} networks. Use one of "
+                    f"{', '.join(binding.NETWORK_TYPES)}."
+                )
+        self._provide_metadata(context.plugin_context, context.current["id"])
+
+    def create_subnet_precommit(self, context: SubnetContext) -> None:
+        self._provide_metadata(context.plugin_context, context.current["network_id"])
+
+    update_subnet_precommit = create_subnet_precommit
+
+    def _provide_metadata(self, context: RequestContext, network_id: str) -> None:
+        if self.core.conf.ovn.ovn_metadata_enabled:
+            self.core.store.write(context, partial(metadata.provide, self.core, network_id))
+
+    def create_security_group_rule_precommit(self, context: ResourceContext) -> None:
+        rule = context.current
+        has_ports = rule["port_range_min"] is not None or rule["port_range_max"] is not None
+        if has_ports and groups.protocol_number(rule) not in (*groups.WITH_PORTS, *groups.ICMP):
+            raise InvalidInput(
+                f"OVN cannot match the ports of protocol {rule['protocol']}. Leave the range out."
+            )
+
+    def create_port_forwarding_precommit(self, context: ResourceContext) -> None:
+        if (protocol := context.current["protocol"]) not in routers.FORWARDED_PROTOCOLS:
+            raise InvalidInput(f"OVN does not forward {protocol}. Use tcp, udp or sctp.")
+        if len(routers.forwarded_ports(context.current, "external")) > _MAX_FORWARDED_PORTS:
+            raise InvalidInput(
+                f"OVN needs a row for each forwarded port, so a range may have at most "
+                f"{_MAX_FORWARDED_PORTS}. Associate the floating IP with the port instead."
+            )
+
+    update_port_forwarding_precommit = create_port_forwarding_precommit
+
+    def check_vlan_transparency(self, context: NetworkContext) -> bool:
+        return all(segment["network_type"] != "flat" for segment in context.network_segments)
+
+    def bind_port(self, context: PortContext) -> None:
+        binding.bind(context, self.core.conf)
+
+    def update_port_precommit(self, context: PortContext) -> None:
+        is_new = context.original_vif_type in constants.UNBOUND_VIF_TYPES
+        if is_new and self._status.has_bound(context.current):
+            self.core.add_provisioning_component(
+                context.plugin_context, context.current["id"], "port", constants.L2_AGENT_ENTITY
+            )

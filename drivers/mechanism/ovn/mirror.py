@@ -1,0 +1,122 @@
+"""Make the northbound database what the resources say. Every step can be repeated.
+
+Each step holds a lock in that database while it reads the resources, reads their rows and writes
+the difference. So whichever worker of whichever server writes last has read last.
+"""
+
+import contextlib
+import functools
+import logging
+from dataclasses import dataclass
+
+from ml2core.api import Core, ServiceUnavailable
+
+from . import claims, gateways, present
+from .chassis import Chassis, read_chassis
+from .options import Settings
+from .ovsdb import Database, Record, Refused, Session
+from .plan import plan
+from .resources import Reader, Resources, Scope
+from .rows import NAT, ROUTER, ROUTER_PORT, SWITCH, Key, Row, name_of
+from .translation import groups, translate
+
+LOG = logging.getLogger(__name__)
+
+#: Finding a port's row scans the table, so beyond this many it is quicker to read them all.
+_MANY_PORTS = 1000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    resources: Resources
+    operations: int
+
+
+class Mirror:
+    def __init__(self, core: Core, northbound: Database, southbound: Database) -> None:
+        self._northbound, self._southbound = northbound, southbound
+        self._reader = Reader(core)
+        self.settings = Settings.of(core.conf)
+
+    def mend(self, scope: Scope, *, trusting: bool = False) -> Outcome:
+        """Unless `trusting`, it refuses to remove most of a cloud that it has never heard of."""
+        with self._northbound.session() as session:
+            outcome = None if scope.is_everything else self._mend_part(session, scope)
+            return outcome or self._mend_everything(session, scope, trusting)
+
+    def _mend_part(self, session: Session, scope: Scope) -> Outcome | None:
+        """None if the rows outside the scope matter too."""
+        resources = self._reader.read(scope)
+        if len(scope.ids["port"]) > _MANY_PORTS:
+            return None
+        scope.ids["floatingip"].update(
+            key for key, f in resources.floating_ips.items() if f["router_id"] in resources.routers
+        )
+        wanted = translate(resources, self.settings)
+        rows = self._match(session, wanted, present.read(session, scope, wanted), resources)
+        gained = claims.gained(wanted, rows)
+        if groups.MARKER not in rows.matched or rows.has_twins:
+            return None
+        if claims.is_any_taken(session, gained):
+            return None
+        try:
+            session.write(operations := plan(wanted, rows))
+        except Refused as error:
+            LOG.info("Comparing all rows, since OVN refused a change: %s", error)
+            return None
+        self._forget_neighbours(gained)
+        return Outcome(resources, len(operations))
+
+    def _mend_everything(self, session: Session, scope: Scope, trusting: bool) -> Outcome:
+        found = present.read_everything(session)
+        resources = self._reader.read_everything()
+        wanted = translate(resources, self.settings)
+        rows = self._match(session, wanted, found, resources)
+        if not trusting:
+            _check_is_our_cloud(rows, scope)
+        session.write(operations := plan(wanted, rows))
+        if operations:
+            self._forget_neighbours(claims.gained(wanted, rows))
+        return Outcome(resources, len(operations))
+
+    def _match(
+        self,
+        session: Session,
+        wanted: dict[Key, Row],
+        found: dict[str, list[Record]],
+        resources: Resources,
+    ) -> present.Present:
+        every_group = functools.partial(gateways.read_groups, session)
+        scheduler = gateways.Scheduler(functools.cache(self._chassis), every_group)
+        scheduler.add_groups(wanted, found, resources)
+        return present.match(found, wanted)
+
+    def _chassis(self) -> list[Chassis] | None:
+        """With the southbound database down, gateways stay put, and new ones wait for an audit."""
+        with contextlib.suppress(ServiceUnavailable), self._southbound.session(locked=False) as sb:
+            return read_chassis(sb)
+        return None
+
+    def _forget_neighbours(self, gained: dict[claims.Claim, str]) -> None:
+        """Other routers would go on sending to the MAC that an address had before."""
+        deletes = [
+            {"op": "delete", "table": "MAC_Binding", "where": [["ip", "==", address]]}
+            for (_, address), table in gained.items()
+            if table in (NAT, ROUTER_PORT)
+        ]
+        if deletes:
+            with contextlib.suppress(ServiceUnavailable), self._southbound.session() as session:
+                session.write(deletes)
+
+
+def _check_is_our_cloud(rows: present.Present, scope: Scope) -> None:
+    """A server that is started on the wrong database must not empty OVN."""
+    deleted = {name_of(each) for kind in ("network", "router") for each in scope.ids[kind]}
+    known = sum(key[0] in (SWITCH, ROUTER) for key in rows.matched)
+    strays = [r for t, r in rows.surplus if t in (SWITCH, ROUTER) and r["name"][0] not in deleted]
+    if len(strays) > max(known, 2):
+        raise ServiceUnavailable(
+            f"OVN has {len(strays)} networks and routers that this server's database lacks, such "
+            f"as {strays[0]['name'][0]}, so it is left as it is. Check [database] connection. To "
+            "remove them, run `ml2 drivers resync ovn`."
+        )

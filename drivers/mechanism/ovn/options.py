@@ -1,0 +1,188 @@
+"""[ovn], with Neutron's names and defaults."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg, types
+
+from ml2core.api import ConfigError
+
+_REMOTE = re.compile(r"unix:.+|(tcp|ssl):([\w.-]+|\[[0-9a-fA-F:.]+\]):\d{1,5}")
+TLS_FILES = ("private_key", "certificate", "ca_cert")
+
+
+def _connection_options(side: str, title: str, port: int) -> list[cfg.Opt]:
+    return [
+        cfg.ListOpt(
+            f"ovn_{side}_connection",
+            default=[f"tcp:127.0.0.1:{port}"],
+            help=f"The {title} database, as tcp:HOST:PORT, ssl:HOST:PORT or unix:PATH. For a "
+            "cluster, list its servers.",
+        ),
+        cfg.StrOpt(f"ovn_{side}_private_key", default="", help="For ssl: our key's PEM file."),
+        cfg.StrOpt(f"ovn_{side}_certificate", default="", help="For ssl: our certificate."),
+        cfg.StrOpt(f"ovn_{side}_ca_cert", default="", help="For ssl: the server's authority."),
+    ]
+
+
+OPTIONS = [
+    *_connection_options("nb", "northbound", 6641),
+    *_connection_options("sb", "southbound", 6642),
+    cfg.IntOpt(
+        "ovsdb_connection_timeout", default=180, min=1, help="Seconds to wait for a transaction."
+    ),
+    cfg.IntOpt(
+        "ovsdb_probe_interval",
+        default=60000,
+        min=0,
+        help="Milliseconds of silence after which the southbound database is probed. 0 is never.",
+    ),
+    cfg.FloatOpt(
+        "audit_interval",
+        default=10,
+        min=0,
+        help="The least seconds between two comparisons of the northbound database with ours, "
+        "which mend drift. A large cloud is compared less often. 0 is never.",
+    ),
+    cfg.BoolOpt(
+        "ovn_metadata_enabled",
+        default=False,
+        help="Give each network a port for the hosts' metadata agents, and guests a route to it.",
+    ),
+    cfg.BoolOpt(
+        "enable_distributed_floating_ip",
+        default=False,
+        help="A floating IP's traffic leaves from its port's host, not from the gateway chassis. "
+        "Every host then needs the external network.",
+    ),
+    cfg.BoolOpt(
+        "ovn_router_indirect_snat",
+        default=True,
+        help="SNAT covers every source, not only the router's own subnets.",
+    ),
+    cfg.BoolOpt("stateless_nat_enabled", default=False, help="Floating IPs track no connections."),
+    cfg.IntOpt("dhcp_default_lease_time", default=43200, min=1, help="Seconds."),
+    cfg.ListOpt(
+        "dns_servers",
+        item_type=types.IPAddress(),
+        default=[],
+        help="For subnets that name none. Unset, they get those of this machine's resolv.conf.",
+    ),
+    cfg.DictOpt(
+        "ovn_dhcp4_global_options",
+        default={},
+        help="Further DHCP options for every subnet, by OVN's names and in its syntax: "
+        "ntp_server:192.0.2.1;192.0.2.2. An empty value removes one.",
+    ),
+    cfg.DictOpt("ovn_dhcp6_global_options", default={}, help="The same for DHCPv6."),
+    cfg.BoolOpt(
+        "disable_ovn_dhcp_for_baremetal_ports",
+        default=False,
+        help="Leave bare-metal ports to a DHCP agent.",
+    ),
+    cfg.BoolOpt(
+        "localnet_learn_fdb", default=False, help="Learn MACs behind physical networks' ports."
+    ),
+    cfg.IntOpt("fdb_age_threshold", default=300, min=0, help="Seconds to keep such a MAC."),
+    cfg.IntOpt(
+        "mac_binding_age_threshold",
+        default=300,
+        min=0,
+        help="Seconds that routers keep ARP entries.",
+    ),
+    cfg.BoolOpt(
+        "broadcast_arps_to_all_routers",
+        default=True,
+        help="Flood an external network's ARP requests to all its routers.",
+    ),
+    cfg.StrOpt(
+        "live_migration_activation_strategy",
+        default="rarp",
+        choices=["rarp", ""],
+        help="With rarp, a moving port passes traffic on its new host only once the guest has "
+        "announced itself there.",
+    ),
+    cfg.StrOpt(
+        "vhost_sock_dir", default="/var/run/openvswitch", help="The folder of vhost-user sockets."
+    ),
+    cfg.BoolOpt("ovs_create_tap", default=True, help="Ask Nova to make a port's tap in advance."),
+    cfg.StrOpt(
+        "ha_failover_strategy",
+        default="normal",
+        choices=["normal", "aggressive", "conservative", "manual"],
+        help="A silent gateway chassis is given up after 3, 1.5 or 6 seconds, or as the three bfd "
+        "options say.",
+    ),
+    cfg.IntOpt(
+        "bfd_min_rx", default=1000, min=1, help="Milliseconds between BFD packets received."
+    ),
+    cfg.IntOpt("bfd_min_tx", default=100, min=1, help="Milliseconds between BFD packets sent."),
+    cfg.IntOpt("bfd_mult", default=3, min=1, help="How many may be missed."),
+]
+
+GLOBAL_OPTIONS = [
+    cfg.BoolOpt("ignore_lsp_down", default=False, help="Answer ARP for ports that are down, too."),
+    cfg.IntOpt("fdb_removal_limit", default=0, min=0, help="The most aged MACs removed at once."),
+    cfg.IntOpt("mac_binding_removal_limit", default=0, min=0, help="The same for ARP entries."),
+]
+
+
+def check_connection(options: Any, side: str) -> None:
+    name = f"ovn_{side}_connection"
+    for remote in options[name] or [""]:
+        if not _REMOTE.fullmatch(remote):
+            raise ConfigError(
+                f"[ovn] {name} has {remote!r}. Write tcp:HOST:PORT, ssl:HOST:PORT or unix:PATH."
+            )
+        for option in (f"ovn_{side}_{each}" for each in TLS_FILES):
+            if remote.startswith("ssl:") and not Path(options[option]).is_file():
+                raise ConfigError(f"[ovn] {option} must name a PEM file, since {name} has ssl.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the translation needs of the configuration."""
+
+    #: The section [ovn].
+    ovn: Any
+    #: NB_Global's options.
+    global_options: dict[str, str]
+    has_groups: bool
+    base_mac: str
+    #: Empty unless the operator has chosen one.
+    dns_domain: str
+    dns_servers: list[str]
+    #: By IP version. Empty without metadata.
+    metadata_addresses: dict[int, str]
+
+    @classmethod
+    def of(cls, conf: cfg.ConfigOpts) -> "Settings":
+        ovn, domain = conf.ovn, conf.dns_domain.removesuffix(".")
+        addresses = {4: conf.metadata_ipv4_address, 6: conf.metadata_ipv6_address}
+        bfd = {
+            "normal": (1000, 100, 3),
+            "aggressive": (500, 100, 3),
+            "conservative": (1000, 100, 6),
+            "manual": (ovn.bfd_min_rx, ovn.bfd_min_tx, ovn.bfd_mult),
+        }[ovn.ha_failover_strategy]
+        timers = dict(zip(("bfd-min-rx", "bfd-min-tx", "bfd-mult"), bfd, strict=True))
+        return cls(
+            ovn=ovn,
+            global_options={k: str(v).lower() for k, v in {**conf.ovn_nb_global, **timers}.items()},
+            has_groups=conf.securitygroup.enable_security_group,
+            base_mac=conf.base_mac,
+            dns_domain="" if domain == "openstacklocal" else domain,
+            dns_servers=ovn.dns_servers or _resolvers(),
+            metadata_addresses=addresses if ovn.ovn_metadata_enabled else {},
+        )
+
+
+def _resolvers() -> list[str]:
+    path = Path("/etc/resolv.conf")
+    text = path.read_text(errors="replace") if path.exists() else ""
+    named = re.findall(r"^nameserver\s+([0-9a-fA-F:.]+)", text, re.MULTILINE)
+    # A guest cannot reach this machine's own resolver.
+    return [each for each in named if not ipaddress.ip_address(each).is_loopback]
