@@ -183,7 +183,8 @@ def _column_filter(
         wanted = [parse_value(attribute.name, parsers.integer(), value) for value in normal]
     else:
         wanted = [str(_normal_form(attribute, value)) for value in values]
-    return column.in_(wanted)
+    # IN takes a tenth of a short list's time to build.
+    return column == wanted[0] if len(wanted) == 1 else column.in_(wanted)
 
 
 def _normal_form(attribute: Attribute, value: Any) -> Any:
