@@ -7,6 +7,7 @@ __all__ = [
     "AGENT_TYPE_L3",
     "AGENT_TYPE_LINUXBRIDGE",
     "AGENT_TYPE_METADATA",
+    "AGENT_TYPE_OVN_METADATA",
     "AGENT_TYPE_OVS",
     "DEVICE_OWNER_DHCP",
     "DEVICE_OWNER_FLOATING_IP",
@@ -58,6 +59,7 @@ AGENT_TYPE_DHCP: Final = "DHCP agent"
 AGENT_TYPE_L3: Final = "L3 agent"
 AGENT_TYPE_LINUXBRIDGE: Final = "Linux bridge agent"
 AGENT_TYPE_METADATA: Final = "Metadata agent"
+AGENT_TYPE_OVN_METADATA: Final = "OVN Metadata agent"
 AGENT_TYPE_OVS: Final = "Open vSwitch agent"
 
 DEVICE_OWNER_DHCP: Final = "network:dhcp"

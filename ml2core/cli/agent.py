@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import importlib.util
 import signal
 import socket
 import threading
@@ -15,7 +16,10 @@ from ml2core.api import ConfigError
 from .command import CommandError, Subparsers, add_command, add_group, load_config
 
 if TYPE_CHECKING:
+    from oslo_config import cfg
+
     from ml2core.agent import Agent
+    from ml2core.agent.ovn_metadata.agent import OvnMetadataAgent
 
 _CAP_NET_ADMIN = 12
 
@@ -26,6 +30,7 @@ def add_commands(parent: Subparsers) -> None:
     add_command(group, "l3", l3)
     add_command(group, "dhcp", dhcp)
     add_command(group, "metadata", metadata)
+    add_command(group, "ovn-metadata", ovn_metadata)
 
 
 def l2(args: argparse.Namespace) -> None:
@@ -57,8 +62,16 @@ def metadata(args: argparse.Namespace) -> None:
     _run(args, MetadataAgent)
 
 
+def ovn_metadata(args: argparse.Namespace) -> None:
+    """Serve metadata to the guests of an OVN host."""
+    if not importlib.util.find_spec("ovs"):
+        raise CommandError("this agent needs the extra ovn: pip install 'ml2core[ovn]'")
+    from ml2core.agent.ovn_metadata.agent import OvnMetadataAgent
+
+    _serve(load_config(args, daemon=True), OvnMetadataAgent)
+
+
 def _run(args: argparse.Namespace, build: Callable[..., Agent]) -> None:
-    from ml2core import config
     from ml2core.rpc import MessageBus
 
     conf = load_config(args, daemon=True)
@@ -68,28 +81,39 @@ def _run(args: argparse.Namespace, build: Callable[..., Agent]) -> None:
             "rabbit://USER:PASSWORD@HOST:5672/"
         )
     bus = MessageBus(conf)
-    stopping = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopping.set())
     try:
-        agent = build(conf, bus)
-        config.log_warnings(conf)
-        if not _may_configure_network():
-            raise CommandError("an agent changes the host's networking; run it as root")
-        signal.signal(signal.SIGHUP, lambda *_: agent.resync())
-        with _only_one(agent):
-            try:
-                agent.start()
-                stopping.wait()
-            finally:
-                agent.stop()
-    except ConfigError as error:
-        raise ConfigError(config.locate(conf, str(error))) from None
+        _serve(conf, lambda conf: build(conf, bus))
     finally:
         bus.close()
 
 
-def _only_one(agent: Agent) -> socket.socket:
+def _serve(
+    conf: cfg.ConfigOpts, build: Callable[[cfg.ConfigOpts], Agent | OvnMetadataAgent]
+) -> None:
+    from ml2core import config
+
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    try:
+        agent = build(conf)
+        config.log_warnings(conf)
+        if not _may_configure_network():
+            raise CommandError("an agent changes the host's networking; run it as root")
+        signal.signal(signal.SIGHUP, lambda *_: agent.resync())
+        with _only_one(agent.agent_type):
+            try:
+                agent.start()
+                # A signal may reach another thread, and is then handled only when this one wakes.
+                while not stopping.wait(1):
+                    pass
+            finally:
+                agent.stop()
+    except ConfigError as error:
+        raise ConfigError(config.locate(conf, str(error))) from None
+
+
+def _only_one(agent_type: str) -> socket.socket:
     """Two agents of a kind would undo each other's work.
 
     An abstract socket's name is unique in a network namespace, and is freed however the process
@@ -97,10 +121,10 @@ def _only_one(agent: Agent) -> socket.socket:
     """
     claim = socket.socket(socket.AF_UNIX)
     try:
-        claim.bind(f"\0ml2core {agent.agent_type}")
+        claim.bind(f"\0ml2core {agent_type}")
     except OSError:
         claim.close()
-        raise CommandError(f"another {agent.agent_type} is running on this host") from None
+        raise CommandError(f"another {agent_type} is running on this host") from None
     return claim
 
 

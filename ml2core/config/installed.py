@@ -7,6 +7,7 @@ from importlib import metadata
 
 from oslo_config import cfg
 
+from .metadata import OVN_METADATA_OPTIONS
 from .options import AGENT_OPTIONS, COMMON_OPTIONS, SERVER_OPTIONS
 from .values import Options
 
@@ -57,3 +58,5 @@ def owners(*, light: bool = False) -> Iterator[Owner]:
                 continue
             if options:
                 yield Owner(options, point.name, _SWITCHES.get(group))
+    # Last, so that the drivers that share these options describe them.
+    yield Owner(OVN_METADATA_OPTIONS)

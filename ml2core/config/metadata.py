@@ -76,3 +76,33 @@ METADATA_OPTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [*_SHARED, *_AGENT, *_PROXIES],
     "metadata_rate_limiting": _RATE_LIMITS,
 }
+
+#: What the metadata agent of an OVN host reads besides.
+OVN_METADATA_OPTIONS: dict[str, list[cfg.Opt]] = {
+    "ovn": [
+        cfg.ListOpt(
+            "ovn_sb_connection",
+            item_type=types.String(regex=r"^(tcp|ssl|unix):.+"),
+            default=["tcp:127.0.0.1:6642"],
+            help="OVN's southbound database, as tcp:HOST:PORT, ssl:HOST:PORT or unix:PATH. "
+            "List each member of a cluster.",
+        ),
+        cfg.StrOpt("ovn_sb_private_key", help="With ssl:, the PEM file of this host's key."),
+        cfg.StrOpt("ovn_sb_certificate", help="With ssl:, the PEM file of its certificate."),
+        cfg.StrOpt("ovn_sb_ca_cert", help="With ssl:, the authority of the database's."),
+        cfg.IntOpt(
+            "ovsdb_probe_interval",
+            default=60000,
+            min=0,
+            help="After this many milliseconds of silence a connection is tested. 0 is never.",
+        ),
+    ],
+    "ovs": [
+        cfg.StrOpt(
+            "ovsdb_connection",
+            regex=r"^(tcp|unix):.+",
+            help="This host's Open vSwitch, as unix:PATH or tcp:HOST:PORT, if not at its usual "
+            "socket.",
+        )
+    ],
+}
