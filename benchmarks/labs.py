@@ -15,11 +15,11 @@ def one_host_lab(datapath):
 
 
 @contextlib.contextmanager
-def lab_of(**datapaths):
+def lab_of(network_hosts=(), **datapaths):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
-        lab = Lab.plan(Path(folder).resolve(), port, datapaths)
+        lab = Lab.plan(Path(folder).resolve(), port, datapaths, network_hosts)
         try:
             lifecycle.up(lab, lambda _: None)
             yield lab

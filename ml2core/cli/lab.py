@@ -1,14 +1,21 @@
 """ml2 lab: a small cloud on this machine."""
 
+from __future__ import annotations
+
 import argparse
+import contextlib
 import functools
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .command import CommandError, Subparsers, add_command, add_group, print_json, printable
+
+if TYPE_CHECKING:
+    from ml2core.lab.layout import Lab
 
 _Run = Callable[[argparse.Namespace], None]
 
@@ -31,8 +38,16 @@ def add_commands(subparsers: Subparsers) -> None:
     parser.add_argument(
         "--host",
         action="append",
-        metavar="NAME=linuxbridge|openvswitch",
+        metavar="NAME=linuxbridge|openvswitch|ovn",
         help="a host and its datapath; repeat it (default: h1=linuxbridge and h2=openvswitch)",
+    )
+    parser.add_argument(
+        "--network-host",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a host that runs routers and DHCP servers, or OVN's gateways; repeat it "
+        "(default: the first Open vSwitch host, or else the first; with OVN, all)",
     )
     parser = add("plug", _plug)
     parser.add_argument("port", metavar="PORT", help="a port's id or name")
@@ -42,6 +57,21 @@ def add_commands(subparsers: Subparsers) -> None:
     # Unlike "+", this keeps any "--" of the command's own.
     parser.add_argument("command", nargs=argparse.PARSER, metavar="-- COMMAND")
     add("status", _status, table=True)
+    for name, run in (("stop", _stop), ("start", _start), ("restart", _restart)):
+        parser = add(name, run)
+        parser.add_argument("machine", metavar="MACHINE", help="a host's name, or controller")
+        parser.add_argument("daemon", metavar="DAEMON", help="such as server, l2 or ovs-vswitchd")
+        if run is not _start:
+            parser.add_argument("--kill", action="store_true", help="with SIGKILL, as in a crash")
+    for name, run in (("cut", _cut), ("join", _join)):
+        parser = add(name, run)
+        parser.add_argument("host", metavar="HOST", help="a host's name")
+        parser.add_argument(
+            "--network",
+            action="append",
+            metavar="NAME",
+            help="management, underlay, physnet1 or public; repeat it (default: all)",
+        )
     add("down", _down)
 
 
@@ -64,7 +94,7 @@ def _without_traceback(run: _Run) -> _Run:
 
 
 def _up(args: argparse.Namespace) -> None:
-    """Start RabbitMQ, the server, the hosts and their agents."""
+    """Start the server, RabbitMQ or OVN, the hosts and their agents."""
     from ml2core.lab import lifecycle
     from ml2core.lab.layout import Lab
 
@@ -74,7 +104,7 @@ def _up(args: argparse.Namespace) -> None:
         if name in datapaths:
             raise CommandError(f"--host {printable(name)} is given twice")
         datapaths[name] = datapath
-    lab = Lab.plan(args.dir, args.port, datapaths)
+    lab = Lab.plan(args.dir, args.port, datapaths, args.network_host)
     lifecycle.up(lab, lambda step: print(step, file=sys.stderr))
     print(f"The lab is up, with {', '.join(datapaths)}. For the openstack command:")
     print(f"  export OS_AUTH_TYPE=none OS_ENDPOINT={lab.url}")
@@ -117,6 +147,61 @@ def _status(args: argparse.Namespace) -> None:
         print_json(found)
     else:
         Console(width=None if sys.stdout.isatty() else 10_000).print(status.draw(found, printable))
+
+
+def _stop(args: argparse.Namespace) -> None:
+    """Stop one daemon, and wait for its end."""
+    from ml2core.lab import daemons
+
+    with _changing(args) as lab:
+        stopped = daemons.stop(lab, args.machine, args.daemon, args.kill)
+    print(f"{args.daemon} on {args.machine} {'has stopped' if stopped else 'was not running'}.")
+
+
+def _start(args: argparse.Namespace) -> None:
+    """Start a daemon that has stopped, with its ini file as that is now."""
+    from ml2core.lab import daemons
+
+    with _changing(args) as lab:
+        started = daemons.start(lab, args.machine, args.daemon)
+    print(f"{args.daemon} on {args.machine} {'has started' if started else 'was running'}.")
+
+
+def _restart(args: argparse.Namespace) -> None:
+    """Stop one daemon, and start it again."""
+    _stop(args)
+    _start(args)
+
+
+def _cut(args: argparse.Namespace) -> None:
+    """Pull a host's cables. Its daemons and VMs run on."""
+    from ml2core.lab import cables
+    from ml2core.lab.layout import NETWORKS
+
+    with _changing(args) as lab:
+        cables.cut(lab, lab.host(args.host), args.network or NETWORKS)
+    print(f"{args.host} is cut off from {', '.join(args.network or NETWORKS)}.")
+
+
+def _join(args: argparse.Namespace) -> None:
+    """Put a host's cables back."""
+    from ml2core.lab import cables
+    from ml2core.lab.layout import NETWORKS
+
+    with _changing(args) as lab:
+        cables.join(lab, lab.host(args.host), args.network or NETWORKS)
+    print(f"{args.host} is joined to {', '.join(args.network or NETWORKS)}.")
+
+
+@contextlib.contextmanager
+def _changing(args: argparse.Namespace) -> Iterator[Lab]:
+    """One change at a time, so that no daemon is started twice."""
+    from ml2core.lab import lifecycle
+    from ml2core.lab.layout import Lab
+
+    lifecycle.require_root()
+    with lifecycle.locked(Lab.load(args.dir)):
+        yield Lab.load(args.dir)
 
 
 def _down(args: argparse.Namespace) -> None:

@@ -4,17 +4,21 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-#: Holds the switches between the hosts, RabbitMQ and the server.
+#: Holds the switches between the hosts, the server, and RabbitMQ or OVN's databases.
 CONTROLLER = "controller"
 #: Stands for the rest of the world, on the physical network `public`.
 OUTSIDE = "outside"
 OUTSIDE_ADDRESSES = ("203.0.113.1/24", "2001:db8:113::1/64")
 PHYSICAL_NETWORKS = ("physnet1", "public")
+#: Each is a bridge on the controller, and an interface of the same name on every host.
+NETWORKS = ("management", "underlay", *PHYSICAL_NETWORKS)
+#: Those of the L2 agent. A host may have OVN in its place.
 DATAPATHS = ("linuxbridge", "openvswitch")
+OVN = "ovn"
 #: The first three octets of the network that carries messages, and of the one for tunnels.
 MANAGEMENT, UNDERLAY = "198.18.0", "198.18.1"
 CONTROLLER_ADDRESS = f"{MANAGEMENT}.254"
@@ -35,6 +39,10 @@ class Host:
     @property
     def tunnel_address(self) -> str:
         return f"{UNDERLAY}.{self.number}"
+
+    @property
+    def has_openvswitch(self) -> bool:
+        return self.datapath != "linuxbridge"
 
 
 @dataclass(frozen=True)
@@ -67,9 +75,17 @@ class Site:
 class Lab(Site):
     port: int
     hosts: tuple[Host, ...]
+    #: The names of the network hosts, if they were chosen.
+    chosen: tuple[str, ...] = ()
 
     @classmethod
-    def plan(cls, directory: Path, port: int, datapaths: Mapping[str, str]) -> "Lab":
+    def plan(
+        cls,
+        directory: Path,
+        port: int,
+        datapaths: Mapping[str, str],
+        network_hosts: Collection[str] = (),
+    ) -> "Lab":
         # oslo.config would expand these in the path of an ini file.
         if not str(directory).isprintable() or set(str(directory)) & set("$*?["):
             raise LabError("choose a --dir whose path has no $, *, ?, [ or control character")
@@ -82,31 +98,57 @@ class Lab(Site):
                 raise LabError(f"{name!r} cannot name a host; use letters, digits, '-' and '.'")
             if name in (CONTROLLER, OUTSIDE):
                 raise LabError(f"the lab has a machine {name!r} of its own; choose another name")
-            if datapath not in DATAPATHS:
-                raise LabError(f"write --host {name}=linuxbridge or --host {name}=openvswitch")
+            if datapath not in (*DATAPATHS, OVN):
+                raise LabError(
+                    f"write --host {name}=linuxbridge or --host {name}=openvswitch, "
+                    f"or --host {name}=ovn"
+                )
+        if OVN in datapaths.values() and set(datapaths.values()) != {OVN}:
+            raise LabError(
+                "OVN's hosts and the agents' hosts cannot share tunnels or routers; "
+                "give ovn to every --host or to none, or run two labs"
+            )
+        # It would split the path of a database's socket.
+        if OVN in datapaths.values() and "," in str(directory):
+            raise LabError("for OVN, choose a --dir whose path has no comma")
         hosts = (Host(name, kind, n) for n, (name, kind) in enumerate(datapaths.items(), 1))
-        return cls(directory, port, tuple(hosts))
+        lab = cls(directory, port, tuple(hosts), tuple(network_hosts))
+        for name in network_hosts:
+            lab.host(name)
+        return lab
 
     @classmethod
     def load(cls, directory: Path) -> "Lab":
         try:
             saved = json.loads(Site(directory).description.read_text())
-            return cls.plan(directory, saved["port"], saved["hosts"])
+            return cls.plan(
+                directory, saved["port"], saved["hosts"], saved.get("network_hosts", ())
+            )
         except (OSError, ValueError, KeyError, TypeError):
             raise LabError(f"there is no lab in {directory}; start one with `ml2 lab up`") from None
 
     def save(self) -> None:
         hosts = {host.name: host.datapath for host in self.hosts}
-        self.description.write_text(json.dumps({"port": self.port, "hosts": hosts}))
+        saved = {"port": self.port, "hosts": hosts, "network_hosts": self.chosen}
+        self.description.write_text(json.dumps(saved))
 
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
     @property
-    def network_host(self) -> Host:
-        """Where DHCP servers and routers run: on Open vSwitch if possible, for every type."""
-        return next((h for h in self.hosts if h.datapath == "openvswitch"), self.hosts[0])
+    def has_ovn(self) -> bool:
+        return self.hosts[0].datapath == OVN
+
+    @property
+    def network_hosts(self) -> tuple[Host, ...]:
+        """Where DHCP servers and routers run, or with OVN, the routers' gateways."""
+        if self.chosen:
+            return tuple(host for host in self.hosts if host.name in self.chosen)
+        if self.has_ovn:
+            return self.hosts
+        # Open vSwitch carries every type of network.
+        return (next((host for host in self.hosts if host.has_openvswitch), self.hosts[0]),)
 
     def host(self, name: str) -> Host:
         for host in self.hosts:

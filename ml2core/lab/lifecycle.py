@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import importlib.util
 import os
 import shutil
 import signal
@@ -12,9 +13,9 @@ from pathlib import Path
 
 from ml2core.api.commands import Commands
 
-from . import machines, processes, services
+from . import machines, ovn, processes, services
 from .client import Client, Unreachable
-from .layout import OUTSIDE_ADDRESSES, Lab, LabError, Site
+from .layout import OUTSIDE_ADDRESSES, Host, Lab, LabError, Site
 from .processes import Daemon, wait_for
 
 #: Debian's packages, each with the programs that the lab or its agents run.
@@ -29,6 +30,8 @@ _PACKAGES = {
     "iputils-ping": ("ping",),
     "openvswitch-switch": ("ovs-vswitchd", "ovsdb-server", "ovs-vsctl", "ovs-ofctl"),
     "rabbitmq-server": ("rabbitmq-server",),
+    "ovn-central": ("ovn-northd", "ovn-nbctl", "ovn-sbctl"),
+    "ovn-host": ("ovn-controller",),
 }
 _NAMESPACES = Path("/run/netns")
 _NEEDS_ROOT = "the lab needs root, to make network namespaces; run it with sudo"
@@ -43,7 +46,7 @@ def up(lab: Lab, report: Callable[[str], None]) -> None:
     """Return once every agent has reported. A lab that fails to start leaves only its logs."""
     _check_machine(lab)
     lab.directory.mkdir(parents=True, exist_ok=True)
-    with _locked(lab):
+    with locked(lab):
         if processes.marked(lab):
             raise LabError(f"a lab is up in {lab.directory}; run `ml2 lab down`, or give --dir")
         if lab.machines.exists() and not lab.description.exists():
@@ -63,7 +66,7 @@ def down(site: Site) -> bool:
     """Return whether there was anything to remove. It needs none of the lab's files."""
     require_root()
     found = bool(processes.marked(site) or _namespaces(site) or site.description.exists())
-    with _locked(site) if site.directory.is_dir() else contextlib.nullcontext():
+    with locked(site) if site.directory.is_dir() else contextlib.nullcontext():
         _halt(site)
         _remove_files(site)
     return found
@@ -78,36 +81,47 @@ def remove_machine(site: Site, machine: str) -> None:
 
 
 def _check_machine(lab: Lab) -> None:
-    packages = dict(_PACKAGES)
-    if all(host.datapath != "openvswitch" for host in lab.hosts):
-        del packages["openvswitch-switch"]
+    unused = {"ovn-central", "ovn-host"}
+    if lab.has_ovn:
+        unused = {"nftables", "conntrack", "dnsmasq-base", "rabbitmq-server"}
+    if not any(host.has_openvswitch for host in lab.hosts):
+        unused.add("openvswitch-switch")
+    packages = {name: tools for name, tools in _PACKAGES.items() if name not in unused}
     problems = [] if os.geteuid() == 0 else [_NEEDS_ROOT]
     if missing := [name for name, tools in packages.items() if not all(map(shutil.which, tools))]:
         problems.append(
             "programs are missing from PATH, which must hold /usr/sbin; install them with "
             f"`apt-get install {' '.join(missing)}`"
         )
+    if lab.has_ovn and not importlib.util.find_spec("ovs"):
+        problems.append("OVN needs an extra; install it with `pip install 'ml2core[ovn]'`")
     if problems:
         raise LabError("; and ".join(problems))
 
 
 def _start(lab: Lab, listener: socket.socket, report: Callable[[str], None]) -> None:
-    report("Starting RabbitMQ and the hosts")
+    report(f"Starting {'OVN' if lab.has_ovn else 'RabbitMQ'} and the hosts")
     machines.build_controller(lab)
-    broker = services.start_broker(lab)
+    broker = None if lab.has_ovn else services.start_broker(lab)
     machines.build_outside(lab)
     for host in lab.hosts:
         machines.build_host(lab, host)
     for host in lab.hosts:
         machines.introduce(lab, host)
-    broker.wait_for(lambda: services.broker_listens(lab))
+    if broker:
+        broker.wait_for(lambda: services.broker_listens(lab))
+    else:
+        ovn.start(lab)
 
     report("Starting the server and the agents")
     server = services.start_server(lab, listener)
-    services.start_nova(lab)
-    started = [(agent, services.start_agent(lab, agent)) for agent in services.agents(lab)]
-    for agent, daemon in started:
-        _wait_for_heartbeat(lab, server, agent, daemon)
+    for host in services.metadata_hosts(lab):
+        services.start_nova(lab, host)
+    for agent in services.agents(lab):
+        services.start_agent(lab, agent)
+    for host in lab.hosts:
+        for name, agent_type in services.agent_types(lab, host).items():
+            _wait_until_listed(lab, server, host, name, agent_type)
     _add_external_network(Client(lab))
 
 
@@ -128,19 +142,19 @@ def _add_external_network(client: Client) -> None:
         client.request("POST", "subnets", {"subnet": subnet})
 
 
-def _wait_for_heartbeat(lab: Lab, server: Daemon, agent: services.Agent, daemon: Daemon) -> None:
+def _wait_until_listed(lab: Lab, server: Daemon, host: Host, name: str, agent_type: str) -> None:
     def reported() -> bool:
         server.check()
         with contextlib.suppress(Unreachable):
             client = Client(lab, timeout=2)
-            return bool(client.find("agents", host=agent.host.name, agent_type=agent.agent_type))
+            return bool(client.find("agents", host=host.name, agent_type=agent_type))
         return False
 
-    daemon.wait_for(reported)
+    Daemon(lab, host.name, name).wait_for(reported)
 
 
 @contextlib.contextmanager
-def _locked(site: Site) -> Iterator[None]:
+def locked(site: Site) -> Iterator[None]:
     descriptor = os.open(site.directory, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -1,6 +1,7 @@
 """The lab's machines and the wires between them. No device touches the real machine's network."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from ml2core.api.commands import Commands
 
@@ -8,6 +9,7 @@ from .layout import (
     CONTROLLER,
     CONTROLLER_ADDRESS,
     MANAGEMENT,
+    NETWORKS,
     OUTSIDE,
     OUTSIDE_ADDRESSES,
     PHYSICAL_NETWORKS,
@@ -17,9 +19,6 @@ from .layout import (
     Site,
 )
 from .processes import Daemon, mark
-
-#: Each is a bridge on the controller, and an interface of the same name on every host.
-_SWITCHES = ("management", "underlay", *PHYSICAL_NETWORKS)
 
 
 def inside(site: Site, machine: str) -> Commands:
@@ -37,16 +36,21 @@ def enter(lab: Lab, machine: str) -> list[str]:
     return ["env", *variables, "nsenter", f"--target={pid}", "--net", "--mount", "--wd=.", "--"]
 
 
+def ovn_socket(site: Site, database: str) -> Path:
+    """Of OVN's database "nb" or "sb"."""
+    return site.folder(CONTROLLER) / f"ovn{database}_db.sock"
+
+
 def add(site: Site, machine: str) -> None:
     site.folder(machine).mkdir(parents=True, exist_ok=True)
     Commands().run("ip", "netns", "add", site.namespace(machine))
-    _ip(site, machine, ("link", "set", "dev", "lo", "up"))
+    ip(site, machine, ("link", "set", "dev", "lo", "up"))
 
 
 def wire(site: Site, machine: str, device: str, switch_machine: str, switch_device: str) -> None:
     """Join two machines with a cable, and leave its ends down."""
     peer = ("peer", "name", switch_device, "netns", site.namespace(switch_machine))
-    _ip(site, machine, ("link", "add", "name", device, "type", "veth", *peer))
+    ip(site, machine, ("link", "add", "name", device, "type", "veth", *peer))
     # A veth leaves checksums to the hardware, and Open vSwitch in user space does not add them.
     inside(site, machine).run("ethtool", "--offload", device, "tx", "off")
 
@@ -55,13 +59,13 @@ def build_controller(lab: Lab) -> None:
     add(lab, CONTROLLER)
     _silence(lab, CONTROLLER, "default")
     bridge = ("up", "type", "bridge", "mcast_snooping", 0)
-    _ip(
+    ip(
         lab,
         CONTROLLER,
         # With an address of its own, a bridge keeps it as ports come and go.
         *(
             ("link", "add", "name", name, "address", f"02:00:00:00:00:{n:02x}", *bridge)
-            for n, name in enumerate(_SWITCHES, 1)
+            for n, name in enumerate(NETWORKS, 1)
         ),
         ("address", "add", f"{CONTROLLER_ADDRESS}/24", "dev", "management"),
     )
@@ -71,20 +75,20 @@ def build_outside(lab: Lab) -> None:
     add(lab, OUTSIDE)
     _connect(lab, OUTSIDE, "eth0", "public", 0)
     ipv4, ipv6 = OUTSIDE_ADDRESSES
-    _ip(lab, OUTSIDE, ("address", "add", ipv4, "dev", "eth0"))
-    _ip(lab, OUTSIDE, ("address", "add", ipv6, "dev", "eth0", "nodad"))
+    ip(lab, OUTSIDE, ("address", "add", ipv4, "dev", "eth0"))
+    ip(lab, OUTSIDE, ("address", "add", ipv6, "dev", "eth0", "nodad"))
 
 
 def build_host(lab: Lab, host: Host) -> None:
     add(lab, host.name)
-    for switch in _SWITCHES:
+    for switch in NETWORKS:
         _connect(lab, host.name, switch, switch, host.number)
     _boot(lab, host)
-    if host.datapath == "openvswitch":
+    if host.has_openvswitch:
         _start_openvswitch(lab, host)
-    underlay = "br-underlay" if host.datapath == "openvswitch" else "underlay"
-    _silence(lab, host.name, underlay, *_SWITCHES)
-    _ip(
+    underlay = "br-underlay" if host.has_openvswitch else "underlay"
+    _silence(lab, host.name, underlay, *NETWORKS)
+    ip(
         lab,
         host.name,
         ("address", "add", f"{MANAGEMENT}.{host.number}/24", "dev", "management"),
@@ -95,7 +99,7 @@ def build_host(lab: Lab, host: Host) -> None:
 
 def introduce(lab: Lab, host: Host) -> None:
     """In user space, Open vSwitch would spend a tunnel's first packet on finding the other host."""
-    if host.datapath == "openvswitch":
+    if host.has_openvswitch:
         commands = inside(lab, host.name)
         commands.run("ovs-appctl", "tnl/neigh/aging", 3600)
         for other in set(lab.hosts) - {host}:
@@ -103,11 +107,16 @@ def introduce(lab: Lab, host: Host) -> None:
 
 
 def _environment(site: Site, machine: str) -> dict[str, str]:
-    folders = ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR")
-    return {**mark(site), **dict.fromkeys(folders, str(site.folder(machine)))}
+    kinds = ("RUNDIR", "DBDIR", "LOGDIR", "SYSCONFDIR")
+    folders = (f"{program}_{kind}" for program in ("OVS", "OVN") for kind in kinds)
+    variables = {**mark(site), **dict.fromkeys(folders, str(site.folder(machine)))}
+    # The caller's own would send OVN's tools to another cloud.
+    return variables | {
+        f"OVN_{db.upper()}_DB": f"unix:{ovn_socket(site, db)}" for db in ("nb", "sb")
+    }
 
 
-def _ip(site: Site, machine: str, *lines: Sequence[object]) -> None:
+def ip(site: Site, machine: str, *lines: Sequence[object]) -> None:
     if errors := inside(site, machine).batch("ip", lines):
         raise LabError(f"on {machine}: {errors[min(errors)]}")
 
@@ -121,8 +130,8 @@ def _silence(lab: Lab, machine: str, *devices: str) -> None:
 def _connect(lab: Lab, machine: str, device: str, switch: str, number: int) -> None:
     port = f"{switch}-{number}"
     wire(lab, machine, device, CONTROLLER, port)
-    _ip(lab, CONTROLLER, ("link", "set", "dev", port, "master", switch, "up"))
-    _ip(lab, machine, ("link", "set", "dev", device, "up"))
+    ip(lab, CONTROLLER, ("link", "set", "dev", port, "master", switch, "up"))
+    ip(lab, machine, ("link", "set", "dev", device, "up"))
 
 
 def _boot(lab: Lab, host: Host) -> None:
@@ -150,7 +159,7 @@ def _start_openvswitch(lab: Lab, host: Host) -> None:
             *("--", "set", "Bridge", bridge, "datapath_type=netdev"),
         )
         # The kernel sees these frames too, and would answer ARP with the wrong MAC address.
-        _ip(lab, host.name, ("link", "set", "dev", switch, "arp", "off"))
+        ip(lab, host.name, ("link", "set", "dev", switch, "arp", "off"))
 
 
 def start_ovsdb_server(lab: Lab, host: Host) -> None:
@@ -163,12 +172,8 @@ def start_ovsdb_server(lab: Lab, host: Host) -> None:
 
 
 def start_vswitchd(lab: Lab, host: Host) -> None:
-    """It gets its routes from the L2 agent: see `[ovs] copy_routes`."""
-    words = (
-        "ovs-vswitchd",
-        "--disable-system",
-        "--disable-system-route",
-        "--pidfile",
-        "-vsyslog:off",
-    )
+    words = ["ovs-vswitchd", "--disable-system", "--pidfile", "-vsyslog:off"]
+    if not lab.has_ovn:
+        # It gets its routes from the L2 agent: see `[ovs] copy_routes`.
+        words.append("--disable-system-route")
     Daemon(lab, host.name, "ovs-vswitchd").start([*enter(lab, host.name), *words])

@@ -111,7 +111,7 @@ class Daemon:
             files.append((os.POSIX_SPAWN_DUP2, listener.fileno(), 3))
             argv = ["sh", "-c", 'LISTEN_FDS=1 LISTEN_PID=$$ exec "$@"', "sh", *argv]
         # The caller's settings for other clouds, switches and brokers are not the lab's.
-        foreign = ("OS_", "OVS_", "RABBITMQ_", "ERL_", "NOTIFY_SOCKET")
+        foreign = ("OS_", "OVS_", "OVN_", "RABBITMQ_", "ERL_", "NOTIFY_SOCKET")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
         variables = {**inherited, **(environment or {}), **mark(self.site)}
         pid = os.posix_spawnp(argv[0], argv, variables, file_actions=files, setsid=True)
@@ -121,6 +121,8 @@ class Daemon:
         """Signal its process group, and wait for its end."""
         if pid := self.pid:
             send([-pid], signal_number)
+            # A frozen process would not act on it.
+            send([-pid], signal.SIGCONT)
             wait_for(lambda: not self.pid, f"{self} has not stopped")
 
     def last_words(self) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ml2core.api import constants
 
-from . import machines, nova
+from . import machines, nova, ovn
 from .layout import CONTROLLER, CONTROLLER_ADDRESS, PHYSICAL_NETWORKS, Host, Lab, LabError
 from .processes import Daemon
 
@@ -33,6 +33,7 @@ _SERVER: _Ini = {
 }
 # Not the well-known addresses: the real machine may have a metadata service of its own.
 _METADATA = {"metadata_ipv4_address": "198.51.100.254", "metadata_ipv6_address": "fe80::2001:db8"}
+_SIGNING = {"metadata_proxy_shared_secret": nova.SECRET}
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,43 @@ class Agent:
 
 
 def agents(lab: Lab) -> Iterator[Agent]:
+    if lab.has_ovn:
+        yield from (_ovn_metadata_agent(lab, host) for host in lab.hosts)
+        return
     for host in lab.hosts:
         yield l2_agent(lab, host)
-    for name, agent_type, options in (
-        ("dhcp", constants.AGENT_TYPE_DHCP, {"enable_isolated_metadata": "true"}),
-        ("l3", constants.AGENT_TYPE_L3, {"extension_drivers": _L3_EXTENSIONS}),
-        ("metadata", constants.AGENT_TYPE_METADATA, {"metadata_proxy_shared_secret": nova.SECRET}),
-    ):
-        yield Agent(lab.network_host, name, agent_type, {"DEFAULT": options})
+    for host in lab.network_hosts:
+        for name, agent_type, options in (
+            ("dhcp", constants.AGENT_TYPE_DHCP, {"enable_isolated_metadata": "true"}),
+            ("l3", constants.AGENT_TYPE_L3, {"extension_drivers": _L3_EXTENSIONS}),
+            ("metadata", constants.AGENT_TYPE_METADATA, _SIGNING),
+        ):
+            yield Agent(host, name, agent_type, {"DEFAULT": options})
+
+
+def metadata_hosts(lab: Lab) -> tuple[Host, ...]:
+    return lab.hosts if lab.has_ovn else lab.network_hosts
+
+
+def agent_types(lab: Lab, host: Host) -> dict[str, str]:
+    """What the server lists each of the host's daemons as. The first is the one that wires VMs."""
+    ours = {agent.name: agent.agent_type for agent in agents(lab) if agent.host == host}
+    if not lab.has_ovn:
+        return ours
+    role = "Controller Gateway" if host in lab.network_hosts else "Controller"
+    return {"ovn-controller": f"OVN {role} agent", **ours}
+
+
+def _ovn_metadata_agent(lab: Lab, host: Host) -> Agent:
+    ini: _Ini = {
+        "DEFAULT": _SIGNING,
+        "ovn": {
+            "ovn_sb_connection": ovn.SOUTHBOUND,
+            "ovsdb_probe_interval": ovn.PROBE_MILLISECONDS,
+        },
+        "ovs": {"ovsdb_connection": f"unix:{lab.folder(host.name)}/db.sock"},
+    }
+    return Agent(host, "ovn-metadata", constants.AGENT_TYPE_OVN_METADATA, ini)
 
 
 def l2_agent(lab: Lab, host: Host) -> Agent:
@@ -121,23 +151,40 @@ def listen(lab: Lab) -> socket.socket:
         ) from None
 
 
-def start_server(lab: Lab, listener: socket.socket) -> Daemon:
+def start_server(lab: Lab, listener: socket.socket, keep_ini: bool = False) -> Daemon:
     server = Daemon(lab, CONTROLLER, "server")
-    ini = _write_ini(server, _SERVER, {"DEFAULT": {"bind_port": lab.port}})
+    own = _server_on_ovn(lab) if lab.has_ovn else _server_with_agents(lab)
+    ini = _write_ini(lab, server, keep_ini, _SERVER, {"DEFAULT": {"bind_port": lab.port}}, own)
     server.start([*machines.enter(lab, CONTROLLER), ml2(), "serve", ini], listener=listener)
     return server
 
 
-def start_nova(lab: Lab) -> None:
-    host = lab.network_host.name
-    Daemon(lab, host, "nova").start(
-        [*machines.enter(lab, host), sys.executable, "-I", nova.__file__]
-    )
+def _server_with_agents(lab: Lab) -> _Ini:
+    return {"DEFAULT": {"dhcp_agents_per_network": len(lab.network_hosts)}}
 
 
-def start_agent(lab: Lab, agent: Agent) -> Daemon:
+def _server_on_ovn(lab: Lab) -> _Ini:
+    """By their sockets' files, a command outside the lab reaches the databases too."""
+    sockets = {
+        f"ovn_{db}_connection": f"unix:{machines.ovn_socket(lab, db)}" for db in ("nb", "sb")
+    }
+    return {
+        "DEFAULT": {"service_plugins": "qos,trunk,ovn-router,port_forwarding", **_METADATA},
+        "ml2": {"mechanism_drivers": "ovn", "project_network_types": "geneve"},
+        "ml2_type_geneve": {"max_header_size": 38},
+        "ovn": {**sockets, "ovn_metadata_enabled": "true"},
+    }
+
+
+def start_nova(lab: Lab, host: Host) -> None:
+    words = [*machines.enter(lab, host.name), sys.executable, "-I", nova.__file__]
+    Daemon(lab, host.name, "nova").start(words)
+
+
+def start_agent(lab: Lab, agent: Agent, keep_ini: bool = False) -> Daemon:
     daemon = Daemon(lab, agent.host.name, agent.name)
-    ini = _write_ini(daemon, {"DEFAULT": _METADATA, "agent": {"report_interval": 5}}, agent.ini)
+    shared: _Ini = {"DEFAULT": _METADATA, "agent": {"report_interval": 5}}
+    ini = _write_ini(lab, daemon, keep_ini, shared, agent.ini)
     daemon.start([*machines.enter(lab, agent.host.name), ml2(), "agent", agent.name, ini])
     return daemon
 
@@ -150,13 +197,11 @@ def ml2() -> str:
     return os.path.abspath(path)
 
 
-def _write_ini(daemon: Daemon, *parts: _Ini) -> str:
-    """Return the argument that names the file."""
-    common = {
-        "host": daemon.machine,
-        "state_path": daemon.site.folder(daemon.machine),
-        "transport_url": f"rabbit://guest:guest@{CONTROLLER_ADDRESS}:{_AMQP_PORT}/",
-    }
+def _write_ini(lab: Lab, daemon: Daemon, keep: bool, *parts: _Ini) -> str:
+    """Return the argument that names the file. `keep` spares one that is there, with its edits."""
+    common: dict[str, object] = {"host": daemon.machine, "state_path": lab.folder(daemon.machine)}
+    if not lab.has_ovn:
+        common["transport_url"] = f"rabbit://guest:guest@{CONTROLLER_ADDRESS}:{_AMQP_PORT}/"
     sections: dict[str, dict[str, object]] = {"DEFAULT": common}
     for part in parts:
         for section, options in part.items():
@@ -165,5 +210,6 @@ def _write_ini(daemon: Daemon, *parts: _Ini) -> str:
     for section, options in sections.items():
         lines += [f"[{section}]", *(f"{name} = {value}" for name, value in options.items()), ""]
     path = daemon.log.with_suffix(".ini")
-    path.write_text("\n".join(lines))
+    if not (keep and path.exists()):
+        path.write_text("\n".join(lines))
     return f"--config-file={path}"

@@ -7,9 +7,9 @@ from typing import Any
 from rich.text import Text
 from rich.tree import Tree
 
-from . import services, vms
+from . import cables, daemons, services, vms
 from .client import Client, Unreachable
-from .layout import CONTROLLER, Host, Lab
+from .layout import CONTROLLER, NETWORKS, OVN, Host, Lab
 from .processes import Daemon
 
 
@@ -20,14 +20,14 @@ def gather(lab: Lab) -> dict[str, Any]:
     ports = networks = heard = None
     with contextlib.suppress(Unreachable):
         ports, networks, heard = map(client.find, ("ports", "networks", "agents"))
-    daemons = [Daemon(lab, CONTROLLER, name) for name in ("rabbitmq", "server")]
-    states = {daemon.name: daemon.state for daemon in daemons}
+    central = [Daemon(lab, CONTROLLER, name) for name in daemons.of(lab, CONTROLLER)]
+    states = {daemon.name: daemon.state for daemon in central}
     if heard is None and states["server"] == "up":
         states["server"] = "silent"
     status: dict[str, Any] = {
         "url": lab.url,
         "directory": str(lab.directory),
-        "processes": {daemon.name: daemon.pid for daemon in daemons},
+        "processes": {daemon.name: daemon.pid for daemon in central},
         "states": states,
         "hosts": [_host(lab, host, heard) for host in lab.hosts],
         "networks": None,
@@ -62,38 +62,33 @@ def gather(lab: Lab) -> dict[str, Any]:
 
 def _host(lab: Lab, host: Host, heard: Sequence[Mapping[str, Any]] | None) -> dict[str, Any]:
     """`heard` has the server's agents. One that runs is "silent" if the server calls it dead."""
-    agents = [agent for agent in services.agents(lab) if agent.host == host]
-    switch = ("ovsdb-server", "ovs-vswitchd") if host.datapath == "openvswitch" else ()
-    names = [*(agent.name for agent in agents), *switch, "init"]
+    agents = services.agent_types(lab, host)
+    names = [*daemons.of(lab, host.name), "init"]
     states = {name: Daemon(lab, host.name, name).state for name in names}
+    cut = cables.cut_from(lab, host)
     alive = {
         each["agent_type"] for each in heard or () if each["host"] == host.name and each["alive"]
     }
-    for agent in agents:
-        if heard is not None and states[agent.name] == "up" and agent.agent_type not in alive:
-            states[agent.name] = "silent"
+    for name, agent_type in agents.items():
+        if heard is not None and states[name] == "up" and agent_type not in alive:
+            states[name] = "silent"
     return {
         "name": host.name,
         "datapath": host.datapath,
         "address": host.tunnel_address,
         "namespace": lab.namespace(host.name),
-        "processes": {agent.name: Daemon(lab, host.name, agent.name).pid for agent in agents},
+        "processes": {name: Daemon(lab, host.name, name).pid for name in agents},
         "states": states,
-        "healthy": set(states.values()) == {"up"},
+        "network_host": host in lab.network_hosts,
+        "cut": cut,
+        "healthy": set(states.values()) == {"up"} and not cut,
     }
 
 
 def draw(status: Mapping[str, Any], printable: Callable[[object], str]) -> Tree:
     """Hosts, the networks on each, and their ports. `printable` tames users' names."""
     tree = Tree(Text.assemble(("lab", "bold"), f"  {status['url']}", _processes(status)))
-    branches = {
-        host["name"]: tree.add(
-            Text.assemble(
-                (host["name"], "bold"), f"  {host['datapath']}  {host['address']}", _processes(host)
-            )
-        )
-        for host in status["hosts"]
-    }
+    branches = {host["name"]: tree.add(_host_label(host)) for host in status["hosts"]}
     if status["ports"] is None:
         tree.add(Text("The server does not answer, so networks and ports are unknown.", "red"))
         return tree
@@ -117,6 +112,16 @@ def draw(status: Mapping[str, Any], printable: Callable[[object], str]) -> Tree:
     if elsewhere.children:
         tree.children.append(elsewhere)
     return tree
+
+
+def _host_label(host: Mapping[str, Any]) -> Text:
+    label = Text.assemble((host["name"], "bold"), f"  {host['datapath']}  {host['address']}")
+    if host["datapath"] == OVN and host["network_host"]:
+        label.append("  gateway")
+    if cut := host["cut"]:
+        where = "" if len(cut) == len(NETWORKS) else f" from {', '.join(cut)}"
+        label.append(f"  cut off{where}", "red")
+    return label + _processes(host)
 
 
 def _processes(machine: Mapping[str, Any]) -> Text:

@@ -10,7 +10,7 @@ from ml2core.api import constants
 from ml2core.api.commands import CommandFailed
 from ml2core.api.datapath import tap_name
 
-from . import lifecycle, machines, services
+from . import lifecycle, machines, ovn, services
 from .client import Client, Unreachable
 from .layout import CONTROLLER, OUTSIDE, Host, Lab, LabError
 from .processes import Daemon, wait_for
@@ -74,6 +74,8 @@ def plug(lab: Lab, reference: str, host_name: str) -> _Resource:
 
 def unplug(lab: Lab, port_id: str) -> None:
     machine = machine_name(port_id)
+    if (attached := lab.folder(machine) / "chassis").exists():
+        ovn.detach(lab, attached.read_text(), port_id)
     if lab.folder(machine).exists():
         # A namespace takes its devices along, but only some time after it is deleted.
         with contextlib.suppress(CommandFailed):
@@ -115,12 +117,17 @@ def _find_port(client: Client, reference: str) -> _Resource:
     return ports[0]
 
 
+def _wirer(lab: Lab, host: Host) -> Daemon:
+    return Daemon(lab, host.name, "ovn-controller" if lab.has_ovn else "l2")
+
+
 def _wait_for_agent(client: Client, host: Host) -> None:
     """After an outage, the server takes an agent for dead until its next heartbeat."""
-    kind = services.l2_agent(client.lab, host).agent_type
+    daemon = _wirer(client.lab, host)
+    kind = services.agent_types(client.lab, host)[daemon.name]
     wait_for(
         lambda: any(a["alive"] for a in client.find("agents", host=host.name, agent_type=kind)),
-        f"the L2 agent on {host.name} is dead; see {Daemon(client.lab, host.name, 'l2').log}",
+        f"{daemon} is dead; see `ml2 lab status` and {daemon.log}",
         _SECONDS,
     )
 
@@ -145,7 +152,7 @@ def _explain(lab: Lab, port: _Resource) -> str:
 
 
 def _wait_until_active(client: Client, port: _Resource, host: Host) -> _Resource:
-    agent = Daemon(client.lab, host.name, "l2")
+    agent = _wirer(client.lab, host)
     deadline = time.monotonic() + _SECONDS
     while port["status"] != constants.PORT_STATUS_ACTIVE:
         if time.monotonic() > deadline:
@@ -164,6 +171,9 @@ def _boot(lab: Lab, port: _Resource, host: Host, mtu: int) -> None:
     machines.wire(lab, machine, "eth0", host.name, tap_name(port["id"]))
     settings = ("address", port["mac_address"], "mtu", mtu, "up")
     machines.inside(lab, machine).run("ip", "link", "set", "dev", "eth0", *settings)
+    if lab.has_ovn:
+        (lab.folder(machine) / "chassis").write_text(host.name)
+        ovn.attach(lab, host.name, port["id"], mtu)
 
 
 def _configure(lab: Lab, port: _Resource, network: _Resource, subnets: Sequence[_Resource]) -> None:
@@ -172,10 +182,10 @@ def _configure(lab: Lab, port: _Resource, network: _Resource, subnets: Sequence[
     commands = machines.inside(lab, machine)
     by_id = {subnet["id"]: subnet for subnet in subnets}
     addresses = [(fixed["ip_address"], by_id[fixed["subnet_id"]]) for fixed in port["fixed_ips"]]
+    host = lab.host(port["binding:host_id"])
     # A local network does not reach another host's DHCP server.
     served = (
-        network.get("provider:network_type") != "local"
-        or port["binding:host_id"] == lab.network_host.name
+        lab.has_ovn or network.get("provider:network_type") != "local" or host in lab.network_hosts
     )
     if served and any(s["enable_dhcp"] and s["ip_version"] == 4 for _, s in addresses):
         script = lab.folder(machine) / "dhcp-script"
@@ -187,8 +197,8 @@ def _configure(lab: Lab, port: _Resource, network: _Resource, subnets: Sequence[
             commands.run(*once, ok=(0, 1))
             return script.with_name("lease").exists()
 
-        log = lab.folder(lab.network_host.name) / "dhcp.log"
-        wait_for(leased, f"the VM has no DHCP lease; see {log}", _SECONDS)
+        dhcp = _wirer(lab, host) if lab.has_ovn else Daemon(lab, lab.network_hosts[0].name, "dhcp")
+        wait_for(leased, f"the VM has no DHCP lease; see {dhcp.log}", _SECONDS)
     # A route that the VM already has is refused, and so stays as it is.
     commands.batch("ip", [line for pair in addresses for line in _static_lines(*pair)])
 

@@ -1,6 +1,7 @@
 """The OVN metadata agent's view of a real southbound database. tests/lab has its packets."""
 
 import contextlib
+import importlib
 import subprocess
 import uuid
 from ipaddress import ip_interface
@@ -9,7 +10,7 @@ import pytest
 
 from ml2core import config
 from ml2core.agent.metadata.nova import Guest
-from ml2core.agent.ovn_metadata import networks, southbound
+from ml2core.agent.ovn_metadata import networks
 from ml2core.agent.ovn_metadata.networks import Binding, LocalPort
 from ml2core.api import ConfigError
 from ml2core.config.metadata import OVN_METADATA_OPTIONS
@@ -65,14 +66,21 @@ def test_an_allowed_pair_does_not_take_a_neighbours_link_local_address():
     assert networks.read(bindings).guests[RED, "fe80::f816:3eff:fe00:5"].instance_id == "web"
 
 
+@pytest.fixture
+def southbound():
+    """Only the tests that need the extra `ovn` import it."""
+    return importlib.import_module("ml2core.agent.ovn_metadata.southbound")
+
+
 def settings(load, text):
     conf = load(f"[ovn]\n{text}")
     config.register(conf, OVN_METADATA_OPTIONS)
     return conf
 
 
+@pytest.mark.ovn
 @pytest.mark.parametrize("text", ["ovn_sb_connection = sb:6642", "ovn_sb_connection = ssl:[::1]:1"])
-def test_a_bad_connection_is_named(load, text):
+def test_a_bad_connection_is_named(southbound, load, text):
     with pytest.raises(ConfigError, match="ovn_sb_connection"):
         southbound.set_up_tls(settings(load, text))
 
@@ -127,8 +135,8 @@ class Database:
         )
 
 
-@pytest.mark.external
-def test_it_follows_its_own_chassis_over_tls_and_across_an_outage(load, tmp_path):
+@pytest.mark.ovn
+def test_it_follows_its_own_chassis_over_tls_and_across_an_outage(southbound, load, tmp_path):
     def until(condition):
         eventually(lambda: follower.follow() or condition())
 

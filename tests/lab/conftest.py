@@ -1,4 +1,4 @@
-"""One lab for all the tests of this folder."""
+"""The tests of this folder run twice: in one lab with our agents, and in one with OVN."""
 
 import contextlib
 
@@ -6,13 +6,20 @@ import pytest
 
 from .harness import Cloud, running_lab
 
-#: DHCP servers run on ovs1.
+#: In the lab with OVN the hosts have the same names, and all run OVN.
 HOSTS = {"lb1": "linuxbridge", "lb2": "linuxbridge", "ovs1": "openvswitch", "ovs2": "openvswitch"}
 
 
+@pytest.fixture(scope="package", params=["agents", "ovn"])
+def backend(request):
+    return request.param
+
+
 @pytest.fixture(scope="package")
-def lab(tmp_path_factory):
-    with running_lab(tmp_path_factory.mktemp("lab").resolve(), HOSTS) as running:
+def lab(backend, tmp_path_factory):
+    """DHCP servers and routers, or OVN's gateways, are on ovs1."""
+    hosts = dict.fromkeys(HOSTS, "ovn") if backend == "ovn" else HOSTS
+    with running_lab(tmp_path_factory.mktemp(backend).resolve(), hosts, ["ovs1"]) as running:
         yield running
 
 
@@ -26,3 +33,24 @@ def cloud(lab):
 def host(request):
     """A host of each datapath in turn."""
     return request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    items[:] = filter(_applies, items)
+    for item in items:
+        if _parameters(item).get("backend") == "ovn" and not item.get_closest_marker("ovn_in_ci"):
+            item.add_marker(pytest.mark.more_ovn)
+
+
+def _parameters(item):
+    is_ours = item.path.parent.name == "lab" and hasattr(item, "callspec")
+    return item.callspec.params if is_ours else {}
+
+
+def _applies(item):
+    parameters = _parameters(item)
+    if parameters.get("backend") == "ovn":
+        # OVN's hosts are all alike, so one stands for both datapaths.
+        return not item.get_closest_marker("agents_only") and parameters.get("host") != "lb1"
+    return "backend" not in parameters or not item.get_closest_marker("ovn_only")

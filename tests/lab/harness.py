@@ -9,7 +9,7 @@ import sys
 import time
 from dataclasses import dataclass
 
-from ml2core.lab import machines, services, vms
+from ml2core.lab import daemons, machines, vms
 from ml2core.lab.client import Client
 from ml2core.lab.layout import CONTROLLER, Lab
 from ml2core.lab.processes import Daemon
@@ -49,8 +49,9 @@ def ml2_lab(directory, command, *words, **options):
 
 
 @contextlib.contextmanager
-def running_lab(directory, datapaths):
+def running_lab(directory, datapaths, network_hosts=()):
     hosts = [f"--host={name}={datapath}" for name, datapath in datapaths.items()]
+    hosts += [f"--network-host={name}" for name in network_hosts]
     try:
         started = ml2_lab(directory, "up", "--port", free_port(), *hosts)
         assert started.returncode == 0, started.stderr
@@ -170,6 +171,8 @@ class Cloud:
         self.lab = lab
         self.api = Client(lab)
         self.cleanup = cleanup
+        #: The daemon that wires a host's ports.
+        self.wirer = "ovn-controller" if lab.has_ovn else "l2"
 
     def create(self, collection, **attributes):
         """`collection` is a path, such as "ports" or "qos/policies"."""
@@ -184,8 +187,9 @@ class Cloud:
     def delete(self, collection, resource_id):
         self.api.request("DELETE", f"{collection}/{resource_id}")
 
-    def network(self, kind="vxlan", *, ipv6=False, dhcp=False, subnet=None, **attributes):
+    def network(self, kind=None, *, ipv6=False, dhcp=False, subnet=None, **attributes):
         """A network with 10.0.0.0/24. Without DHCP it reaches only the hosts of its VMs."""
+        kind = kind or ("geneve" if self.lab.has_ovn else "vxlan")
         if kind in ("flat", "vlan"):
             attributes.setdefault("provider:physical_network", "physnet1")
         network = self.create("networks", **{"provider:network_type": kind}, **attributes)
@@ -220,23 +224,9 @@ class Cloud:
         try:
             yield
         finally:
-            self._start(machine, name)
-
-    def _start(self, machine, name):
-        lab = self.lab
-        if name == "rabbitmq":
-            services.start_broker(lab).wait_for(lambda: services.broker_listens(lab))
-        elif name == "server":
-            with services.listen(lab) as listener:
-                services.start_server(lab, listener)
-            self.api.find("agents")
-        elif name == "ovsdb-server":
-            machines.start_ovsdb_server(lab, lab.host(machine))
-        elif name == "ovs-vswitchd":
-            machines.start_vswitchd(lab, lab.host(machine))
-        else:
-            [agent] = [a for a in services.agents(lab) if (a.host.name, a.name) == (machine, name)]
-            services.start_agent(lab, agent)
+            # A test may have started it with other settings meanwhile.
+            daemon.log.with_suffix(".ini").unlink(missing_ok=True)
+            daemons.start(self.lab, machine, name)
 
     def _delete_if_there(self, path):
         collection, _, resource_id = path.rpartition("/")

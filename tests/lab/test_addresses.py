@@ -69,6 +69,7 @@ def test_an_address_is_reused_changes_its_mac_and_goes_to_a_running_vm(cloud, ho
     reach(neighbours, ADDRESSES)
 
 
+@pytest.mark.agents_only("it looks inside the DHCP agent's namespace")
 def test_a_dhcp_server_reaches_a_reused_address(cloud, host):
     network = cloud.network(dhcp=True, port_security_enabled=False)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from ml2core.cli.main import main
-from ml2core.lab import processes, services, status
+from ml2core.lab import cables, processes, services, status
 from ml2core.lab.layout import Lab, Site
 from tests.processes import eventually, free_port
 
@@ -40,6 +40,8 @@ def _keep_signal_handler():
         (["--host", "a\nb=linuxbridge"], "cannot name a host"),
         (["--host", "controller=linuxbridge"], "choose another name"),
         (["--host", "a=linuxbridge", "--host", "a=openvswitch"], "--host a is given twice"),
+        (["--host", "a=ovn", "--host", "b=openvswitch"], "give ovn to every --host or to none"),
+        (["--network-host", "h3"], "no host 'h3'; it has h1, h2"),
         (["--port", "70000"], "--port must be from 1 to 65535"),
     ],
 )
@@ -86,6 +88,7 @@ def site(tmp_path):
 
 
 @pytest.mark.packets
+@pytest.mark.agents_only("the second lab is the default one")
 def test_a_second_lab_runs_beside_the_first_and_leaves_nothing_after_a_crash(cloud, site):
     def run(*words):
         done = ml2_lab(site.directory, *words)
@@ -141,22 +144,24 @@ def test_status_names_what_is_wrong_with_a_host(cloud):
     cloud.vm(cloud.network(), "ovs2")
     eventually(lambda: not wrong())
     with contextlib.ExitStack() as trouble:
-        cable = ("ip", "link", "set", "dev", f"management-{cloud.lab.host('lb2').number}")
-        cloud.machine("controller").run(*cable, "down")
-        trouble.callback(cloud.machine("controller").run, *cable, "up")
-        frozen = [processes.Daemon(cloud.lab, "lb1", "l2").pid]
+        cables.cut(cloud.lab, cloud.lab.host("lb2"), ["management"])
+        trouble.callback(cables.join, cloud.lab, cloud.lab.host("lb2"))
+        frozen = [processes.Daemon(cloud.lab, "lb1", cloud.wirer).pid]
         processes.send(frozen, signal.SIGSTOP)
         trouble.callback(processes.send, frozen, signal.SIGCONT)
         trouble.enter_context(cloud.killed("ovs2", "ovs-vswitchd"))
         expected = {
-            ("lb1", "l2", "frozen"),
-            ("lb2", "l2", "silent"),
+            ("lb1", cloud.wirer, "frozen"),
+            ("lb2", cloud.wirer, "silent"),
             ("ovs2", "ovs-vswitchd", "stopped"),
         }
-        eventually(lambda: wrong() == expected, 40)
+        if cloud.lab.has_ovn:
+            # It is heard through the host's ovn-controller.
+            expected |= {(host, "ovn-metadata", "silent") for host in ("lb1", "lb2")}
+        eventually(lambda: wrong() == expected, 60)
         drawing = ml2_lab(cloud.lab.directory, "status").stdout
-        for words in ("l2 frozen", "l2 silent", "ovs-vswitchd stopped", "its host is not healthy"):
-            assert words in drawing
+        assert all(f"{name} {state}" in drawing for _, name, state in expected)
+        assert "its host is not healthy" in drawing
     eventually(lambda: not wrong(), 90)
 
 
@@ -193,5 +198,6 @@ def test_plug_and_exec_say_what_is_wrong(cloud):
     assert "there is no port 'nobody'" in said("plug", "nobody", "--host", "lb1")
     assert "several ports are called 'twin'" in said("plug", "twin", "--host", "lb1")
     assert "it has lb1, lb2, ovs1, ovs2" in said("plug", "single", "--host", "mars")
-    assert "does not carry gre" in said("plug", "single", "--host", "lb1")
+    reason = "gre" if cloud.lab.has_ovn else "does not carry gre"
+    assert reason in said("plug", "single", "--host", "lb1")
     assert "is not plugged" in said("exec", "single", "--", "true")

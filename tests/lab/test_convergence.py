@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from ml2core.api.datapath import tap_name
-from ml2core.lab import services
+from ml2core.lab import daemons, services
 from ml2core.lab.layout import CONTROLLER
 from tests.processes import eventually
 
@@ -26,7 +26,7 @@ def test_killed_agents_lose_no_ping_and_catch_up(cloud):
 
     with contextlib.ExitStack() as outage:
         for host in hosts:
-            outage.enter_context(cloud.killed(host, "l2"))
+            outage.enter_context(cloud.killed(host, cloud.wirer))
         cloud.delete("security-group-rules", rule["id"])
         for vm in doomed:
             cloud.delete("ports", vm.port["id"])
@@ -40,6 +40,7 @@ def test_killed_agents_lose_no_ping_and_catch_up(cloud):
     assert lost() == []
 
 
+@pytest.mark.agents_only("ovn-controller does not look for damage")
 def test_what_is_deleted_by_hand_comes_back_within_30_seconds(cloud):
     damage = {
         "lb1": "ip link delete {vxlan} && ip link set {tap} nomaster && nft flush ruleset",
@@ -65,10 +66,12 @@ def test_traffic_goes_on_without_the_server_and_the_broker(cloud):
     eventually(lambda: left.pings(right.address))
     lost = left.keep_pinging(right.address)
 
-    with cloud.killed(CONTROLLER, "server"), cloud.killed(CONTROLLER, "rabbitmq"):
+    with contextlib.ExitStack() as outage:
+        for name in reversed(daemons.of(cloud.lab, CONTROLLER)):
+            outage.enter_context(cloud.killed(CONTROLLER, name))
         # An agent that starts now knows nothing, and must not take that for an empty host.
         for host in ("lb1", "ovs2"):
-            with cloud.killed(host, "l2"):
+            with cloud.killed(host, cloud.wirer):
                 assert right.pings(left.address)
 
     for host in ("lb1", "ovs2", "lb2", "ovs1"):
@@ -77,13 +80,20 @@ def test_traffic_goes_on_without_the_server_and_the_broker(cloud):
     assert lost() == []
 
 
+@contextlib.contextmanager
+def without_repair(cloud, host):
+    agent = services.l2_agent(cloud.lab, cloud.lab.host(host))
+    far_off = {"repair_interval": 3600, "resync_interval": 3600}
+    agent = replace(agent, ini={**agent.ini, "agent": {**agent.ini["agent"], **far_off}})
+    with cloud.killed(host, "l2"), contextlib.ExitStack() as cleanup:
+        cleanup.callback(services.start_agent(cloud.lab, agent).stop)
+        yield
+
+
 def test_a_restarted_switch_works_again_with_no_repair_and_no_server(cloud):
     network, closed = cloud.network(), cloud.create("security-groups", name="closed")
     vm = cloud.vm(network, "ovs2", security_groups=[closed["id"]])
     peer = cloud.vm(network, "lb1", port_security_enabled=False)
-    agent = services.l2_agent(cloud.lab, cloud.lab.host("ovs2"))
-    far_off = {"repair_interval": 3600, "resync_interval": 3600}
-    agent = replace(agent, ini={**agent.ini, "agent": {**agent.ini["agent"], **far_off}})
 
     def restart(*names):
         with contextlib.ExitStack() as outage:
@@ -92,8 +102,7 @@ def test_a_restarted_switch_works_again_with_no_repair_and_no_server(cloud):
         eventually(lambda: vm.pings(peer.address))
         assert not peer.pings(vm.address)
 
-    with cloud.killed("ovs2", "l2"), contextlib.ExitStack() as cleanup:
-        cleanup.callback(services.start_agent(cloud.lab, agent).stop)
+    with contextlib.nullcontext() if cloud.lab.has_ovn else without_repair(cloud, "ovs2"):
         cloud.vm(network, "ovs2")
         restart("ovs-vswitchd")
         restart("ovsdb-server")

@@ -13,7 +13,7 @@ from ml2core.lab.layout import CONTROLLER, CONTROLLER_ADDRESS, MANAGEMENT, UNDER
 from ml2core.lab.processes import Daemon
 from tests.processes import ROOT, eventually, run
 
-pytestmark = pytest.mark.packets
+pytestmark = [pytest.mark.packets, pytest.mark.agents_only("it needs l2population")]
 
 SPEAKER, ROUTER = f"{UNDERLAY}.201", f"{UNDERLAY}.202"
 GUEST_MAC, GUEST_ADDRESS = "02:00:00:00:02:02", "10.0.0.202"

@@ -132,6 +132,7 @@ def test_a_floating_ip_and_the_gateway_each_keep_to_their_own_policy(site, cloud
 
 
 @pytest.mark.external
+@pytest.mark.agents_only("it runs an L3 agent")
 def test_the_releases_agent_routes_on_and_what_it_cannot_forward_is_in_error(
     site,
     cloud,

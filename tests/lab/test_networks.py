@@ -48,6 +48,7 @@ def test_a_local_network_stays_on_its_host(cloud, host):
     assert not one.pings(away.address)
 
 
+@pytest.mark.agents_only("it is about Linux bridge")
 def test_linux_bridge_joins_a_vlan_through_a_stand_in_for_its_vlan_device(cloud):
     """Not every kernel has 802.1Q, so an access port of Open vSwitch adds the tags."""
     machines.wire(cloud.lab, "lb1", "physnet1.300", "ovs1", "access300")

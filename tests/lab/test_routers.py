@@ -188,6 +188,7 @@ def test_a_slaac_subnet_hears_its_routers_advertisements(site, cloud):
     eventually(lambda: vm.pings(site.a.address6, "-I", vm.address6))
 
 
+@pytest.mark.agents_only("OVN has no firewall groups")
 def test_a_firewall_made_with_openstacksdk_follows_the_order_of_its_rules(site, cloud, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     sdk = openstack.connection.Connection(
@@ -217,6 +218,7 @@ def test_a_firewall_made_with_openstacksdk_follows_the_order_of_its_rules(site, 
     eventually(lambda: probe(site.a, site.b.address, 81) == "open")
 
 
+@pytest.mark.agents_only("OVN has no firewall groups")
 def test_rules_match_both_ip_versions_and_the_address_behind_a_floating_ip(site, cloud):
     a, b = site.a, site.b
     floating = site.floating_ip(b)["floating_ip_address"]
@@ -242,6 +244,7 @@ def test_rules_match_both_ip_versions_and_the_address_behind_a_floating_ip(site,
     assert not outgoing()
 
 
+@pytest.mark.agents_only("OVN has no firewall groups")
 def test_a_restart_loses_no_ping_and_never_opens_the_firewall(site, cloud):
     a, b = site.a, site.b
     firewall = Firewall(cloud, site.interfaces, {"protocol": "icmp"}, tcp(80), tcp(81))
@@ -266,6 +269,7 @@ def test_a_restart_loses_no_ping_and_never_opens_the_firewall(site, cloud):
     assert [each() for each in leaks] == ["", ""]
 
 
+@pytest.mark.agents_only("it is about the L3 agent's insides")
 def test_what_is_removed_by_hand_is_put_back(site, cloud):
     Firewall(cloud, site.interfaces[1:], tcp(80))
 
@@ -282,6 +286,7 @@ def test_what_is_removed_by_hand_is_put_back(site, cloud):
     eventually(is_whole)
 
 
+@pytest.mark.agents_only("it is about the L3 agent's insides")
 def test_other_extensions_run_beside_the_firewall_and_bad_rules_close_the_port(
     site, cloud, tmp_path, monkeypatch
 ):
@@ -317,6 +322,7 @@ def test_other_extensions_run_beside_the_firewall_and_bad_rules_close_the_port(
             daemon.stop(signal.SIGKILL)
 
 
+@pytest.mark.agents_only("it is about the L3 agent's insides")
 def test_a_dead_agents_router_works_again_on_another_and_is_never_open(site, cloud):
     a, b = site.a, site.b
     Firewall(cloud, site.interfaces[1:], tcp(80))
