@@ -54,8 +54,11 @@ class Write(Protocol):
     def get_one(self, kind: str, resource_id: str) -> Document:
         """Like `get`, or raise `NotFound`."""
 
-    def find(self, kind: str, *where: sa.ColumnElement[bool]) -> list[Document]:
-        """Those whose rows meet the conditions."""
+    def find(self, kind: str, *where: sa.ColumnElement[bool], **values: Any) -> list[Document]:
+        """Those whose rows meet the conditions.
+
+        It is quickest with conditions that were built once, and the `values` of their `bindparam`s.
+        """
 
     def lock(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:
         """Like `get`, and no other write can change or use them until the commit.
@@ -77,8 +80,8 @@ class Write(Protocol):
         One that another write is changing is left out. Build the condition once, with `bindparam`.
         """
 
-    def lock_name(self, name: str) -> None:
-        """Take turns with every write that locks this name. It is for what has no row yet."""
+    def lock_name(self, name: str, *more: str) -> None:
+        """Take turns with every write that locks one of these names: for what has no row yet."""
 
     def view(self, kind: str, resource_id: str) -> ResourceDict:
         """The resource as the API shows it."""

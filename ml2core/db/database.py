@@ -19,6 +19,7 @@ from ml2core.api import Conflict, ServiceUnavailable
 from . import faults, tables
 from .engine import LOCK_SECONDS, begin_snapshot, connector, create_engine
 from .locks import StartAgain, Wanted
+from .statements import fetch_sql, link_of, send_sql
 from .transaction import Transaction
 from .turns import Turns, writers_allowed
 from .watch import Watch
@@ -54,6 +55,10 @@ class DatabaseUnavailable(ServiceUnavailable):
 
     def __str__(self) -> str:
         return f"the database is unavailable: {self.cause}"
+
+
+class _ConnectionLost(db_errors.RetryRequest):  # type: ignore[misc]
+    """Before the commit, so the transaction can run again."""
 
 
 class _ThreadState(threading.local):
@@ -172,6 +177,8 @@ class Database:
                 break
             except RETRIED_ERRORS as error:
                 tries += 1
+                if isinstance(error, _ConnectionLost) and tries > 1:
+                    raise DatabaseUnavailable(error.inner_exc) from error
                 if tries == _MAX_TRIES or time.monotonic() > deadline:
                     raise DatabaseUnavailable(error) from error
                 LOG.debug("repeating a transaction after %r", error)
@@ -216,18 +223,37 @@ class Database:
             self._open(writable=True, repeatable=repeatable) as tx,
         ):
             connection = tx.connection
-            try:
-                self._begin(connection, durable)
-            except db_errors.DBConnectionError:
-                connection.rollback()
-                self._begin(connection, durable)
+            link = link_of(connection)
+            if link and repeatable:
+                send_sql(connection, "BEGIN")
+            else:
+                self._begin_now(connection, durable)
+            is_committing = False
             try:
                 yield tx
                 tx.flush()
+                if link and link.held[:1] == ["BEGIN"]:
+                    # A lost COMMIT cannot be repeated, so first learn that the connection lives.
+                    fetch_sql(connection, link.held.pop())
+                is_committing = True
                 _commit(connection)
-            except BaseException:
+            except BaseException as error:
+                unheard = link and link.failure
                 _roll_back(connection)
+                if link and repeatable and not is_committing and connection.invalidated:
+                    raise _ConnectionLost(error) from error
+                if unheard and not isinstance(error, db_errors.DBError):
+                    # It came out of another's statement, perhaps as the fault of a driver's hook.
+                    raise _cause_in_database(error) from None
                 raise
+
+    def _begin_now(self, connection: sa.Connection, durable: bool) -> None:
+        try:
+            self._begin(connection, durable)
+        except db_errors.DBConnectionError:
+            # With no pings, this is how a pool learns that the server was restarted.
+            connection.rollback()
+            self._begin(connection, durable)
 
     def _begin(self, connection: sa.Connection, durable: bool) -> None:
         if self._is_sqlite:
@@ -272,7 +298,14 @@ def _commit(connection: sa.Connection) -> None:
     info = getattr(connection.connection.driver_connection, "info", None)
     if info is not None and info.transaction_status.name == "INERROR":
         raise RuntimeError("a driver swallowed a database error, so nothing was written")
-    connection.exec_driver_sql("COMMIT")
+    fetch_sql(connection, "COMMIT")
+
+
+def _cause_in_database(error: BaseException) -> BaseException:
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, db_errors.DBError):
+        cause = cause.__cause__ or cause.__context__
+    return cause or error
 
 
 def _roll_back(connection: sa.Connection) -> None:

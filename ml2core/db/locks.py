@@ -13,9 +13,10 @@ from oslo_db.exception import RetryRequest
 from ml2core.api import chunks
 
 from . import tables
+from .statements import fetch, fetch_sql, send_sql
 
 #: Resources have the ranks below these.
-_NAMES_RANK, _POOLS_RANK, _ORDER_RANK, _QUOTAS_RANK = range(1_000_000, 1_000_004)
+_NAMES_RANK, _POOLS_RANK, _ORDER_RANK = range(1_000_000, 1_000_003)
 
 
 class Lockable:
@@ -64,14 +65,16 @@ class Named(Lockable):
         returns = self._has_values and dialect.insert_returning
         found: dict[str, str] = {}
         for some in chunks(keys):
-            result = connection.exec_driver_sql(
+            text = (
                 f"INSERT INTO {table} VALUES {', '.join([row] * len(some))} "
                 f"ON {on} name = {table}.name"
-                + (f" RETURNING name, {self.value.name}" if returns else ""),
-                tuple(some),
+                + (f" RETURNING name, {self.value.name}" if returns else "")
             )
-            if returns:
-                found.update((name, value) for name, value in result)
+            if self.rank == _ORDER_RANK:
+                # It only has to come before the journal's rows.
+                send_sql(connection, text, tuple(some))
+            else:
+                found.update(map(tuple, fetch_sql(connection, text, tuple(some))))
         return self.read(connection, keys) if self._has_values and not returns else found
 
     def is_anything_missed(self, connection: sa.Connection, keys: Sequence[str]) -> bool:
@@ -94,15 +97,14 @@ class Query:
     def run(
         self, connection: sa.Connection, mode: str, values: Mapping[str, Any]
     ) -> dict[str, str]:
-        return {row[0]: row[1] for row in connection.execute(self._by_mode[mode], values).all()}
+        return {row[0]: row[1] for row in fetch(connection, self._by_mode[mode], values)}
 
 
 #: For what has no row to lock yet, or too many.
 NAMES = Named(_NAMES_RANK, tables.locks)
 POOLS = Named(_POOLS_RANK, tables.pools, blank="[]")
-#: The journal's order keys, and then the quotas, are locked just before the commit.
+#: The journal's order keys are locked just before the commit. Only the quotas come later.
 ORDER_KEYS = Named(_ORDER_RANK, tables.locks)
-QUOTAS = Named(_QUOTAS_RANK, tables.locks)
 
 #: Keys by table, each with its mode: "shared" or "exclusive".
 Wanted = Mapping[Lockable, Mapping[str, str]]

@@ -1,35 +1,15 @@
 """Connect to MariaDB or MySQL with PyMySQL."""
 
-import re
 import socket
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import pymysql
 from oslo_utils.strutils import bool_from_string
 from pymysql.constants import CLIENT, CR
 
-_INSERT = re.compile(r"(INSERT INTO \w+ \([\w, ]+\) VALUES )(\(.*\))")
-
-
-class _Cursor(pymysql.cursors.Cursor):  # type: ignore[misc]
-    def executemany(self, query: str, args: Sequence[Any]) -> Any:
-        """Rows that hold an expression, such as the time, also travel in one statement."""
-        parts = _INSERT.fullmatch(query)
-        if not args or not parts or "ON DUPLICATE" in query.upper():
-            return super().executemany(query, args)
-        start, template = parts.groups()
-        statements: list[list[str]] = [[]]
-        size = 0
-        for row in (self.mogrify(template, each) for each in args):
-            if size and size + len(row) > self.max_stmt_length:
-                statements.append([])
-                size = 0
-            statements[-1].append(row)
-            size += len(row)
-        self.rowcount = sum(self.execute(start + ",".join(rows)) for rows in statements)
-        return self.rowcount
+from .pipeline import Link
 
 
 class Connector:
@@ -63,7 +43,7 @@ class Connector:
         if not tls and not options.keys() & {"read_default_file", "read_default_group"}:
             tls = {"ssl": self._unverified} if offers_tls else {"ssl_disabled": True}
         others = {name: value for name, value in options.items() if name not in _TLS_OPTIONS}
-        return pymysql.Connection(**others, **tls, cursorclass=_Cursor, defer_connect=True)
+        return Link(**others, **tls, defer_connect=True)
 
     def _dial(self, seconds: float) -> socket.socket:
         to = self._address

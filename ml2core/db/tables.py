@@ -153,6 +153,16 @@ quotas = sa.Table(
     column("maximum", sa.BigInteger),
 )
 
+# `room` is never more than the limit less the usage, as long as the default is `default_limit`.
+quota_room = sa.Table(
+    "quota_room",
+    metadata,
+    column("project_id", 255, primary_key=True),
+    column("resource", 64, primary_key=True),
+    column("room", sa.BigInteger),
+    column("default_limit", sa.BigInteger),
+)
+
 rbac_policies = sa.Table(
     "rbac_policies",
     metadata,

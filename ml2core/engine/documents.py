@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from ml2core.api import Document, Reference, Write
 from ml2core.db.locks import Query
+from ml2core.db.statements import Values
 from ml2core.db.transaction import Transaction
 
 from .catalogue import Catalogue
@@ -33,8 +34,10 @@ class Documents:
             self._remember(self._rows.get(self._connection, missing))
         return self.among(ids)
 
-    def find(self, *where: sa.ColumnElement[bool], limit: int | None = None) -> list[Document]:
-        return self._remember(self._rows.find(self._connection, *where, limit=limit))
+    def find(
+        self, *where: sa.ColumnElement[bool], limit: int | None = None, values: Values | None = None
+    ) -> list[Document]:
+        return self._remember(self._rows.find(self._connection, *where, limit=limit, values=values))
 
     def unlocked(self, ids: Iterable[str]) -> list[str]:
         return possible_ids(set(ids) - self._locked)

@@ -97,7 +97,7 @@ class Engine:
         """The last steps before the commit. A quota is locked last, so others wait least."""
         write.documents.save()
         owed = self.journal.record(write.tx, write.changes, write.freed)
-        self.quotas.check(write.tx, write.charges)
+        self.quotas.settle(write.connection, write.added, write.charged)
         return owed
 
     def _join(self, context: RequestContext, operation: Operation[_T]) -> _T:

@@ -10,7 +10,7 @@ from ml2core.api.parsers import parse_value
 from ml2core.db.tables import quotas
 
 from .engine import Engine
-from .quotas import UNLIMITED, lock
+from .quotas import UNLIMITED, forget_room
 from .write import Write
 
 ALIASES = {
@@ -85,7 +85,7 @@ class QuotaRoutes:
         own = quotas.c.project_id == _checked(project_id)
 
         def work(write: Write) -> None:
-            lock(write.tx, [project_id])
+            forget_room(write.connection, project_id, limits)
             for kind, maximum in limits.items():
                 used = self._usage(write.connection, kind, project_id)
                 if 0 <= maximum < used and not forced:
@@ -107,7 +107,7 @@ class QuotaRoutes:
         statement = quotas.delete().where(quotas.c.project_id == _checked(project_id))
 
         def work(write: Write) -> int:
-            lock(write.tx, [project_id])
+            forget_room(write.connection, project_id, self._defaults)
             return write.connection.execute(statement).rowcount
 
         if not self._engine.write(context, work):

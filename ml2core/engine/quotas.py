@@ -1,39 +1,41 @@
 """How many resources of each kind a project may have.
 
-Usage is counted, under a lock, when it matters; so there is no tally that could drift.
+The table `quota_room` says how many more are sure to fit. Each new resource takes from that, as the
+last step of its write, and a delete gives nothing back. Only when it runs out are the resources
+counted, so nothing is refused by a tally that has drifted.
 """
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from ml2core.api import Conflict
+from ml2core.api import Conflict, chunks
 from ml2core.config.authentication import authenticates
 from ml2core.config.options import DEFAULT_QUOTAS
-from ml2core.db.locks import QUOTAS
-from ml2core.db.tables import quotas
-from ml2core.db.transaction import Transaction
+from ml2core.db.statements import fetch, fetch_sql, send
+from ml2core.db.tables import quota_room, quotas
 
 from .catalogue import Catalogue
-from .kind import Kind
 
 UNLIMITED = -1
-_PROJECTS = sa.bindparam("projects", expanding=True, type_=sa.String)
-_LIMITS = sa.select(quotas).where(quotas.c.project_id.in_(_PROJECTS))
+_ENDLESS_ROOM = 2**62
+
+#: A project and a kind.
+Account = tuple[str, str]
 #: By project, the limits that have been set for it.
 OwnLimits = dict[str, dict[str, int]]
 
-
-@dataclass(frozen=True)
-class Charge:
-    """What a write adds to projects that have a limit."""
-
-    kind: str
-    by_project: dict[str, int]
+_PROJECT, _KIND = sa.bindparam("project"), sa.bindparam("kind")
+_PROJECTS = sa.bindparam("projects", expanding=True, type_=sa.String)
+_LIMITS = sa.select(quotas).where(quotas.c.project_id.in_(_PROJECTS))
+_ROOM = sa.select(quota_room).where(quota_room.c.project_id.in_(_PROJECTS))
+_SET_ROOM = quota_room.update().where(
+    quota_room.c.project_id == _PROJECT, quota_room.c.resource == _KIND
+)
 
 
 class Quotas:
@@ -47,18 +49,17 @@ class Quotas:
         return {name: self._default(name) for name in (*self._counts, *further)}
 
     @functools.cached_property
-    def _counts(self) -> dict[str, sa.Executable]:
-        """For each kind that is counted: its usage and its own limit, by project."""
-        counts: dict[str, sa.Executable] = {}
-        for kind in self._kinds.values():
-            if "project_id" in kind.table.c:
-                owner = kind.table.c.project_id
-                own = sa.select(quotas.c.maximum).where(
-                    quotas.c.project_id == owner, quotas.c.resource == kind.name
-                )
-                rows = sa.select(owner, sa.func.count(), own.scalar_subquery())
-                counts[kind.name] = rows.where(owner.in_(_PROJECTS)).group_by(owner)
-        return counts
+    def _counts(self) -> dict[str, sa.Select[Any]]:
+        """For each kind that is counted: its usage, by project."""
+        owners = {
+            name: kind.table.c.project_id
+            for name, kind in self._kinds.items()
+            if "project_id" in kind.table.c
+        }
+        return {
+            name: sa.select(owner, sa.func.count()).where(owner.in_(_PROJECTS)).group_by(owner)
+            for name, owner in owners.items()
+        }
 
     def _default(self, name: str) -> int:
         options = self._conf.quotas
@@ -74,46 +75,77 @@ class Quotas:
         """`known` gains what is read, so that a write reads a project's limits once."""
         if unread := [project for project in projects if project not in known]:
             known.update((project, {}) for project in unread)
-            for row in connection.execute(_LIMITS, {"projects": unread}):
-                known[row.project_id][row.resource] = row.maximum
+            for project, resource, maximum in fetch(connection, _LIMITS, {"projects": unread}):
+                known[project][resource] = maximum
         return {project: known[project].get(name, self.defaults[name]) for project in projects}
 
     def usage(self, connection: sa.Connection, name: str, project_id: str) -> int:
-        if name not in self._counts:
-            return 0
-        row = connection.execute(self._counts[name], {"projects": [project_id]}).first()
-        return row[1] if row else 0
+        return self._usage(connection, name, [project_id])[project_id]
 
-    def charge(
-        self, connection: sa.Connection, kind: Kind, owners: Sequence[str], known: OwnLimits
-    ) -> list[Charge]:
-        """For `check`, which decides. Only what could never fit is refused here."""
-        if kind.name not in self._counts:
-            return []
-        wanted = Counter(owners)
-        limits = self.limits(connection, kind.name, wanted, known)
+    def _usage(self, connection: sa.Connection, name: str, projects: list[str]) -> Counter[str]:
+        if name not in self._counts or not projects:
+            return Counter()
+        return Counter(dict(fetch(connection, self._counts[name], {"projects": projects})))
+
+    def refuse_too_many(
+        self, connection: sa.Connection, name: str, owners: Sequence[str], known: OwnLimits
+    ) -> None:
+        """Spare the work of a bulk that could never fit. `settle` decides all else."""
+        if len(owners) > 1 and name in self._counts:
+            wanted = Counter(filter(None, owners))
+            for owner, limit in self.limits(connection, name, wanted, known).items():
+                if 0 <= limit < wanted[owner]:
+                    raise _over_quota(name, self.usage(connection, name, owner), limit)
+
+    def settle(
+        self, connection: sa.Connection, added: Mapping[Account, int], charged: Collection[Account]
+    ) -> None:
+        """Take room for what a write has added. Only for what is `charged` can it be refused."""
         # What belongs to no project counts against none.
-        limited = {owner: count for owner, count in wanted.items() if owner and limits[owner] >= 0}
-        for owner, count in limited.items():
-            if count > limits[owner]:
-                raise _over_quota(
-                    kind.name, self.usage(connection, kind.name, owner), limits[owner]
-                )
-        return [Charge(kind.name, limited)] if limited else []
+        wanted = {key: count for key, count in added.items() if key[0] and key[1] in self._counts}
+        in_doubt: dict[str, list[str]] = {}
+        for project, name, room, default_limit in _take_room(connection, wanted):
+            is_sure = room >= 0 and default_limit == self.defaults.get(name)
+            if not is_sure and (project, name) in charged and (project, name) in wanted:
+                in_doubt.setdefault(name, []).append(project)
+        known: OwnLimits = {}
+        for name, projects in in_doubt.items():
+            limits = self.limits(connection, name, projects, known)
+            used = self._usage(connection, name, [each for each in projects if limits[each] >= 0])
+            rows = []
+            for project, limit in limits.items():
+                if 0 <= limit < used[project]:
+                    raise _over_quota(name, used[project] - wanted[project, name], limit)
+                room = limit - used[project] if limit >= 0 else _ENDLESS_ROOM
+                row = {"room": room, "default_limit": self.defaults[name]}
+                rows.append(row | {"project": project, "kind": name})
+            send(connection, _SET_ROOM, rows)
 
-    def check(self, tx: Transaction, charges: Sequence[Charge]) -> None:
-        """Once the write's rows are there. The limits are read again, under the lock."""
-        lock(tx, (project for charge in charges for project in charge.by_project))
-        for charge in charges:
-            values = {"projects": list(charge.by_project)}
-            for project, used, own in tx.connection.execute(self._counts[charge.kind], values):
-                limit = self.defaults[charge.kind] if own is None else own
-                if 0 <= limit < used:
-                    raise _over_quota(charge.kind, used - charge.by_project[project], limit)
+
+def forget_room(connection: sa.Connection, project_id: str, names: Collection[str]) -> None:
+    """Before a change of these limits. The project's creates wait for it, and then count."""
+    _take_room(connection, {(project_id, name): 0 for name in names})
+    rows = [{"project": project_id, "kind": name, "room": -1} for name in names]
+    send(connection, _SET_ROOM, rows)
 
 
-def lock(tx: Transaction, projects: Iterable[str]) -> None:
-    tx.locks.take_names(QUOTAS, (f"quota/{project}"[:255] for project in projects))
+def _take_room(connection: sa.Connection, wanted: Mapping[Account, int]) -> list[Any]:
+    """Returns the rows, which are now locked: in one order, and after every other lock."""
+    dialect, rows = connection.dialect, list[Any]()
+    row = "(?, ?, ?, -2)" if dialect.name == "sqlite" else "(%s, %s, %s, -2)"
+    add = "CONFLICT (project_id, resource) DO UPDATE SET room = quota_room.room + excluded.room"
+    if dialect.name == "mysql":
+        add = "DUPLICATE KEY UPDATE room = room + VALUES(room)"
+    for some in chunks(sorted(wanted)):
+        # A new row has no room, and a default limit that no server has.
+        text = f"INSERT INTO quota_room VALUES {', '.join([row] * len(some))} ON {add}"
+        values = tuple(value for account in some for value in (*account, -wanted[account]))
+        if dialect.insert_returning:
+            rows += fetch_sql(connection, f"{text} RETURNING *", values)
+        else:
+            fetch_sql(connection, text, values)
+            rows += fetch(connection, _ROOM, {"projects": sorted({each[0] for each in some})})
+    return rows
 
 
 def _over_quota(kind: str, used: int, limit: int) -> Conflict:

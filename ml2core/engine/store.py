@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from ml2core.api import BadRequest, Document, Index, chunks
 from ml2core.db.locks import Lockable, Query
+from ml2core.db.statements import Values, fetch, send
 
 _KEYS = (sa.Index, sa.PrimaryKeyConstraint, sa.UniqueConstraint)
 
@@ -45,7 +46,8 @@ class Rows:
         with_ids = table.c.id.in_(sa.bindparam("ids", expanding=True))
         self.documents = sa.select(table.c.document)
         self.lockable = Lockable(rank, table.c.id, table.c.document)
-        #: Statements are slow to build, so these two keep theirs.
+        #: Statements are slow to build, so these keep theirs.
+        self._kept = functools.lru_cache(64)(self._query)
         self.parent_of = functools.cache(self._parent_of)
         self.meeting = functools.lru_cache(64)(self._meeting)
         self._update = table.update().where(table.c.id == sa.bindparam("old_id"))
@@ -55,10 +57,19 @@ class Rows:
         return decode(self.lockable.read(connection, possible_ids(ids)).values())
 
     def find(
-        self, connection: sa.Connection, *where: sa.ColumnElement[bool], limit: int | None = None
+        self,
+        connection: sa.Connection,
+        *where: sa.ColumnElement[bool],
+        limit: int | None = None,
+        values: Values | None = None,
     ) -> list[Document]:
-        query = self.documents.where(*where)
-        return decode(connection.scalars(query if limit is None else query.limit(limit)))
+        """Conditions that come with `values` have been built once, so their query is kept."""
+        if values:
+            return decode(row[0] for row in fetch(connection, self._kept(where, limit), values))
+        return decode(connection.scalars(self._query(where, limit)))
+
+    def _query(self, where: Sequence[sa.ColumnElement[bool]], limit: int | None) -> sa.Select[Any]:
+        return self.documents.where(*where).limit(limit)
 
     def pages(self, connection: sa.Connection, size: int = 1000) -> Iterator[Sequence[Any]]:
         """Every row, whole, a page at a time."""
@@ -83,7 +94,7 @@ class Rows:
         return Query(sa.select(self.table.c.id, self.table.c.document).where(condition))
 
     def insert(self, connection: sa.Connection, documents: Sequence[Document]) -> None:
-        connection.execute(_insert_into(self.table), list(map(self._row, documents)))
+        send(connection, _insert_into(self.table), list(map(self._row, documents)))
         for index in self.indexes:
             _add_rows(connection, index, _rows(index, documents))
 
@@ -92,7 +103,7 @@ class Rows:
         rows = [self._row(new) for _, new in pairs]
         for row in rows:
             row["old_id"] = row.pop("id")
-        connection.execute(self._update, rows)
+        send(connection, self._update, rows)
         for index in self.indexes:
             moved = [(old, new) for old, new in pairs if [*index.rows(old)] != [*index.rows(new)]]
             if moved:
@@ -102,7 +113,7 @@ class Rows:
         for index in self.indexes:
             _remove_rows(connection, index, documents)
         for some in chunks(document["id"] for document in documents):
-            connection.execute(self._delete, {"ids": some})
+            send(connection, self._delete, [{"ids": some}])
 
     def value(self, document: Document, attribute: str) -> Any:
         """What its column holds. A document may be older than the attribute."""
@@ -134,8 +145,7 @@ def _rows(index: Index, documents: Iterable[Document]) -> list[dict[str, Any]]:
 
 
 def _add_rows(connection: sa.Connection, index: Index, rows: Sequence[dict[str, Any]]) -> None:
-    if rows:
-        connection.execute(_insert_into(index.owner.table), rows)
+    send(connection, _insert_into(index.owner.table), rows)
 
 
 def _move_rows(
@@ -157,4 +167,4 @@ def _move_rows(
 
 def _remove_rows(connection: sa.Connection, index: Index, documents: Sequence[Document]) -> None:
     for some in chunks(document["id"] for document in documents if any(index.rows(document))):
-        connection.execute(_delete_by(index.owner), {"ids": some})
+        send(connection, _delete_by(index.owner), [{"ids": some}])

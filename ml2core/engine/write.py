@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -22,7 +23,7 @@ from . import limits, validation, visibility
 from .catalogue import Catalogue
 from .documents import WorkingSet
 from .kind import Kind
-from .quotas import Charge, OwnLimits, Quotas
+from .quotas import Account, OwnLimits, Quotas
 from .references import References, for_the_journal
 from .store import clone
 from .views import Views
@@ -89,10 +90,11 @@ class Write:
         self.now = timestamp()
         self.documents = WorkingSet(tx, tools.kinds)
         self._references = References(self, self.documents, tools.kinds)
-        #: These four are what the engine's later steps act on.
+        #: These are what the engine's later steps act on.
         self.changes: list[Change] = []
         self.freed: list[Hold] = []
-        self.charges: list[Charge] = []
+        self.added: Counter[Account] = Counter()
+        self.charged: set[Account] = set()
         self.unbound: list[Change] = []
         #: The core plugin's own.
         self.memo: Any = None
@@ -111,8 +113,8 @@ class Write:
             return known
         return described.all_of([resource_id], self.get(kind, [resource_id]))[resource_id]
 
-    def find(self, kind: str, *where: sa.ColumnElement[bool]) -> list[Document]:
-        return self.documents[self._kinds[kind]].find(*where)
+    def find(self, kind: str, *where: sa.ColumnElement[bool], **values: Any) -> list[Document]:
+        return self.documents[self._kinds[kind]].find(*where, values=values)
 
     def lock(
         self, kind: str, ids: Iterable[str], *, parents: Iterable[str] = ()
@@ -128,8 +130,8 @@ class Write:
         visibility.check(self.connection, self.context, self._kinds[kind], [document])
         return document
 
-    def lock_name(self, name: str) -> None:
-        self.tx.lock_names([name])
+    def lock_name(self, name: str, *more: str) -> None:
+        self.tx.lock_names([name, *more])
 
     def use_found(
         self, kind: str, condition: sa.ColumnElement[bool], **values: Any
@@ -186,6 +188,7 @@ class Write:
         described = self._kinds[kind]
         if edits := self._prepare(described, documents, [None] * len(documents), requests):
             self.documents[described].add(documents)
+            self.added.update((each.get("project_id", ""), kind) for each in documents)
             self._tell(described, self._process(described, "create", edits, [None] * len(edits)))
 
     def replace(
@@ -367,9 +370,8 @@ class Write:
     def charge_quota(self, kind: str, documents: Sequence[Document]) -> None:
         own = self.context.project_id or ""
         projects = [each.get("project_id") or own for each in documents]
-        self.charges += self._tools.quotas.charge(
-            self.connection, self._kinds[kind], projects, self._limits
-        )
+        self._tools.quotas.refuse_too_many(self.connection, kind, projects, self._limits)
+        self.charged.update((project, kind) for project in projects)
 
     def quota(self, project_id: str, name: str) -> int:
         return self._tools.quotas.limits(self.connection, name, [project_id], self._limits)[

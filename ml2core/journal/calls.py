@@ -18,6 +18,7 @@ import sqlalchemy as sa
 
 from ml2core.api import Change, chunks
 from ml2core.db.clock import DatabaseNow
+from ml2core.db.statements import send
 from ml2core.db.tables import journal
 
 # On one network, a call waits for every earlier call of a lower stage. A parent's update has none.
@@ -200,7 +201,7 @@ def new_row(driver: str, change: Change, snapshot: str, order_key: str | None) -
 def insert(connection: sa.Connection, rows: Sequence[dict[str, Any]], lease_seconds: float) -> None:
     """Add calls. One with a lease is born running; any other is due."""
     timed = [row | {"seconds": lease_seconds if row["lease"] else 0.0} for row in rows]
-    connection.execute(_INSERT, timed)
+    send(connection, _INSERT, timed)
 
 
 def leased(connection: sa.Connection, token: str) -> list[Call]:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from ml2core import api
 from ml2core.api import Change, RequestContext, ResourceDict, Segment
 from ml2core.db import tables
+from ml2core.db.statements import fetch
 from ml2core.engine.engine import Engine
 from ml2core.engine.store import clone, decode
 from ml2core.engine.write import Write
@@ -59,7 +60,7 @@ class HostAgents:
         if host not in self._by_host:
             hosts = [*{host, *self._unread}]
             found = self._engine.read(
-                lambda tx: decode(tx.connection.scalars(_AGENTS, {"hosts": hosts}))
+                lambda tx: decode(row[0] for row in fetch(tx.connection, _AGENTS, {"hosts": hosts}))
             )
             # Only now, since a binding that is repeated after a deadlock asks this object again.
             self._unread = set()

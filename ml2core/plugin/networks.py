@@ -23,6 +23,7 @@ from ml2core.api import (
     rules,
 )
 from ml2core.db import tables
+from ml2core.db.statements import fetch
 from ml2core.engine.write import Write
 from ml2core.managers.type_manager import SEGMENT_KEYS, TypeManager
 
@@ -36,6 +37,11 @@ SELF_MADE_OWNERS = (
     "network:floatingip_agent_gateway",
 )
 _MINIMUM_MTU = {4: 68, 6: 1280}
+_SOME_PORTS = (
+    sa.select(tables.ports.c.id, tables.ports.c.device_owner)
+    .where(tables.ports.c.network_id == sa.bindparam("network"))
+    .limit(20)
+)
 
 
 @parsers.described(type="array", maxItems=0)
@@ -137,19 +143,17 @@ class Networks(Resource[Write]):
         write.replace(self.name, [new], [request])
 
     def delete(self, write: Write, document: Document) -> None:
-        ports = tables.ports.c
-        users = sa.select(ports.id).where(
-            ports.network_id == document["id"], ports.device_owner.not_in(SELF_MADE_OWNERS)
-        )
-        if user := write.connection.scalar(users.limit(1)):
-            raise InUse(
-                # Clients match the first words.
-                f"There are one or more ports still in use on the network {document['id']}, such "
-                f"as {user}. Delete them first.",
-                error_type="NetworkInUse",
-            )
-        for port in self._ports(write, document):
-            write.delete("port", port["id"])
+        while ports := fetch(write.connection, _SOME_PORTS, {"network": document["id"]}):
+            for port_id, owner in ports:
+                if owner not in SELF_MADE_OWNERS:
+                    raise InUse(
+                        # Clients match the first words.
+                        "There are one or more ports still in use on the network "
+                        f"{document['id']}, such as {port_id}. Delete them first.",
+                        error_type="NetworkInUse",
+                    )
+            for port_id in write.lock("port", dict(ports), parents=[document["id"]]):
+                write.delete("port", port_id)
         write.remove("subnet", list(write.get("subnet", document["subnets"]).values()))
         # The hooks of those deletes may have released a dynamic segment.
         document = write.get_one(self.name, document["id"])

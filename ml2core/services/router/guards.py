@@ -25,6 +25,8 @@ from .routers import INFO
 from .scheduler import RouterScheduler
 
 _FLOATING = tables.floating_ips.c
+_OF_PORTS = _FLOATING.port_id.in_(sa.bindparam("ports", expanding=True))
+_ON_NETWORK = _FLOATING.floating_network_id == sa.bindparam("network")
 _PORT_NEWS = ("fixed_ips", "mac_address", "admin_state_up", "status")
 _FLOATING_NEWS = ("port_id", "fixed_ip_address", "router_id", "port_forwardings", "qos_policy_id")
 
@@ -112,7 +114,7 @@ class Networks(_Guard):
 
     def before_delete(self, write: Write, document: Document) -> None:
         """Idle floating IPs go with their network."""
-        found = write.find("floatingip", _FLOATING.floating_network_id == document["id"])
+        found = write.find("floatingip", _ON_NETWORK, network=document["id"])
         for floating in write.lock("floatingip", (each["id"] for each in found)).values():
             if floating["router_id"] is None:
                 write.delete("floatingip", floating["id"])
@@ -221,7 +223,7 @@ def _follow_fixed_ips(write: Write, edits: Sequence[Edit]) -> None:
         if edit.original
         and (not edit.document or edit.document["fixed_ips"] != edit.original["fixed_ips"])
     }
-    found = write.find("floatingip", _FLOATING.port_id.in_(changed)) if changed else []
+    found = write.find("floatingip", _OF_PORTS, ports=[*changed]) if changed else []
     for floating in write.lock("floatingip", (each["id"] for each in found)).values():
         if floating["port_id"] not in changed:
             continue

@@ -28,10 +28,8 @@ _DEFAULT = "default"
 _COLUMNS = tables.groups.c
 _IS_DEFAULT = _COLUMNS.default_for == sa.bindparam("project")
 _DEFAULT_ID = sa.select(_COLUMNS.id).where(_IS_DEFAULT)
-_IS_WANTED = sa.or_(
-    _COLUMNS.default_for.in_(sa.bindparam("projects", expanding=True)),
-    _COLUMNS.id.in_(sa.bindparam("ids", expanding=True)),
-)
+_ARE_DEFAULT = _COLUMNS.default_for.in_(sa.bindparam("projects", expanding=True))
+_IS_WANTED = _ARE_DEFAULT | _COLUMNS.id.in_(sa.bindparam("ids", expanding=True))
 
 
 class Groups(Resource):
@@ -133,14 +131,14 @@ class Groups(Resource):
         """The id of each project's default group, which is made if it is missing."""
 
         def look() -> dict[str, str]:
-            read = write.find(self.name, tables.groups.c.default_for.in_(projects))
+            read = write.find(self.name, _ARE_DEFAULT, projects=[*projects])
             return {each["_default_for"]: each["id"] for each in read}
 
         found = look()
         if found.keys() >= set(projects):
             return found
         # There is no row to lock yet, and another server may be serving the same project.
-        write.lock_name("new default security group")
+        write.lock_name(*(f"default security group of {each}"[:255] for each in projects))
         found = look()
         names = {"name": _DEFAULT, "description": "Default security group"}
         missing = [

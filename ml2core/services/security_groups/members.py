@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from ml2core.api import (
     Attribute,
     BadRequest,
+    Change,
     Conflict,
     Document,
     Edit,
@@ -114,8 +115,9 @@ class FirstNetwork(ResourceExtension):
     def __init__(self, groups: Groups) -> None:
         self._groups = groups
 
-    def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
-        if projects := {e.document["project_id"] for e in edits if e.document and not e.original}:
+    def changed(self, write: Write, changes: Sequence[Change]) -> None:
+        """After the drivers' hooks, which would otherwise hold up the project's other networks."""
+        if projects := {c.current["project_id"] for c in changes if c.operation == "create"}:
             self._groups.defaults(write, projects)
 
 
