@@ -131,7 +131,8 @@ class _Server:
             names = set(sa.inspect(connection).get_table_names()) - {History().version_table}
             if names <= all_tables.metadata.tables.keys():
                 connection.exec_driver_sql(self.ignore_foreign_keys)
-                for name in names:
+                # The rows of `locks` hold nothing, and a migration has added some.
+                for name in names - {"locks"}:
                     connection.exec_driver_sql(f"DELETE FROM {name}")
                 if names:
                     add_first_default_rules(connection)

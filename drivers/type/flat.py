@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class FlatTypeDriver(TypeDriver):
     """One untagged network on each physical network."""
 
+    takes_turns = False
     options = {
         "ml2_type_flat": [
             cfg.ListOpt(

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class LocalTypeDriver(TypeDriver):
     """Networks that never leave their host, and so need no id."""
 
+    takes_turns = False
+
     def get_type(self) -> str:
         return "local"
 

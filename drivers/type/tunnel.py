@@ -53,6 +53,7 @@ class _TunnelTypeDriver(TypeDriver):
     network_type: ClassVar[str]
     ranges_option: ClassVar[str] = "vni_ranges"
     largest: ClassVar[int] = _LARGEST_VNI
+    takes_turns = False
 
     @abstractmethod
     def overhead(self, conf: cfg.ConfigOpts) -> int:
@@ -118,7 +119,7 @@ class _TunnelTypeDriver(TypeDriver):
         return _outer_mtu(conf) - _IP_HEADER[conf.ml2.overlay_ip_version] - self.overhead(conf)
 
     def _pool(self) -> IdPool:
-        return self.core.pool(self.network_type)
+        return self.core.pool(self.network_type, exclusive=False)
 
     def _segment(self, number: int) -> Segment:
         return {

@@ -45,6 +45,7 @@ class _Entry(types.String):
 class VlanTypeDriver(TypeDriver):
     """IEEE 802.1Q networks, with ids of their own on each physical network."""
 
+    takes_turns = False
     options = {
         "ml2_type_vlan": [
             cfg.ListOpt(
@@ -114,7 +115,7 @@ class VlanTypeDriver(TypeDriver):
         return [usage(name, self._pool(name), ranges) for name, ranges in self._ranges.items()]
 
     def _pool(self, physical: str) -> IdPool:
-        return self.core.pool(f"vlan/{physical}")
+        return self.core.pool(f"vlan/{physical}", exclusive=False)
 
     def _take_free(self, candidates: list[str]) -> Segment | None:
         for physical in candidates:

@@ -24,7 +24,7 @@ _D = TypeVar("_D")
 
 
 class IdPool(Protocol):
-    """The integers in use, locked until the transaction ends and rolled back with it.
+    """The integers in use. What a transaction changes is rolled back with it.
 
     Only what is taken is stored, so the ranges may be of any size and change at any time.
     """
@@ -86,8 +86,12 @@ class Core(Protocol):
     def transaction(self) -> AbstractContextManager[Session]:
         """A session that commits at the end of the block, or rolls back if it raises."""
 
-    def pool(self, name: str) -> IdPool:
-        """The pool of this name, which starts empty. Outside a transaction it can only count."""
+    def pool(self, name: str, *, exclusive: bool = True) -> IdPool:
+        """The pool of this name, which starts empty. Outside a transaction it can only count.
+
+        With `exclusive=False` other writes can take from it meanwhile, and so do not wait for this
+        one. A number that is given back is then free only after the commit.
+        """
 
     def get_resource(self, context: RequestContext, kind: str, resource_id: str) -> ResourceDict:
         """One resource of any kind, such as "router" or "qos_policy". Raises `NotFound`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from .contexts import Segment
 from .driver import Driver
@@ -23,6 +23,10 @@ class PoolUsage:
 
 class TypeDriver(Driver, ABC):
     """`session` is the write's transaction, and `filters` holds the network's `project_id`."""
+
+    #: While such a driver is loaded, one write at a time takes segments, so it may read what is
+    #: free and then take it. Set it to False if `core.pool` is all that the driver keeps.
+    takes_turns: ClassVar[bool] = True
 
     @abstractmethod
     def get_type(self) -> str:

@@ -176,6 +176,12 @@ class Locks:
         self._note(table, found, "shared")
         return found
 
+    def take_free(self, table: Lockable, keys: Iterable[str]) -> set[str]:
+        """Lock those of the rows that are not busy, and return their keys."""
+        found = set(table.read(self._connection, sorted(keys), "try exclusive"))
+        self._note(table, found, "exclusive")
+        return found
+
     def start_again_if_possible(self) -> None:
         if self._keeps_order:
             raise StartAgain(self._held)

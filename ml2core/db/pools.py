@@ -16,6 +16,7 @@ from ml2core.api import chunks
 
 from . import locks, tables
 from .ranges import RangeSet
+from .statements import send
 
 #: A page with more ranges is cut up, and one with fewer is joined to the page before it.
 MOST_RANGES, FEWEST_RANGES = 256, 32
@@ -43,6 +44,11 @@ _PAGE = msgspec.json.Decoder(list[list[int]])
 def _head(text: str) -> _Head:
     head = _HEAD.decode(text)
     return head if isinstance(head, _Head) else _Head(head, [])
+
+
+def starts_of(text: str) -> list[int]:
+    """Where the further pages begin, by the text of a pool's own row."""
+    return _head(text).starts
 
 
 def _page_name(pool: str, start: int) -> str:
@@ -184,11 +190,11 @@ def save(connection: sa.Connection, pools: Collection[Pool]) -> None:
     """Write what has changed. Many pools cost the statements of one."""
     rows = [row for pool in pools for row in pool._changed_rows()]
     if changed := [{"pool": name, "taken": text} for name, text, old in rows if text and old]:
-        connection.execute(_UPDATE, changed)
+        send(connection, _UPDATE, changed)
     if new := [{"name": name, "taken": text} for name, text, old in rows if not old]:
-        connection.execute(_INSERT, new)
+        send(connection, _INSERT, new)
     for names in chunks(name for name, text, _ in rows if text is None):
-        connection.execute(_DELETE, {"names": names})
+        send(connection, _DELETE, [{"names": names}])
 
 
 def whole(name: str, rows: Mapping[str, str]) -> RangeSet:

@@ -20,7 +20,8 @@ from ml2core.api.tables import ExactString, LongText
 if TYPE_CHECKING:
     from .pipeline import Link
 
-Statement = sa.Select[Any] | sa.Insert | sa.Update | sa.Delete
+Select = sa.Select[*tuple[Any, ...]]
+Statement = Select | sa.Insert | sa.Update | sa.Delete
 Values = Mapping[str, Any]
 
 # SQLAlchemy does nothing to their values that the driver would not.
@@ -28,7 +29,7 @@ _PLAIN_TYPES = {ExactString, LongText, sa.String, sa.Text, sa.types.NullType}
 _PLAIN_TYPES |= {sa.Boolean, sa.Integer, sa.BigInteger, sa.Double}
 
 
-def fetch(connection: sa.Connection, query: sa.Select[Any], values: Values) -> Sequence[Any]:
+def fetch(connection: sa.Connection, query: Select, values: Values) -> Sequence[Any]:
     """The rows, as tuples of text and numbers. The values for an IN come as a list."""
     is_quick = link_of(connection) and [] not in values.values()
     if is_quick and (kept := _template(query, connection.dialect, tuple(values))):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from . import locks, pools
+from .claims import Claims
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -31,6 +32,7 @@ class Transaction:
         self.own_pools: set[str] = set()
         self._session: Session | None = None
         self._pools: dict[str, pools.Pool] = {}
+        self._claims: dict[str, Claims] = {}
 
     @property
     def session(self) -> Session:
@@ -48,6 +50,16 @@ class Transaction:
     def pool(self, name: str) -> pools.Pool:
         self.load_pools([name])
         return self._pools[name]
+
+    def common_pool(self, name: str) -> pools.Pool | Claims:
+        """Like `pool`, but other transactions can take from it until `store_claims`."""
+        if not self.writable or self.connection.dialect.name == "sqlite":
+            return self.pool(name)
+        return self._claims.setdefault(name, Claims(self, name))
+
+    def store_claims(self) -> None:
+        for _, claims in sorted(self._claims.items()):
+            claims.store()
 
     def load_pools(self, names: Iterable[str]) -> None:
         """Lock and read many pools at the cost of one."""
@@ -73,6 +85,7 @@ class Transaction:
         for step in self.before_commit:
             step()
         self.flush_session()
+        self.store_claims()
         pools.save(self.connection, self._pools.values())
 
     def close(self) -> None:
@@ -82,4 +95,4 @@ class Transaction:
         for pool in self._pools.values():
             pool.is_locked = False
         # These refer back to the transaction; dropping them spares the garbage collector.
-        self.attachment, self.before_commit = None, []
+        self.attachment, self.before_commit, self._claims = None, [], {}

@@ -94,8 +94,9 @@ class Engine:
         raise Conflict(message)
 
     def _record(self, write: Write) -> Recorded:
-        """The last steps before the commit. A quota is locked last, so others wait least."""
+        """The last steps before the commit. What many writes lock is locked only now."""
         write.documents.save()
+        write.tx.store_claims()
         owed = self.journal.record(write.tx, write.changes, write.freed)
         self.quotas.settle(write.connection, write.added, write.charged)
         return owed

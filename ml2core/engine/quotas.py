@@ -29,12 +29,12 @@ Account = tuple[str, str]
 #: By project, the limits that have been set for it.
 OwnLimits = dict[str, dict[str, int]]
 
-_PROJECT, _KIND = sa.bindparam("project"), sa.bindparam("kind")
 _PROJECTS = sa.bindparam("projects", expanding=True, type_=sa.String)
 _LIMITS = sa.select(quotas).where(quotas.c.project_id.in_(_PROJECTS))
 _ROOM = sa.select(quota_room).where(quota_room.c.project_id.in_(_PROJECTS))
 _SET_ROOM = quota_room.update().where(
-    quota_room.c.project_id == _PROJECT, quota_room.c.resource == _KIND
+    quota_room.c.project_id == sa.bindparam("project"),
+    quota_room.c.resource == sa.bindparam("kind"),
 )
 
 

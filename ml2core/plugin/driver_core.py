@@ -66,8 +66,10 @@ class DriverCore:
         with self._engine.database.transaction() as tx:
             yield tx.session
 
-    def pool(self, name: str) -> IdPool:
-        return self._engine.database.read(lambda tx: tx.pool(f"drivers/{name}"))
+    def pool(self, name: str, *, exclusive: bool = True) -> IdPool:
+        return self._engine.database.read(
+            lambda tx: (tx.pool if exclusive else tx.common_pool)(f"drivers/{name}")
+        )
 
     def get_resource(self, context: RequestContext, kind: str, resource_id: str) -> ResourceDict:
         if kind not in self._engine.kinds:

@@ -25,6 +25,7 @@ from ml2core.api import (
     stored,
 )
 from ml2core.db import tables
+from ml2core.db.statements import fetch
 from ml2core.engine import tags
 from ml2core.engine.write import Write
 
@@ -209,8 +210,8 @@ class Ports(Resource[Write]):
                 {self._draw_mac() for _ in range(len(drawing) * 9 // 8 + 2)} if drawing else set()
             )
             macs = [*drawn, *(port["mac_address"] for port in named)]
-            rows = write.connection.execute(_MACS_IN_USE, {"macs": macs})
-            taken = {(row.network_id, row.mac_address) for row in rows}
+            rows = fetch(write.connection, _MACS_IN_USE, {"macs": macs})
+            taken = {(network_id, mac) for network_id, mac in rows}
             for port in named:
                 if (key := (port["network_id"], port["mac_address"])) in taken:
                     raise InUse(

@@ -85,16 +85,17 @@ def _requested(request: Request) -> list[Segment]:
     return [_from_provider(each) for each in request["segments"]]
 
 
-def _take_turns(write: Write) -> None:
+def _take_turns(types: TypeManager, write: Write) -> None:
     """So a type driver may simply read what is free, and then take it."""
-    write.lock_name("segments")
+    if any(driver.takes_turns for driver in types.by_type.values()):
+        write.lock_name("segments")
 
 
 def reserve(
     types: TypeManager, write: Write, documents: Sequence[Document], requests: Sequence[Request]
 ) -> list[list[Segment]]:
     """The segments of each new network."""
-    _take_turns(write)
+    _take_turns(types, write)
     context = write.context
     wanted = [_requested(request) for request in requests]
     whole: list[tuple[int, int]] = []
@@ -138,7 +139,7 @@ def change(
         raise InvalidInput(
             "provider:segmentation_id cannot change while ports are bound; unbind them first."
         )
-    _take_turns(write)
+    _take_turns(types, write)
     old = network["_segments"][0]
     wanted = _from_provider(network | request)
     types.validate(write.context, wanted)
@@ -155,7 +156,7 @@ def allocate_dynamic(types: TypeManager, write: Write, network_id: str, wanted: 
     for present in dynamic:
         if given and all(present.get(key) == wanted.get(key) for key in given):
             return present.copy()
-    _take_turns(write)
+    _take_turns(types, write)
     types.validate(write.context, wanted)
     segment = types.reserve(write.context, wanted, network)
     write.amend("network", network | {"_dynamic": [*dynamic, segment]})

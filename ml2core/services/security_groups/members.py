@@ -27,6 +27,7 @@ from .groups import Groups
 _KEY = "security_groups"
 _DEFAULT = "_default_group"
 _SECURED = "port_security_enabled"
+_MOST_REMEMBERED = 10_000
 _IDS = parsers.list_of(parsers.identifier, unique=True)
 
 
@@ -114,11 +115,17 @@ class FirstNetwork(ResourceExtension):
 
     def __init__(self, groups: Groups) -> None:
         self._groups = groups
+        # If one of these has no group after all, its first port or list of groups makes it.
+        self._served: set[str] = set()
 
     def changed(self, write: Write, changes: Sequence[Change]) -> None:
         """After the drivers' hooks, which would otherwise hold up the project's other networks."""
-        if projects := {c.current["project_id"] for c in changes if c.operation == "create"}:
+        owners = {c.current["project_id"] for c in changes if c.operation == "create"}
+        if projects := owners - self._served:
             self._groups.defaults(write, projects)
+            if len(self._served) > _MOST_REMEMBERED:
+                self._served.clear()
+            write.afterwards(lambda: self._served.update(projects))
 
 
 def _refuse_mixture(groups: Iterable[Document]) -> None:

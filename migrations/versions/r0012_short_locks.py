@@ -1,4 +1,4 @@
-"""How much room each quota is known to have left, so that a create need not count."""
+"""Short locks: the room that quotas have left, and the lanes by which segments are claimed."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -18,4 +18,9 @@ def upgrade() -> None:
         column("room", sa.BigInteger),
         column("default_limit", sa.BigInteger),
     )
-    create_tables(op.get_bind(), room)
+    connection = op.get_bind()
+    create_tables(connection, room)
+    locks = sa.table("locks", sa.column("name"))
+    # MariaDB cannot roll a killed run back.
+    connection.execute(locks.delete().where(locks.c.name.like("lane/%")))
+    connection.execute(locks.insert(), [{"name": f"lane/{number}"} for number in range(128)])

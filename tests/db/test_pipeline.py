@@ -1,0 +1,99 @@
+"""On MariaDB and MySQL, statements that need no answer travel with the next one."""
+
+import contextlib
+
+import pytest
+import sqlalchemy as sa
+
+from ml2core.api import Conflict
+from ml2core.db import pipeline, tables
+from ml2core.db.statements import fetch, send
+from tests.recorder import Recorder
+
+pytestmark = [
+    pytest.mark.databases,
+    pytest.mark.parametrize("database", ["mariadb", "mysql"], indirect=True),
+]
+ADD = tables.tags.insert()
+READ = sa.select(tables.tags.c.tag).where(tables.tags.c.tag.in_(sa.bindparam("t", expanding=True)))
+
+
+def rows(*tags):
+    return [{"resource_id": "r", "tag": each} for each in tags]
+
+
+def stored(cloud):
+    return sorted(row.tag for row in cloud.core.store.select(sa.select(tables.tags)))
+
+
+@pytest.fixture
+def round_trips(monkeypatch):
+    sent, query = [], pipeline.Link.query
+    monkeypatch.setattr(
+        pipeline.Link, "query", lambda link, sql: query(link, sent.append(sql) or sql)
+    )
+    return sent
+
+
+def test_round_trips_with_quotas(start, round_trips):
+    cloud = start("[quotas]\nquota_port = 9\nquota_network = 9")
+    cloud.subnet(network := cloud.network(), "10.0.0.0/24")
+    port = cloud.port(network)
+    for step, most in [
+        (lambda: cloud.port(network), 6),
+        (lambda: cloud.update("port", port, name="new"), 3),
+        (cloud.network, 6),
+    ]:
+        round_trips.clear()
+        step()
+        # MySQL has no RETURNING, so it reads each of two rows after locking it.
+        assert len(round_trips) <= most + 2 * (not cloud._server.database.engine.dialect.is_mariadb)
+        assert not [each for each in round_trips if "count(" in each]
+
+
+def test_any_reader_sees_what_was_sent_and_text_stays_text(cloud):
+    texts = ["'); DELETE FROM tags; -- ", "\\'; COMMIT; --", "%s %(tag)s %", "a;b", '"😀"']
+
+    def work(tx):
+        send(tx.connection, ADD, rows(*texts[:3]))
+        assert sorted(fetch(tx.connection, READ, {"t": texts})) == [(t,) for t in sorted(texts[:3])]
+        send(tx.connection, ADD, rows(*texts[3:]))
+        assert tx.session.scalar(sa.select(sa.func.count()).select_from(tables.tags)) == 5
+        assert fetch(tx.connection, READ, {"t": []}) == []
+
+    cloud._server.database.write(work)
+    assert stored(cloud) == sorted(texts)
+
+
+def test_more_than_a_packet_is_sent_whole(cloud, monkeypatch):
+    monkeypatch.setattr(pipeline, "_MOST_CHARACTERS", 200)
+    tags = sorted(map(str, range(100)))
+    cloud._server.database.write(lambda tx: send(tx.connection, ADD, rows(*tags)))
+    assert stored(cloud) == tags
+
+
+@pytest.mark.parametrize("how", ["commit", "swallowed", "wrapped"])
+def test_a_late_error_commits_nothing(cloud, how):
+    def work(tx):
+        for tag in ("a", "a", "b"):
+            send(tx.connection, ADD, rows(tag))
+        if how == "swallowed":
+            with contextlib.suppress(Exception):
+                tx.connection.execute(sa.select(1))
+        if how == "wrapped":
+            try:
+                tx.connection.execute(sa.select(1))
+            except Exception as error:
+                raise RuntimeError("a hook has failed") from error
+
+    with pytest.raises(Conflict):
+        cloud._server.database.write(work)
+    assert stored(cloud) == []
+    cloud.network()
+
+
+def test_a_refused_write_leaves_nothing_for_the_next(start):
+    cloud = start(a=(driver := Recorder(create_network_precommit=RuntimeError())))
+    assert cloud.request("POST", "networks", {"network": {}}).status == 500
+    driver.on.clear()
+    assert [cloud.network()] == cloud.search("network")
