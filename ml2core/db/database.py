@@ -242,9 +242,10 @@ class Database:
                 _roll_back(connection)
                 if link and repeatable and not is_committing and connection.invalidated:
                     raise _ConnectionLost(error) from error
-                if unheard and not isinstance(error, db_errors.DBError):
-                    # It came out of another's statement, perhaps as the fault of a driver's hook.
-                    raise _cause_in_database(error) from None
+                cause = _cause_in_database(error)
+                if cause is not error and (unheard or faults.of_error(cause)):
+                    # It is not the fault of the driver whose statement it came out of.
+                    raise cause from None
                 raise
 
     def _begin_now(self, connection: sa.Connection, durable: bool) -> None:
@@ -303,7 +304,7 @@ def _commit(connection: sa.Connection) -> None:
 
 def _cause_in_database(error: BaseException) -> BaseException:
     cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, db_errors.DBError):
+    while cause is not None and not isinstance(cause, db_errors.DBError | sa.exc.DBAPIError):
         cause = cause.__cause__ or cause.__context__
     return cause or error
 

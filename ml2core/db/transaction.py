@@ -40,6 +40,9 @@ class Transaction:
         if self._session is None:
             from sqlalchemy.orm import Session
 
+            # Statements may have bypassed SQLAlchemy, and a session ends what it has begun itself.
+            if self.writable and not self.connection.in_transaction():
+                self.connection.begin()
             self._session = Session(self.connection, join_transaction_mode="rollback_only")
         return self._session
 

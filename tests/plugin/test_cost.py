@@ -113,8 +113,7 @@ def test_a_driver_with_empty_hooks_adds_no_statement(start):
             """Nothing to do."""
 
     without = start("[ml2]\nmechanism_drivers =")
-    without.network()
-    body = {"network": {}}
-    assert cost(start(idle=Idle()), "POST", "networks", body) == cost(
-        without, "POST", "networks", body
-    )
+    idle, body = start(idle=Idle()), {"network": {}}
+    for cloud in (without, idle):
+        cloud.network()
+    assert cost(idle, "POST", "networks", body) == cost(without, "POST", "networks", body)

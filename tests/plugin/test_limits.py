@@ -59,4 +59,6 @@ def test_a_bulk_of_rbac_policies_costs_what_a_few_do(cloud):
         assert cloud.request("POST", "rbac-policies", twins).error[1] == "DuplicateRbacPolicy"
         return len(statements)
 
+    # A project's first create reads its quota.
+    cost(2)
     assert cost(200) == cost(2)

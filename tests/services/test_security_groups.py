@@ -201,6 +201,8 @@ def test_they_add_two_statements_to_a_create_and_none_to_a_read(start):
 
     on, off = start(), start(OFF)
     ids = [new_group(on)["id"], new_group(on)["id"]]
+    # A project's first create reads its quota.
+    off.port(off.network())
     create, read = costs(off, 10)
     assert costs(on, 500, security_groups=ids) == costs(on, 10) == (create + 2, read)
 
