@@ -4,19 +4,14 @@ Until then a number is kept by the lock of its lane, one of a fixed set of rows.
 finds the lane busy takes the next free number, so a slow one holds up no other.
 """
 
-from __future__ import annotations
-
 import zlib
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
 
+import sqlalchemy as sa
 from oslo_db.exception import RetryRequest
 
 from . import locks
 from .pools import Pool, starts_of
-
-if TYPE_CHECKING:
-    from .transaction import Transaction
 
 # A migration has added these rows to the table of locks.
 _LANES = [f"lane/{number}" for number in range(128)]
@@ -33,10 +28,12 @@ class _Draft(Pool):
 
 
 class Claims:
-    """Implements `ml2core.api.IdPool`."""
+    """Implements `ml2core.api.IdPool`. `lock` gives the pool itself, locked."""
 
-    def __init__(self, tx: Transaction, name: str) -> None:
-        self._tx, self._name = tx, name
+    def __init__(
+        self, connection: sa.Connection, own: locks.Locks, name: str, lock: Callable[[str], Pool]
+    ) -> None:
+        self._connection, self._locks, self._name, self._lock = connection, own, name, lock
         self._numbers: list[int] = []
         self._stored = 0
         self._held: set[str] = set()
@@ -68,16 +65,16 @@ class Claims:
 
     def give_back(self, number: int) -> bool:
         self.store()
-        return self._tx.pool(self._name).give_back(number)
+        return self._lock(self._name).give_back(number)
 
     def count_taken(self, ranges: Iterable[tuple[int, int]]) -> int:
         self.store()
-        return self._tx.pool(self._name).count_taken(ranges)
+        return self._lock(self._name).count_taken(ranges)
 
     def store(self) -> None:
         """Lock the pool, and take the numbers for good."""
         for number in self._numbers[self._stored :]:
-            if not self._tx.pool(self._name).take(number):
+            if not self._lock(self._name).take(number):
                 raise RetryRequest(f"a number of the pool {self._name} was taken without its lane")
         self._stored = len(self._numbers)
 
@@ -88,20 +85,20 @@ class Claims:
         if lane not in self._held and lane not in self._busy:
             # A second number is the sign of a bulk, which gets all the free lanes at once.
             wanted = set(_LANES if self._numbers else [lane]) - self._held
-            if got := self._tx.locks.take_free(locks.NAMES, wanted):
+            if got := self._locks.take_free(locks.NAMES, wanted):
                 self._held, self._draft = self._held | got, None
             self._busy = (self._busy | wanted) - got
         return lane in self._held
 
     def _wait_for(self, lane: str) -> None:
-        self._tx.lock_names([lane])
+        self._locks.take_names(locks.NAMES, [lane])
         self._held, self._busy, self._draft = self._held | {lane}, self._busy - {lane}, None
 
     def _pool(self) -> Pool:
         """As read since the last lane was locked, so with all that its former holders took."""
         if self._draft is None:
-            text = locks.POOLS.read(self._tx.connection, [self._name]).get(self._name, "[]")
-            self._draft = _Draft(self._tx.connection, self._name, text, locked=True)
+            text = locks.POOLS.read(self._connection, [self._name]).get(self._name, "[]")
+            self._draft = _Draft(self._connection, self._name, text, locked=True)
             for number in self._numbers:
                 self._draft.take(number)
         return self._draft

@@ -58,7 +58,7 @@ class Transaction:
         """Like `pool`, but other transactions can take from it until `store_claims`."""
         if not self.writable or self.connection.dialect.name == "sqlite":
             return self.pool(name)
-        return self._claims.setdefault(name, Claims(self, name))
+        return self._claims.setdefault(name, Claims(self.connection, self.locks, name, self.pool))
 
     def store_claims(self) -> None:
         for _, claims in sorted(self._claims.items()):

@@ -37,6 +37,35 @@ def test_a_bulk_fits_whole_or_not_at_all_and_a_delete_makes_room(start_tenants):
     red.network()
 
 
+def test_the_room_that_is_left_follows_every_change_of_a_limit(start_tenants):
+    def fill(tenants):
+        while tenants.red.request("POST", "networks", {"network": {}}).status == 201:
+            pass
+        return len(tenants.red.search("network"))
+
+    roomy, tight = (start_tenants(f"[quotas]\nquota_network = {n}") for n in (50, 2))
+    roomy.red.network()
+    assert fill(tight) == 2
+    roomy.red.network()
+    limit(roomy, roomy.red, network=4)
+    assert fill(roomy) == 4
+    limit(roomy, roomy.red, network=-1)
+    tight.red.network()
+    roomy.admin.call("DELETE", f"quotas/{roomy.red.project_id}")
+    assert fill(tight) == 5
+
+
+def test_what_the_server_makes_itself_takes_room(start_tenants):
+    tenants = start_tenants("[DEFAULT]\nservice_plugins = router\n[quotas]\nquota_port = 2")
+    red = tenants.red
+    subnet = red.subnet(network := red.network())
+    red.port(network)
+    interface = f"routers/{red.create('router')['id']}/add_router_interface"
+    red.call("PUT", interface, {"subnet_id": subnet["id"]})
+    body = {"port": {"network_id": network["id"]}}
+    assert red.request("POST", "ports", body).error == (409, "OverQuota")
+
+
 def test_the_quota_api(tenants):
     red, admin, path = tenants.red, tenants.admin, f"quotas/{tenants.red.project_id}"
     assert (red.call("GET", path)["port"], admin.call("GET", "quotas")) == (500, [])
