@@ -5,8 +5,8 @@ from alembic import op
 
 from ml2core.db.columns import column, create_tables, new_metadata
 
-revision = "0012"
-down_revision = "0011"
+revision = "0013"
+down_revision = "0012"
 
 
 def upgrade() -> None:
