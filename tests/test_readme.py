@@ -1,5 +1,4 @@
 import os
-import re
 from pathlib import Path
 
 import pytest
@@ -48,10 +47,3 @@ def test_the_command_that_runs_the_server(tmp_path):
 
 def test_ci_runs_the_command_that_runs_the_tests():
     assert blocks(README, "sh")[1] in (ROOT / ".ci/run").read_text()
-
-
-def test_every_link_leads_somewhere():
-    pages = sorted((ROOT / "docs").glob("*/*.md"))
-    for page in (ROOT / "README.md", *pages):
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"

@@ -70,37 +70,52 @@ def _collecting_warnings(messages: list[str]) -> Iterator[None]:
             logging.getLogger(name).removeHandler(collector)
 
 
-def sample() -> str:
+def options_by_section() -> dict[str, list[tuple[cfg.Opt, Owner]]]:
+    """Every installed option, once, with the first part or plugin that declares it."""
     sections: dict[str, dict[str, tuple[cfg.Opt, Owner]]] = {}
     for owner in owners():
         for section, opts in owner.options.items():
             for opt in opts:
                 sections.setdefault(fold_section(section), {}).setdefault(opt.dest, (opt, owner))
+    return {section: list(entries.values()) for section, entries in sections.items()}
+
+
+def sample() -> str:
     lines = [_PREFACE]
-    for section, entries in sections.items():
+    for section, entries in options_by_section().items():
         lines.append(f"[{section}]\n")
-        for opt, owner in entries.values():
-            lines += [*_describe(opt, owner), ""]
+        for opt, owner in entries:
+            notes = f"{meaning_of(opt)} {condition_of(owner)}".strip()
+            lines += textwrap.wrap(notes, 100, initial_indent="# ", subsequent_indent="# ")
+            for text in defaults_of(opt):
+                lines.append(f"#{opt.dest} = {text}".rstrip().replace("\n", "\n#    "))
+            lines.append("")
     return "\n".join(lines)
 
 
-def _describe(opt: cfg.Opt, owner: Owner) -> Iterator[str]:
-    notes = [opt.help or ""]
+def meaning_of(opt: cfg.Opt) -> str:
+    # Some libraries' help has no full stop.
+    notes = [f"{opt.help.rstrip('. ')}."] if opt.help else []
     if choices := getattr(opt.type, "choices", None):
-        notes.append(f"One of: {', '.join(map(str, choices))}.")
+        named = [str(choice) for choice in choices if choice not in (None, "")]
+        notes.append(f"One of: {', '.join(named)}.")
     if opt.required:
         notes.append("Required.")
-    if owner.switch:
-        notes.append("Read if {} is in [{}] {}.".format(owner.name, *owner.switch))
-    yield from textwrap.wrap(
-        " ".join(notes).strip(), 100, initial_indent="# ", subsequent_indent="# "
-    )
+    return " ".join(notes)
+
+
+def condition_of(owner: Owner) -> str:
+    return "Read if {} is in [{}] {}.".format(owner.name, *owner.switch) if owner.switch else ""
+
+
+def defaults_of(opt: cfg.Opt) -> Iterator[str]:
+    """The default as it is written in a file. An option that may be repeated can have several."""
     default = opt.default if opt.sample_default is None else opt.sample_default
     for value in default if opt.multi and isinstance(default, list) and default else [default]:
         text = _format(value)
         if isinstance(opt.type, types.List | types.Dict) and opt.type.bounds and value is not None:
             text = f"{{{text}}}" if isinstance(value, dict) else f"[{text}]"
-        yield f"#{opt.dest} = {text}".rstrip().replace("\n", "\n#    ")
+        yield text
 
 
 def _format(value: object) -> str:

@@ -49,7 +49,7 @@ def owners(*, light: bool = False) -> Iterator[Owner]:
     for group in sorted(points.groups, key=lambda group: (group not in _SWITCHES, group)):
         if not group.startswith("ml2core.") or (light and group.endswith(".extensions")):
             continue
-        for point in sorted(points.select(group=group), key=lambda point: point.name):
+        for point in sorted(points.select(group=group), key=_usual_name_first):
             try:
                 options = getattr(point.load(), "options", None)
             except Exception as error:
@@ -57,6 +57,12 @@ def owners(*, light: bool = False) -> Iterator[Owner]:
                 LOG.debug("Cannot read the options of %s: %s", point.name, type(error).__name__)
                 continue
             if options:
-                yield Owner(options, point.name, _SWITCHES.get(group))
+                is_always_on = point.name.startswith("ml2core-")
+                yield Owner(options, point.name, None if is_always_on else _SWITCHES.get(group))
     # Last, so that the drivers that share these options describe them.
     yield Owner(OVN_METADATA_OPTIONS)
+
+
+def _usual_name_first(point: metadata.EntryPoint) -> tuple[bool, str]:
+    """A name such as odl-router_v2 is another project's name for one of our plugins."""
+    return point.name.endswith("_v2"), point.name

@@ -23,8 +23,13 @@ def venv(tmp_path_factory):
 def test_the_tutorial(venv, tmp_path):
     page = (ROOT / "docs/start/tutorial.md").read_text()
     port = str(free_port())
-    environment = {"PATH": f"{venv}/bin:{os.defpath}", "OS_DEFAULT__BIND_PORT": port}
+    environment = {"PATH": f"{venv}/bin:{os.defpath}"}
     assert "Collecting ml2core" not in run_examples(page, tmp_path, port, environment)
+
+
+def test_the_guide_to_a_controllers_driver(venv, tmp_path):
+    page = (ROOT / "docs/how-to/controller-driver.md").read_text().replace("8181", str(free_port()))
+    run_examples(page, tmp_path, free_port(), {"PATH": f"{venv}/bin:{os.defpath}"})
 
 
 def test_a_type_and_an_extension_driver_reach_a_running_server(venv, tmp_path):

@@ -1,4 +1,4 @@
-"""docs/reference/services.md, followed as an outsider would."""
+"""docs/how-to/service-plugin.md, followed as an outsider would."""
 
 import os
 import sys
@@ -14,7 +14,7 @@ from tests.openstack.keystone import Keystone
 from tests.pages import blocks, run_examples
 from tests.processes import ROOT, free_port
 
-PAGE = (ROOT / "docs/reference/services.md").read_text()
+PAGE = (ROOT / "docs/how-to/service-plugin.md").read_text()
 # The package goes into a folder of its own, and not into the tests' environment.
 PIP_ASIDE = 'pip() { python -m pip "$@" --target "$PYTHONPATH"; }\n'
 

@@ -3,7 +3,7 @@
 _OURS_OBEYS = r" => status: ours 20\d, Neutron 40\d "
 _OURS_REFUSES = r" => status: ours 400 \w+, Neutron 20\d"
 
-#: Words from the reason in docs/reference/api.md, and patterns for the lines of `Pair.differences`.
+#: Words from the reason in docs/reference/differences.md, and patterns for `Pair.differences`.
 _REASONS = {
     "Where Neutron answers 500": [r"status: ours [24]\d\d.*, Neutron 500"],
     "Any attribute can filter": [

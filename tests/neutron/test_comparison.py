@@ -54,8 +54,5 @@ def test_both_servers_answer_alike(ours, neutron, case):
 
 
 def test_each_deliberate_difference_is_in_the_manual():
-    pages = (ROOT / "docs/reference/api.md").read_text() + (
-        ROOT / "docs/how-to/routers.md"
-    ).read_text()
-    manual = " ".join(pages.split())
+    manual = (ROOT / "docs/reference/differences.md").read_text()
     assert [words for words in DELIBERATE if words not in manual] == []

@@ -1,4 +1,4 @@
-"""The rules for service plugins. docs/reference/services.md lists them."""
+"""The rules for service plugins. docs/reference/contract-kit.md lists them."""
 
 from ..report import Rule
 from ..rules import NO_IO, RETURNS, STARTS
