@@ -43,7 +43,7 @@ class Server:
         self.plugin = Ml2Plugin(conf, self.database, drivers)
         self.engine = self.plugin.engine
         self.bus = MessageBus(conf, serving=False)
-        publisher = Publisher(self.plugin, self.bus)
+        self._publisher = publisher = Publisher(self.plugin, self.bus)
         self.core = DriverCore(self.plugin, self.bus, publisher)
         self.plugin.assemble(self.core)
         connect(self.plugin, self.bus, publisher)
@@ -65,6 +65,7 @@ class Server:
             seconds = min(self.engine.journal.lease_seconds, 2)
             self._workers.append(PeriodicWorker(self.plugin.binder.bind_abandoned, seconds))
             self._workers.append(self.plugin.agents.worker())
+            self._workers.append(PeriodicWorker(self._publisher.feeds.versions.forget_unused, 3600))
             for manager in self.drivers.managers:
                 self._workers += manager.workers()
         for worker in self._workers:

@@ -1,5 +1,6 @@
 """The loop by which an agent converges, and its heartbeat."""
 
+import functools
 import logging
 import threading
 import time
@@ -11,11 +12,12 @@ from typing import Any
 from oslo_config import cfg
 
 from ml2core import config
-from ml2core.api import ApiError, Bus, Listener, Worker
+from ml2core.api import FOLLOWS_FEEDS, ApiError, Bus, Listener, Worker
 from ml2core.api.commands import CommandFailed, Commands
 from ml2core.config.options import AGENT_OPTIONS
 from ml2core.rpc import PluginClient
 from ml2core.rpc.callbacks import ConsumerRegistry
+from ml2core.rpc.feeds import Follower
 
 from .extensions import AgentExtensionManager
 
@@ -36,6 +38,9 @@ class Work:
     resync: bool = False
     #: What was given to `Agent.mark`.
     marked: frozenset[Hashable] = frozenset()
+    #: For an agent that `follows_feeds`, in place of the periodic resync: repeat the extensions'
+    #: hooks, and try again what no message would announce.
+    review: bool = False
 
 
 class Agent(ABC):
@@ -49,6 +54,8 @@ class Agent(ABC):
     binary: str
     topic = "N/A"
     availability_zone: str | None = None
+    #: It hears of all changes through `feeds`, and so need not ask for everything now and then.
+    follows_feeds = False
 
     def __init__(self, conf: cfg.ConfigOpts, bus: Bus, commands: Commands | None = None) -> None:
         """A subclass checks its options here, and touches neither the host nor the bus."""
@@ -69,10 +76,17 @@ class Agent(ABC):
         self._lock = threading.Lock()
         self._marked: set[Hashable] = set()
         self._must_resync = True
+        self._review_at = 0.0
         self._woken = threading.Event()
         self._stopping = threading.Event()
         self._loop = threading.Thread(target=self._converge, name="converge", daemon=True)
         self._complaints: dict[str, str] = {}
+
+    @functools.cached_property
+    def feeds(self) -> Follower:
+        """Its copies of the server's tables. It is started and stopped with the agent."""
+        name = f"{self.agent_type} on {self.host}"
+        return Follower(self.bus, name, self.conf.agent.resync_interval)
 
     @abstractmethod
     def initialize(self) -> None:
@@ -103,12 +117,24 @@ class Agent(ABC):
         self._woken.set()
 
     def resync(self) -> None:
-        """Have a pass ask for everything. Give it to listeners as their `on_connect`."""
+        """Ask for everything, the feeds' tables too. Give it to listeners as their `on_connect`."""
+        self.feeds.fetch_all_soon()
+        self.relearn()
+
+    def relearn(self) -> None:
+        """Have a pass run with `resync` in its work."""
         with self._lock:
             self._must_resync = True
         self._woken.set()
 
+    def review_soon(self) -> None:
+        """Bring the periodic pass forward, but not to the same moment on every host."""
+        with self._lock:
+            self._review_at = min(self._review_at, time.monotonic() + self.feeds.turn())
+        self._woken.set()
+
     def start(self) -> None:
+        self.workers.append(self.feeds)
         self.initialize()
         for worker in self.workers:
             worker.start()
@@ -134,19 +160,16 @@ class Agent(ABC):
 
     def _converge(self) -> None:
         options = self.conf.agent
-        repair_at = resync_at = 0.0
+        repair_at = 0.0
         has_learnt = False
         pause = _FIRST_PAUSE
         while not self._stopping.is_set():
             self._woken.clear()
-            work = self._take_work(resync=time.monotonic() >= resync_at)
+            work = self._take_work()
             learnt = self._attempt("learn from the server", self.learn, work)
             has_learnt |= learnt
             if not learnt:
-                self.mark(*work.marked)
-                resync_at = 0.0 if work.resync else resync_at
-            elif work.resync:
-                resync_at = time.monotonic() + options.resync_interval
+                self._put_back(work)
             repair = time.monotonic() >= repair_at
             applied = has_learnt and self._attempt("configure the host", self.apply, repair)
             if not applied:
@@ -155,17 +178,28 @@ class Agent(ABC):
                 repair_at = time.monotonic() + options.repair_interval
             if learnt and applied and self._attempt("report to the server", self.report):
                 pause = _FIRST_PAUSE
-                self._woken.wait(min(repair_at, resync_at) - time.monotonic())
+                self._woken.wait(min(repair_at, self._review_at) - time.monotonic())
             else:
                 self._stopping.wait(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
-    def _take_work(self, resync: bool) -> Work:
+    def _take_work(self) -> Work:
         with self._lock:
-            work = Work(resync or self._must_resync, frozenset(self._marked))
+            is_due = time.monotonic() >= self._review_at
+            resync = self._must_resync or (is_due and not self.follows_feeds)
+            work = Work(resync, frozenset(self._marked), review=is_due and self.follows_feeds)
+            if is_due or resync:
+                self._review_at = time.monotonic() + self.conf.agent.resync_interval
             self._must_resync = False
             self._marked.clear()
         return work
+
+    def _put_back(self, work: Work) -> None:
+        with self._lock:
+            self._marked.update(work.marked)
+            self._must_resync |= work.resync
+            if work.review:
+                self._review_at = 0.0
 
     def _attempt(self, task: str, step: Callable[..., object], *arguments: object) -> bool:
         """Run a step. A failure that repeats is logged once."""
@@ -189,10 +223,12 @@ class Agent(ABC):
         while not self._stopping.is_set():
             sent = self._attempt("send a heartbeat", self._send_heartbeat, starting)
             starting &= not sent
-            self._stopping.wait(interval if sent else min(interval, 1))
+            self._stopping.wait(interval if sent else min(interval, 1 + self.feeds.turn()))
 
     def _send_heartbeat(self, starting: bool) -> None:
         configurations = self.configurations()
+        if self.follows_feeds:
+            configurations = configurations | {FOLLOWS_FEEDS: True}
         if self.extensions:
             configurations = configurations | {"extensions": self.extensions.active_names()}
         state: dict[str, Any] = {
@@ -207,6 +243,10 @@ class Agent(ABC):
             state["availability_zone"] = self.availability_zone
         if starting:
             state["start_flag"] = True
-        # Until it knows this agent and its versions, the server may have sent it nothing.
-        if self.plugin.report_state(state) != "alive" or starting:
-            self.resync()
+        status = self.plugin.report_state(state)
+        if status == "revived" and self.follows_feeds:
+            self.feeds.check_soon()
+            self.review_soon()
+        elif status != "alive" or starting:
+            # Until it knows this agent and its versions, the server may have sent it nothing.
+            self.relearn()

@@ -6,7 +6,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from importlib import metadata
 from typing import Any, ClassVar
@@ -17,6 +17,7 @@ from stevedore import NamedExtensionManager
 from ml2core import config
 from ml2core.api import ApiError, Bus, ConfigError
 from ml2core.rpc.callbacks import ConsumerCallback, ConsumerRegistry, Resource
+from ml2core.rpc.feeds import Follower, Name, Subscription
 
 LOG = logging.getLogger(__name__)
 
@@ -29,9 +30,11 @@ class AgentExtension:
     #: Its options, by ini section.
     options: ClassVar[Mapping[str, Sequence[cfg.Opt]]] = {}
 
-    #: Both are set before any hook runs. `resources` has `pull` and `bulk_pull`.
+    #: These are set before any hook runs. `resources` has `pull` and `bulk_pull`.
     conf: cfg.ConfigOpts
     resources: ConsumerRegistry
+    #: To `follow` tables with. The host then hears of those, and of no others.
+    feeds: Subscription
 
     def consume_api(self, agent_api: Any) -> None:
         """Receive what this kind of agent offers to extensions."""
@@ -39,8 +42,14 @@ class AgentExtension:
     def initialize(self, connection: Bus, driver_type: str) -> None:
         """If it raises, the extension stays off; with `ConfigError`, the agent does not start."""
 
+    def feed_changed(self, name: Name, items: Collection[str] | None) -> None:
+        """These items of a followed table have changed. With None, any may have."""
+
     def resource_handlers(self) -> Mapping[str | type[Resource], ConsumerCallback]:
-        """The handler of pushes for each type that it wants: a known name, or a new class."""
+        """The handler of pushes for each type that it wants: a known name, or a new class.
+
+        The host then receives every push of that type, from the whole cloud.
+        """
         return {}
 
 
@@ -93,12 +102,16 @@ class AgentExtensionManager(NamedExtensionManager[Any]):
         agent_api: object,
         resources: ConsumerRegistry,
         on_connect: Callable[[], object] | None = None,
+        feeds: Follower | None = None,
     ) -> None:
         """Start the extensions. `on_connect` runs whenever their pushes may have been lost."""
 
         def start(runner: _Runner) -> None:
             extension = runner.extension
             extension.conf, extension.resources = self._conf, resources
+            if feeds:
+                tell = functools.partial(runner.submit, "feed_changed", extension.feed_changed)
+                extension.feeds = feeds.subscribe(tell)
             extension.consume_api(agent_api)
             extension.initialize(connection, driver_type)
             for kind, handler in extension.resource_handlers().items():

@@ -9,6 +9,27 @@ from oslo_config import cfg
 
 from ml2core.api import ConfigError, parsers
 from ml2core.api.commands import CommandFailed
+from ml2core.rpc.feeds import Name
+
+from .base import Agent
+
+
+class Notices:
+    """The server names what the host should ask about again. Each mark is a kind and an id."""
+
+    def __init__(self, agent: Agent, feed: str) -> None:
+        self._agent, self._name = agent, (feed, agent.host)
+        self._subscription = agent.feeds.subscribe(self._mark)
+
+    def follow(self) -> None:
+        """Call it before asking the server, so that no later change goes unheard."""
+        self._subscription.follow([self._name])
+
+    def _mark(self, name: Name, items: Collection[str] | None) -> None:
+        if items is None:
+            self._agent.relearn()
+        else:
+            self._agent.mark(*(tuple(item.split(" ", 1)) for item in items))
 
 
 class StateFolder:

@@ -4,7 +4,7 @@ from . import commands, constants, datapath, parsers, placement, rules, stored
 from .agent_driver import AgentMechanismDriverBase, SimpleAgentMechanismDriverBase
 from .attributes import ATTR_NOT_SPECIFIED, Attribute
 from .batches import chunks
-from .bus import Bus, Listener, Producer, RpcMethod
+from .bus import Bus, Listener, Producer, RpcMethod, Subscriber
 from .changes import BadChange, Change, Recipient
 from .contexts import (
     ActivePort,
@@ -42,6 +42,7 @@ from .errors import (
     VlanIdInUse,
 )
 from .extension_driver import ExtensionDriver
+from .feeds import FOLLOWS_FEEDS, Feed
 from .firewall_driver import FirewallNotificationDriver
 from .mechanism_driver import MechanismDriver
 from .resources import (
@@ -61,6 +62,7 @@ from .writes import Document, Edit, Request, Store, Write
 
 __all__ = [
     "ATTR_NOT_SPECIFIED",
+    "FOLLOWS_FEEDS",
     "STANDARD_ATTRIBUTES",
     "Action",
     "ActivePort",
@@ -81,6 +83,7 @@ __all__ = [
     "Edit",
     "ExtensionDriver",
     "ExtensionDriverError",
+    "Feed",
     "FilterClause",
     "Filters",
     "FirewallNotificationDriver",
@@ -123,6 +126,7 @@ __all__ = [
     "Store",
     "Subnet",
     "SubnetContext",
+    "Subscriber",
     "TunnelIdInUse",
     "TypeDriver",
     "TypeDriverError",

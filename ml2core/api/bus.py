@@ -1,10 +1,11 @@
 """The message bus, as a driver sees it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from .changes import Change
 from .contexts import RequestContext, ResourceDict
+from .feeds import Feed
 
 #: Offered under its own name, and called with the sender's context and the arguments by name.
 RpcMethod = Callable[..., Any]
@@ -16,6 +17,17 @@ class Listener(Protocol):
 
     def catch_up(self) -> None:
         """Have `on_connect` run again, soon."""
+
+    def stop(self) -> None:
+        """Receive no more."""
+
+
+class Subscriber(Protocol):
+    def set_keys(self, keys: Collection[str]) -> Callable[[], None]:
+        """Receive for these keys alone. The result waits until it does, or raises.
+
+        The keys are forgotten when the broker is lost.
+        """
 
     def stop(self) -> None:
         """Receive no more."""
@@ -82,12 +94,33 @@ class Bus(Protocol):
         it has joined the bus, and again until it returns. No message is handled meanwhile.
         """
 
+    def subscribe(
+        self,
+        topic: str,
+        receive: Callable[[Mapping[str, Any]], object],
+        on_return: Callable[[], object],
+    ) -> Subscriber:
+        """Hand `receive` the arguments of each cast whose `host` is one of a changing set of keys.
+
+        All who have a key get the cast. `on_return` runs after each outage of the broker. Neither
+        may block. Feeds are built on this, and also deal with messages that are lost.
+        """
+
     def is_heard(self, topic_prefix: str) -> bool:
         """False if nobody can be listening on such a topic, so that a message is wasted work."""
 
 
 class Producer(Protocol):
-    """Offers agents versioned objects, such as subclasses of `ml2core.rpc.callbacks.Resource`."""
+    """Offers agents feeds, and versioned objects such as `ml2core.rpc.callbacks.Resource`s."""
+
+    def add_feed(self, feed: Feed) -> None:
+        """Offer agents tables to follow. Unlike a push, a change reaches only those who do."""
+
+    def touch(self, feed: str, items: Iterable[tuple[str, str]]) -> None:
+        """Have these items of a feed, by key and name, read and sent, where no `Change` tells.
+
+        It is written to the journal, in the transaction if one is open.
+        """
 
     def register_resource_class(self, cls: Any) -> None:
         """Add a resource type, named after its class."""

@@ -152,9 +152,13 @@ class Core(Protocol):
         """The ports that are bound to this stored segment, at any level."""
 
     def get_active_ports(
-        self, context: RequestContext, network_ids: Iterable[str], host: str | None = None
+        self,
+        context: RequestContext,
+        network_ids: Iterable[str],
+        host: str | None = None,
+        port_ids: Iterable[str] | None = None,
     ) -> list[ActivePort]:
-        """The bound and ACTIVE ports of these networks, everywhere or on one host."""
+        """The bound and ACTIVE ports of these networks: all, one host's, or those of `port_ids`."""
 
     def update_port(
         self, context: RequestContext, port_id: str, changes: Mapping[str, Any]

@@ -347,7 +347,7 @@ AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {
             "resync_interval",
             default=60,
             min=0.1,
-            help="Seconds between asking the server for everything, in case a message was lost.",
+            help="Seconds between checks with the server that no message was lost.",
         ),
         cfg.FloatOpt(
             "polling_interval",

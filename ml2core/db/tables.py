@@ -145,6 +145,24 @@ holds = sa.Table(
     column("freed", LongText),
 )
 
+# A row for each table of a feed that an agent has fetched lately. The times are Unix times.
+feed_versions = sa.Table(
+    "feed_versions",
+    metadata,
+    column("name", 320, primary_key=True),
+    column("version", sa.BigInteger),
+    column("fetched_at", sa.BigInteger),
+)
+
+# `names` is the tables that an agent follows, as JSON.
+feed_followers = sa.Table(
+    "feed_followers",
+    metadata,
+    column("id", 36, primary_key=True),
+    column("names", LongText),
+    column("stored_at", sa.BigInteger),
+)
+
 quotas = sa.Table(
     "quotas",
     metadata,

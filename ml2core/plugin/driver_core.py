@@ -160,9 +160,15 @@ class DriverCore:
         return list(clone(self._engine.views(context, "port", bound)))
 
     def get_active_ports(
-        self, context: RequestContext, network_ids: Iterable[str], host: str | None = None
+        self,
+        context: RequestContext,
+        network_ids: Iterable[str],
+        host: str | None = None,
+        port_ids: Iterable[str] | None = None,
     ) -> list[ActivePort]:
-        return self._engine.read(lambda tx: active_ports.find(tx.connection, network_ids, host))
+        return self._engine.read(
+            lambda tx: active_ports.find(tx.connection, network_ids, host, port_ids)
+        )
 
     def update_port(
         self, context: RequestContext, port_id: str, changes: Mapping[str, Any]

@@ -18,7 +18,8 @@ from ml2core.api import ApiError, ConfigError, ServiceUnavailable
 from . import insides
 from .errors import MessageTooLarge, rebuilt
 from .sizes import size_of
-from .transport import Address, unanswered
+from .subscriber import BrokerSubscriber
+from .transport import Address, Receive, unanswered
 
 _UNREACHABLE = (oslo_messaging.MessagingException, AMQPError, KombuError, OSError)
 # RabbitMQ's words. oslo.messaging reports them as a failure to connect.
@@ -55,6 +56,7 @@ class Broker:
         self._client = oslo_messaging.get_rpc_client(self._oslo, oslo_messaging.Target(), retry=0)
         self._exchange = conf.control_exchange
         self._has_called = False
+        self._template: Any = None
         self._failing_since: float | None = None
         self._quiet_until = 0.0
         # The last cast that was given up. It is still sent if the broker thaws.
@@ -90,8 +92,20 @@ class Broker:
         server.start(override_pool_size=threads)
         return _Member(server)
 
+    def subscribe(
+        self, topic: str, receive: Receive, on_return: Callable[[], object]
+    ) -> BrokerSubscriber:
+        return BrokerSubscriber(self._new_connection, self._exchange, topic, receive, on_return)
+
     def close(self) -> None:
         self._oslo.cleanup()
+
+    def _new_connection(self) -> Any:
+        """Each broker of the URL is tried once."""
+        self._template = self._template or insides.connection_like(self._oslo)
+        connection = self._template.clone()
+        tries = len(connection.alt)
+        return connection.ensure_connection(max_retries=tries, interval_start=0, interval_step=0)
 
     def _call(
         self,

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from oslo_config import cfg
 
-from ml2core.api import ConfigError, RequestContext, RpcMethod, ServiceUnavailable
+from ml2core.api import ConfigError, RequestContext, RpcMethod, ServiceUnavailable, Subscriber
 
 from .arguments import FOR_HOST
-from .transport import Address, Transport
+from .transport import Address, Receive, Transport
 
 if TYPE_CHECKING:
     from .answers import Collector
@@ -49,6 +49,7 @@ class MessageBus:
         self._wrappers: dict[str, list[tuple[str, RpcMethod]]] = defaultdict(list)
         self._servers: dict[str, Receiver] = {}
         self._listeners: list[Receiver] = []
+        self._subscribers: list[tuple[str, Subscriber]] = []
 
     def call(
         self,
@@ -135,11 +136,20 @@ class MessageBus:
             self._listeners = [*(old for old in self._listeners if not old.stopped), listener]
         return listener
 
+    def subscribe(
+        self, topic: str, receive: Receive, on_return: Callable[[], object]
+    ) -> Subscriber:
+        with self._lock:
+            subscriber = self._open().subscribe(topic, receive, on_return)
+            self._subscribers.append((topic, subscriber))
+        return subscriber
+
     def is_heard(self, topic_prefix: str) -> bool:
-        return self._has_broker or any(
-            listener.topic.startswith(topic_prefix) and not listener.stopped
-            for listener in self._listeners
-        )
+        if self._has_broker:
+            return True
+        heard = [listener.topic for listener in self._listeners if not listener.stopped]
+        heard += [topic for topic, _ in self._subscribers]
+        return any(topic.startswith(topic_prefix) for topic in heard)
 
     def close(self) -> None:
         """Stop receiving and disconnect. A broker that is down is not waited for."""
@@ -147,6 +157,8 @@ class MessageBus:
             if self._closed:
                 return
             self._closed = True
+        for _, subscriber in self._subscribers:
+            subscriber.stop()
         receivers = [*self._servers.values(), *self._listeners]
         for receiver in receivers:
             receiver.stop()

@@ -26,6 +26,10 @@ class PluginClient:
         """From now on, get details of ports that are moving to this host, and report them wired."""
         self._caller["incoming"] = True
 
+    def ask_for_stamps(self) -> None:
+        """From now on, details have the `stamp` that the feed `host_ports` has for the port."""
+        self._caller["stamps"] = True
+
     def report_state(self, state: Mapping[str, Any]) -> str:
         """Send a heartbeat. The answer is new, alive or revived; after revived, resync."""
         time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%f")

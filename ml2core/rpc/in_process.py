@@ -7,7 +7,7 @@ whole process, so that two servers would hear each other.
 import logging
 import queue
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,7 +16,7 @@ from oslo_serialization import jsonutils
 
 from .errors import rebuilt
 from .threads import DaemonPool
-from .transport import Address, unanswered
+from .transport import Address, Receive, unanswered
 
 LOG = logging.getLogger(__name__)
 
@@ -54,11 +54,25 @@ class _Member:
             replies.put(error)
 
 
+class _Subscriber:
+    def __init__(self, topic: str, receive: Receive) -> None:
+        self.topic, self.receive = topic, receive
+        self.keys: Collection[str] = ()
+
+    def set_keys(self, keys: Collection[str]) -> Callable[[], None]:
+        self.keys = set(keys)
+        return lambda: None
+
+    def stop(self) -> None:
+        self.keys = ()
+
+
 class InProcess:
     """Messages pass through JSON, as they would through a broker."""
 
     def __init__(self) -> None:
         self._members: list[_Member] = []
+        self._subscribers: list[_Subscriber] = []
         self._lock = threading.Lock()
 
     def send(
@@ -83,6 +97,9 @@ class InProcess:
             for member in members if address.fanout else members[:1]:
                 member.receive(text, replies)
         if timeout is None:
+            for subscriber in self._subscribers:
+                if subscriber.topic == address.topic and address.server in subscriber.keys:
+                    subscriber.receive(jsonutils.loads(text)[1]["args"])
             return None
         try:
             reply = replies.get(timeout=timeout if members else 0)
@@ -97,6 +114,12 @@ class InProcess:
         with self._lock:
             self._members.append(member)
         return member
+
+    def subscribe(
+        self, topic: str, receive: Receive, on_return: Callable[[], object]
+    ) -> _Subscriber:
+        self._subscribers.append(subscriber := _Subscriber(topic, receive))
+        return subscriber
 
     def close(self) -> None:
         """It holds nothing."""

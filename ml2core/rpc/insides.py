@@ -1,4 +1,4 @@
-"""All that we use of oslo.messaging's private names. It has no public way to do either.
+"""All that we use of oslo.messaging's private names. It has no public way to do these.
 
 tests/rpc/test_rabbitmq.py fails if the library changes them.
 """
@@ -11,6 +11,12 @@ from .threads import DaemonPool
 def use_daemon_threads(server: Any) -> None:
     """Before an RPC server starts: a handler that a frozen broker holds must not stop an exit."""
     server._executor_cls = DaemonPool
+
+
+def connection_like(transport: Any) -> Any:
+    """A closed `kombu.Connection` with the transport's brokers, account and TLS settings."""
+    with transport._driver._get_connection(retry=0) as pooled:
+        return pooled.connection.connection.clone()
 
 
 def channel_of(server: Any) -> tuple[object, bool]:

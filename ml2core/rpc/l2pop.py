@@ -1,7 +1,7 @@
 """An agent's side of l2population: which addresses sit behind which tunnel endpoint."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, NamedTuple
 
 from ml2core.api import Bus, Listener, RequestContext
@@ -10,8 +10,11 @@ from . import topics
 from .arguments import checked
 
 __all__ = [
+    "FEED",
     "FLOODING_ENTRY",
+    "FURTHER_RECORDS",
     "NETWORKS_PER_QUERY",
+    "ActiveEntry",
     "FdbEntries",
     "FdbTable",
     "L2populationRpcCallBackMixin",
@@ -24,6 +27,21 @@ class PortInfo(NamedTuple):
     mac_address: str
     ip_address: str
 
+
+class ActiveEntry(NamedTuple):
+    """An item of the feed, where it is a list."""
+
+    network_type: str
+    segmentation_id: int | None
+    endpoint: str
+    mac_address: str
+    ip_addresses: Sequence[str]
+
+
+#: It has a table for each network, whose items are its ACTIVE ports, by id.
+FEED: Final = "l2population"
+#: One more item: what plugins have added, in the form of a network's part of `FdbEntries`.
+FURTHER_RECORDS: Final = "further"
 
 #: Send the network's broadcast, multicast and unknown unicast traffic to this endpoint.
 FLOODING_ENTRY: Final = PortInfo("00:00:00:00:00:00", "0.0.0.0")

@@ -1,7 +1,8 @@
-"""Neutron's topics."""
+"""Neutron's topics, and that of the feeds."""
 
 from typing import Final
 
+FEEDS: Final = "ml2core-feeds"
 PLUGIN: Final = "q-plugin"
 REPORTS: Final = "q-reports-plugin"
 DHCP_AGENT: Final = "dhcp_agent"

@@ -1,9 +1,12 @@
 """What carries the bus's messages: a broker, or the process itself."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from ml2core.api import ServiceUnavailable
+from ml2core.api import ServiceUnavailable, Subscriber
+
+#: Given the arguments of a cast.
+Receive = Callable[[Mapping[str, Any]], object]
 
 
 class Address(NamedTuple):
@@ -38,6 +41,11 @@ class Transport(Protocol):
 
     def join(self, address: Address, endpoints: list[Any], threads: int) -> Membership:
         """Hand messages to oslo.messaging endpoints, whose list may grow later."""
+
+    def subscribe(
+        self, topic: str, receive: Receive, on_return: Callable[[], object]
+    ) -> Subscriber:
+        """See `Bus.subscribe`."""
 
     def close(self) -> None: ...
 

@@ -79,9 +79,11 @@ class Cable:
 
 
 @pytest.fixture
-def cloud(start):
+def cloud(start, request):
+    drivers = getattr(request, "param", "linuxbridge,l2population")
     return start(
-        "[DEFAULT]\nservice_plugins = qos\n[ml2]\nextension_drivers = port_security,qos",
+        "[DEFAULT]\nservice_plugins = qos\n[ml2]\nextension_drivers = port_security,qos\n"
+        f"mechanism_drivers = {drivers}",
         background=True,
     )
 
@@ -223,7 +225,7 @@ def test_a_restart_applies_nothing_partial_and_reports_what_vanished(cloud, run,
     eventually(lambda: agent.datapath.history[-1].forwarding)
     agent.stop()
     before, taps = agent.datapath.port(kept), {tap_name(kept["id"]): 0}
-    agent = run(1, "extensions = qos", taps, cut=["get_fdb_entries"])
+    agent = run(1, "extensions = qos", taps, cut=["fetch_feeds"])
     eventually(lambda: agent.bus.refused >= 2)
     assert agent.datapath.history == []
     agent.bus.cut = ()
@@ -233,11 +235,9 @@ def test_a_restart_applies_nothing_partial_and_reports_what_vanished(cloud, run,
     assert cloud.show("port", kept)["status"] == "ACTIVE"
 
 
-def test_ports_are_wired_in_the_end_if_the_server_has_no_l2population(
-    run, plug, caplog, monkeypatch
-):
-    monkeypatch.setattr("ml2core.agent.l2.agent._QUERIES_BEFORE_GOING_ON", 2)
-    plug(run(cut=["get_fdb_entries"]))
+@pytest.mark.parametrize("cloud", ["linuxbridge"], indirect=True)
+def test_ports_are_wired_though_the_server_has_no_l2population(run, plug, caplog):
+    plug(run())
     assert "until l2population is in the server's [ml2] mechanism_drivers" in caplog.text
 
 

@@ -6,14 +6,14 @@ from ipaddress import ip_network
 
 import pytest
 
-from ml2core.agent.firewall.extension import FirewallExtension
 from ml2core.agent.l3 import L3AgentExtension
 from ml2core.agent.l3.agent import L3Agent
 from ml2core.agent.l3.router import Router
-from ml2core.api import RequestContext
+from ml2core.api import RequestContext, ServiceUnavailable
 from ml2core.api.commands import Commands
 from ml2core.api.datapath import tap_name
-from ml2core.rpc.callbacks import CallbackNotFound, ConsumerRegistry
+from ml2core.rpc.feeds import Follower
+from ml2core.services.firewall.feed import PortGroups
 from ml2core.testing import frames
 from ml2core.testing.machines import Machine, received
 from tests.processes import eventually
@@ -115,6 +115,8 @@ def test_a_deleted_interface_keeps_its_firewall_until_it_is_unplugged(site, runn
             site.remove(router, port_id=port["id"])
         else:
             fw.put("group", group, ports=[])
+        feeds, name = agent.extensions["firewall"].obj.feeds, ("firewall", port["id"])
+        eventually(lambda: not feeds.follow([name])[name].get("groups"))
         agent.extensions.call("update_router", RequestContext(), router)["firewall"].result(30)
         assert ("firewall-qr-" in inside.run("nft", "list", "tables")) == is_deleted
 
@@ -127,15 +129,13 @@ def test_the_last_known_rules_are_put_back_while_the_server_is_away(site, runnin
     inside = Commands(f"qrouter-{router['id']}")
     table = ("table", "inet", f"firewall-qr-{port['id'][:11]}")
 
-    def unanswered(*_):
+    def unanswered(*_, **__):
         raise TimeoutError
 
     with running() as (agent, heard):
         heard()
         before = inside.run("nft", "list", *table)
-        agent.extensions["firewall"].obj.resources.bulk_pull = unanswered
-        pull = agent.extensions.call("update_router", RequestContext(), router)["firewall"]
-        assert pull.exception(30)
+        agent.extensions["firewall"].obj.feeds.follow = unanswered
         inside.run("nft", "delete", *table)
         _, may_open = agent.extensions.guard_ports(RequestContext(), router)
         assert (inside.run("nft", "list", *table), may_open) == (before, False)
@@ -164,17 +164,24 @@ def links_up(router):
     return Commands(f"qrouter-{router['id']}").run("ip", "-brief", "link", "show", "up").count("@")
 
 
-@pytest.fixture(params=[TimeoutError(), CallbackNotFound("No such type.")], ids=repr)
+@pytest.fixture(params=["unanswered", "no such feed"])
 def no_rules(request, monkeypatch):
     """In its block, the firewall cannot fetch groups."""
+    call = Follower._call
 
-    def fail(*_):
-        raise request.param
+    def without_firewall(follower, method, **arguments):
+        answer = call(follower, method, **arguments)
+        for at, (feed, _) in enumerate(arguments["names"] if method == "fetch_feeds" else ()):
+            if feed == "firewall" and request.param == "unanswered":
+                raise ServiceUnavailable("no reply")
+            if feed == "firewall":
+                answer["tables"][at] = [0, {}]
+        return answer
 
     @contextlib.contextmanager
     def no_rules():
         with monkeypatch.context() as patch:
-            patch.setattr(ConsumerRegistry, "bulk_pull", fail)
+            patch.setattr(Follower, "_call", without_firewall)
             yield
 
     return no_rules
@@ -210,14 +217,14 @@ def test_a_router_passes_nothing_until_its_rules_are_fetched(
 
 
 @pytest.mark.parametrize("site", ["router,firewall"], indirect=True)
-@pytest.mark.parametrize("lost", ["push", "notice"])
+@pytest.mark.parametrize("lost", ["update", "notice"])
 def test_a_port_that_joins_a_group_is_not_left_open_by_a_failed_pull(
     site, host, running, no_rules, monkeypatch, lost
 ):
     router = site.router()
     ports = site.ports(router)
-    if lost == "push":
-        monkeypatch.setattr(FirewallExtension, "resource_handlers", lambda _: {})
+    if lost == "update":
+        monkeypatch.setattr(PortGroups, "touched", lambda *_: ())
     with running() as (agent, heard):
         heard()
         eventually(forwards := prober(host, ports))
@@ -225,7 +232,6 @@ def test_a_port_that_joins_a_group_is_not_left_open_by_a_failed_pull(
             agent.learn = lambda work: None
         with no_rules():
             Fwaas(site.cloud).make("group", ports=[ports["interface"]["id"]])
-            agent.resync()
             eventually(lambda: not forwards(), 10)
 
 

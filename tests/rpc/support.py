@@ -1,5 +1,7 @@
 """Versioned types of the tests' own, and ways to wait for messages."""
 
+import json
+
 from oslo_versionedobjects import exception, fields
 
 from ml2core.rpc.callbacks import JsonField, Resource
@@ -76,3 +78,34 @@ def table_from_api(api):
             entries = table.setdefault(port["network_id"], {}).setdefault(at, {FLOODING_ENTRY})
             entries.update((port["mac_address"], ip["ip_address"]) for ip in port["fixed_ips"])
     return table
+
+
+class Line:
+    """One agent's way to a bus. It notes what passes, and loses the updates that `drops` picks."""
+
+    def __init__(self, bus):
+        self._bus, self.drops = bus, lambda: False
+        self.calls, self.received, self.topics = [], [], []
+        #: Of the last call's arguments and answer.
+        self.last_bytes = 0
+
+    def __getattr__(self, name):
+        return getattr(self._bus, name)
+
+    def call(self, context, topic, method, arguments, **options):
+        answer = self._bus.call(context, topic, method, arguments, **options)
+        self.calls.append(method)
+        self.last_bytes = len(json.dumps([arguments, answer]))
+        return answer
+
+    def listen(self, topic, *arguments, **options):
+        self.topics.append(topic)
+        return self._bus.listen(topic, *arguments, **options)
+
+    def subscribe(self, topic, receive, on_return):
+        def pass_on(arguments):
+            if not self.drops():
+                self.received.append(arguments)
+                receive(arguments)
+
+        return self._bus.subscribe(topic, pass_on, on_return)

@@ -380,7 +380,7 @@ def _apply(cloud, agents, event, port, subnet, host):
 def test_two_tunnelling_agents_on_a_host_each_get_the_table_in_parts(
     cloud, agent_on, network, monkeypatch
 ):
-    monkeypatch.setattr("ml2drivers.mechanism.l2population._ENTRIES_PER_CAST", 2)
+    monkeypatch.setattr("ml2drivers.mechanism.l2population.tables._ENTRIES_PER_CAST", 2)
     remote = [cloud.port(network, host="h2") for _ in range(3)]
     agent_on("h2").update_device_list([port["id"] for port in remote])
     cloud.drain()

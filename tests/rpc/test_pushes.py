@@ -210,7 +210,8 @@ def test_a_server_with_no_broker_never_loads_the_messaging_libraries(tmp_path):
 def test_with_the_broker_down_writes_succeed_and_their_pushes_are_kept(start, closed_port):
     cloud = start(f"[DEFAULT]\ntransport_url = rabbit://127.0.0.1:{closed_port}/")
     network = cloud.network()
-    assert cloud.drain() == 0
+    # Only the default group's rules are done with: nobody follows their feed.
+    assert cloud.drain() == len(cloud.search("security-group-rule"))
     calls = Backlog(cloud._server.database).calls(Selection())
     [call] = [each for each in calls if each.resource_id == network["id"]]
     assert call.state == "retrying"

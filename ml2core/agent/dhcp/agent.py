@@ -7,12 +7,12 @@ from typing import Any
 
 from oslo_config import cfg
 
-from ml2core.api import Bus, RequestContext, ResourceDict, constants
+from ml2core.api import Bus, ResourceDict, constants
 from ml2core.api.commands import Commands
-from ml2core.rpc import checked, topics
+from ml2core.rpc import topics
 
 from ..base import Agent, Work
-from ..hosting import StateFolder, Troubles, batches
+from ..hosting import Notices, StateFolder, Troubles, batches
 from ..metadata.proxies import Proxies
 from . import files
 from .dnsmasq import Dnsmasq, is_open_to_all
@@ -30,11 +30,15 @@ class DhcpAgent(Agent):
     agent_type = constants.AGENT_TYPE_DHCP
     binary = "ml2-dhcp-agent"
     topic = topics.DHCP_AGENT
+    follows_feeds = True
 
     def __init__(self, conf: cfg.ConfigOpts, bus: Bus, commands: Commands | None = None) -> None:
         super().__init__(conf, bus, commands)
         self._folder = StateFolder(conf, "dhcp")
         self._metadata, self._proxies = Metadata(conf), Proxies(conf)
+        self._notices = Notices(self, "dhcp-notices")
+        #: Networks that were not, or not wholly, given to it. An address may become free.
+        self._doubtful: set[str] = set()
         self._networks: dict[str, Network] = {}
         self._texts: dict[str, dict[str, str]] = {}
         self._servers: dict[str, Dnsmasq] = {}
@@ -52,9 +56,6 @@ class DhcpAgent(Agent):
                 "that they can.",
                 self._folder.path,
             )
-        self.listeners.append(
-            self.bus.listen(self.topic, [self.dhcp_changed], host=self.host, on_connect=self.resync)
-        )
 
     def configurations(self) -> dict[str, Any]:
         return {
@@ -63,19 +64,18 @@ class DhcpAgent(Agent):
             "networks": len(self._networks),
         }
 
-    def dhcp_changed(
-        self, context: RequestContext, network_ids: Any = (), port_ids: Any = (), **_: Any
-    ) -> None:
-        self.mark(*(("network", each) for each in checked("network_ids", network_ids, list[str])))
-        self.mark(*(("port", each) for each in checked("port_ids", port_ids, list[str])))
-
     def learn(self, work: Work) -> None:
+        self._notices.follow()
         marked: Iterable[Any] = work.marked
-        network_ids = {each for kind, each in marked if kind == "network"}
-        port_ids = {each for kind, each in marked if kind == "port"}
+        network_ids = {each for kind, each in marked if kind == "network_ids"}
+        port_ids = {each for kind, each in marked if kind == "port_ids"}
         if work.resync:
             network_ids = {*self._call("get_dhcp_network_ids", host=self.host), *self._networks}
             port_ids = set()
+        doubtful = self._doubtful
+        if work.review and doubtful:
+            doubtful = doubtful & {*self._call("get_dhcp_network_ids", host=self.host)}
+            network_ids |= doubtful
         # Ports first: what a network then says of them is the newer.
         ports = self._ask("get_dhcp_ports", "port_ids", port_ids, _PORTS_PER_CALL)
         network_ids |= {port["network_id"] for port in ports} - self._networks.keys()
@@ -84,6 +84,8 @@ class DhcpAgent(Agent):
         )
         self._take_ports(port_ids, ports)
         self._take_networks(network_ids, networks)
+        whole = {each["id"] for each in networks if not each["partial"]}
+        self._doubtful = (doubtful | network_ids) - whole
 
     def apply(self, repair: bool) -> None:
         due = self._changed

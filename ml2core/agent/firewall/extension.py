@@ -3,22 +3,20 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
 
 from ml2core.agent.l3 import L3AgentExtension, NftTable, RouterInfo
-from ml2core.api import Bus, RequestContext, ResourceDict
+from ml2core.api import Bus, RequestContext, ResourceDict, ServiceUnavailable
 from ml2core.api.commands import CommandFailed
 from ml2core.rpc import topics
-from ml2core.rpc.callbacks import CallbackNotFound, ConsumerCallback
-from ml2core.rpc.callbacks.resources import PORT
+from ml2core.rpc.feeds import Name
 
 from . import ruleset
 
 LOG = logging.getLogger(__name__)
 
-_TYPE = "FirewallGroup"
+_FEED = "firewall"
 _TABLE = "firewall-"
 
 
@@ -26,15 +24,15 @@ _TABLE = "firewall-"
 class _Router:
     #: The group of each interface that the server has been asked about.
     groups: dict[str, ResourceDict | None] = field(default_factory=dict)
-    #: The server must be asked again.
-    is_stale: bool = False
+    #: By interface: the group's id and generation, and the outcome that the server was told.
+    reported: dict[str, tuple[str, int, bool]] = field(default_factory=dict)
     tables: dict[str, NftTable] = field(default_factory=dict)
     #: The interfaces whose rules did not load.
     closed: set[str] = field(default_factory=set)
 
 
 class FirewallExtension(L3AgentExtension):
-    """Each interface in a group has a table. When in doubt about a push, it pulls."""
+    """Each interface in a group has a table."""
 
     fail_closed = True
 
@@ -42,98 +40,78 @@ class FirewallExtension(L3AgentExtension):
         self._bus = connection
         self._routers: dict[str, _Router] = defaultdict(_Router)
 
-    def resource_handlers(self) -> Mapping[Any, ConsumerCallback]:
-        return {_TYPE: self._groups_changed}
-
     def guard_ports(self, context: RequestContext, data: ResourceDict) -> Collection[str]:
         if not (info := self.agent_api.get_router_info(data["id"])):
             return ()
         router = self._routers[info.router_id]
-        # The server may say that the router is in a group before that group's push has come.
-        router.is_stale |= _needs_firewall(info) and not any(router.groups.values())
-        if router.is_stale or router.groups.keys() != {port["id"] for port in info.internal_ports}:
-            # The server may be slow or away, so the last known rules are mended first.
-            if router.groups:
-                self._enforce(info)
-            self._learn([info])
-        self._enforce(info)
+        # The server may be slow or away, so the last known rules are mended before it is asked.
+        if known := dict(router.groups):
+            self._enforce(info)
+        self._learn(info)
+        # The server may say that the router is in a group before the group's update has come.
+        if _needs_firewall(info) and not any(router.groups.values()):
+            self._learn(info, fresh=True)
+        if not known or router.groups != known:
+            self._enforce(info)
         return set(router.closed)
 
     def add_router(self, context: RequestContext, data: ResourceDict) -> None:
-        if info := self.agent_api.get_router_info(data["id"]):
-            self._routers[info.router_id].is_stale = True
-            self._refresh([info])
+        self._refresh(data["id"])
 
     update_router = add_router
 
     def delete_router(self, context: RequestContext, data: ResourceDict) -> None:
         # The rules stay until the namespace goes, since the router forwards until then.
         self._routers.pop(data["id"], None)
+        self._drop_unused()
 
-    def _groups_changed(
-        self, context: RequestContext, _: str, groups: list[Any], event: str
-    ) -> None:
-        pushed = {group.id: group.to_document() for group in groups}
-        claims = {port: group for group in pushed.values() for port in group["ports"]}
-        touched = []
-        for router_id, router in self._routers.items():
-            for port, known in router.groups.items():
-                if port in claims or (known and known["id"] in pushed):
-                    touched.append(router_id)
-                    router.is_stale |= not (known and _succeeds(pushed.get(known["id"]), known))
-                    router.groups[port] = _safest(known, claims.get(port))
-        found = map(self.agent_api.get_router_info, dict.fromkeys(touched))
-        infos = [info for info in found if info]
-        # The pull may be slow, or fail, and a port must not wait for it unfiltered.
-        self._enforce_all([info for info in infos if self._routers[info.router_id].is_stale])
-        self._refresh(infos)
+    def feed_changed(self, name: Name, items: Collection[str] | None) -> None:
+        for router_id in [i for i, router in self._routers.items() if name[1] in router.groups]:
+            self._refresh(router_id)
 
-    def _refresh(self, infos: Sequence[RouterInfo]) -> None:
-        self._learn([info for info in infos if self._routers[info.router_id].is_stale])
-        self._report(self._enforce_all(infos))
-
-    def _enforce_all(self, infos: Sequence[RouterInfo]) -> list[RouterInfo]:
-        """Return those for which it worked."""
-        enforced = []
-        for info in infos:
-            try:
-                self._enforce(info)
-                enforced.append(info)
-            except CommandFailed as error:
-                LOG.warning("Cannot enforce the firewall of router %s: %s", info.router_id, error)
-        return enforced
-
-    def _learn(self, infos: Sequence[RouterInfo]) -> None:
-        for info in infos:
-            self._routers[info.router_id].is_stale = True
-        ports = [port["id"] for info in infos for port in info.internal_ports]
+    def _refresh(self, router_id: str) -> None:
+        if not (info := self.agent_api.get_router_info(router_id)):
+            return
         try:
-            pulled = self.resources.bulk_pull(_TYPE, {"ports": ports}) if ports else []
-        except CallbackNotFound:
-            # The server has no firewall plugin. If rules are due or in force, that is a mistake.
-            if any(map(_needs_firewall, infos)) or any(map(_guarded_devices, infos)):
-                raise
-            pulled = []
-        by_port = {
-            p: group for group in (each.to_document() for each in pulled) for p in group["ports"]
-        }
-        by_port |= self._groups_of_deleted(set(ports) - by_port.keys())
-        for info in infos:
-            router = self._routers[info.router_id]
-            router.groups = {port["id"]: by_port.get(port["id"]) for port in info.internal_ports}
-            router.is_stale = False
+            self._learn(info)
+        finally:
+            # A new interface whose rules cannot be fetched must not hold up the others' changes.
+            is_enforced = self._try_to_enforce(info)
+        if is_enforced:
+            self._report(info)
 
-    def _groups_of_deleted(self, ungrouped: Collection[str]) -> dict[str, ResourceDict]:
-        """A deleted port leaves its group at once, but forwards until the agent unplugs it."""
-        left = {
-            port: group
-            for router in self._routers.values()
-            for port, group in router.groups.items()
-            if group and port in ungrouped
+    def _try_to_enforce(self, info: RouterInfo) -> bool:
+        try:
+            self._enforce(info)
+        except CommandFailed as error:
+            LOG.warning("Cannot enforce the firewall of router %s: %s", info.router_id, error)
+            return False
+        return True
+
+    def _learn(self, info: RouterInfo, fresh: bool = False) -> None:
+        router, ports = self._routers[info.router_id], {port["id"] for port in info.internal_ports}
+        has_left = router.groups.keys() - ports
+        router.groups |= self._groups_of(info, ports & router.groups.keys(), fresh)
+        router.groups |= self._groups_of(info, ports - router.groups.keys(), fresh)
+        if has_left:
+            router.groups = {port: router.groups[port] for port in ports}
+            self._drop_unused()
+
+    def _groups_of(
+        self, info: RouterInfo, ports: Collection[str], fresh: bool
+    ) -> dict[str, ResourceDict | None]:
+        tables = self.feeds.follow(((_FEED, port) for port in ports), fresh=fresh)
+        if any(map(self.feeds.lacks, tables)) and (_needs_firewall(info) or _guarded_devices(info)):
+            raise ServiceUnavailable("Rules are due or in force, and the server has no firewall.")
+        # A deleted port leaves its group at once, but forwards until the agent unplugs it.
+        known = self._routers[info.router_id].groups
+        return {
+            port: next(iter(table["groups"]), None) if table else known.get(port)
+            for (_, port), table in tables.items()
         }
-        for port in self.resources.bulk_pull(PORT, {"id": sorted(left)}) if left else ():
-            del left[port.id]
-        return left
+
+    def _drop_unused(self) -> None:
+        self.feeds.keep_only((_FEED, port) for r in self._routers.values() for port in r.groups)
 
     def _enforce(self, info: RouterInfo) -> None:
         router = self._routers[info.router_id]
@@ -162,38 +140,23 @@ class FirewallExtension(L3AgentExtension):
             if _TABLE + name not in kept and (is_known or not _exists(info, name)):
                 NftTable(info.commands, _TABLE + name).remove()
 
-    def _report(self, infos: Sequence[RouterInfo]) -> None:
+    def _report(self, info: RouterInfo) -> None:
         """Tell the server of the ports for which it has another outcome, or none yet."""
-        reports = [
-            {
-                "id": group["id"],
-                "generation": group["generation"],
-                "port_id": port,
-                "loaded": loaded,
-            }
-            for router in (self._routers[info.router_id] for info in infos)
-            for port, group in router.groups.items()
-            if group and group["loaded"].get(port) != (loaded := port not in router.closed)
-        ]
+        router, outcomes, reports = self._routers[info.router_id], {}, []
+        for port, group in router.groups.items():
+            if not group:
+                continue
+            which, loaded = (group["id"], group["generation"]), port not in router.closed
+            outcomes[port] = (*which, loaded)
+            # A report is no change of the group, so the feed does not show it.
+            if router.reported.get(port, (*which, group["loaded"].get(port))) != outcomes[port]:
+                keys = ("id", "generation", "loaded")
+                reports.append(dict(zip(keys, outcomes[port], strict=True), port_id=port))
         if reports:
             self._bus.call(
                 None, topics.FIREWALL_PLUGIN, "report_firewall_ports", {"ports": reports}
             )
-
-
-def _succeeds(new: ResourceDict | None, known: ResourceDict) -> bool:
-    """Pushes about different groups come in any order, so one that moves ports proves nothing."""
-    return bool(new and new["generation"] > known["generation"] and new["ports"] == known["ports"])
-
-
-def _safest(known: ResourceDict | None, pushed: ResourceDict | None) -> ResourceDict | None:
-    """What to enforce on a port, given its known group and a pushed one that lists it."""
-    if not (known and pushed):
-        return known or pushed
-    if known["id"] == pushed["id"]:
-        return max(known, pushed, key=lambda group: group["generation"])
-    # Either may be the later word, so nothing passes until the server has been asked.
-    return pushed | {"admin_state_up": False}
+        router.reported = outcomes
 
 
 def _needs_firewall(info: RouterInfo) -> bool:

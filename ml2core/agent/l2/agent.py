@@ -13,36 +13,36 @@ from ml2core.api import (
     PeriodicWorker,
     RequestContext,
     ResourceDict,
-    ServiceUnavailable,
     constants,
 )
 from ml2core.api.commands import Commands
-from ml2core.api.datapath import Address, HostState, Port, Qos, Rule, tap_name
-from ml2core.rpc import checked, topics
+from ml2core.api.datapath import HostState, Port, Qos, Rule, tap_name
+from ml2core.rpc import l2pop
 from ml2core.rpc.callbacks.resources import PORT
+from ml2core.rpc.feeds import Name, Table
 
 from ..base import Agent, Work
 from ..extensions import AgentExtensionManager
 from .announcer import Announcer
 from .datapaths import choose_datapath, load_datapath
 from .extension import L2AgentExtension, L2AgentExtensionAPI
-from .forwarding import TunnelTable
+from .forwarding import TunnelTables
 from .ports import is_secured, to_port
-from .security import SecurityGroups
+from .security import SecurityGroups, names_of
+from .staleness import HOST_PORTS, NETWORK, Staleness, marks_for, outdated_networks
 from .trunks import Subport, subports_of
 
 LOG = logging.getLogger(__name__)
 
 EXTENSIONS = "ml2core.agent.l2.extensions"
 _ACTIVE = constants.PORT_STATUS_ACTIVE
-# A server that has just started may answer other calls before l2population's.
-_QUERIES_BEFORE_GOING_ON = 6
 
 
 class L2Agent(Agent):
-    """What it marks are ids: of ports, networks and security groups."""
+    """What it marks are the ids of ports and networks, and `PortNews`."""
 
     binary = "ml2-agent-l2"
+    follows_feeds = True
     extensions: AgentExtensionManager
 
     def __init__(self, conf: cfg.ConfigOpts, bus: Bus, commands: Commands | None = None) -> None:
@@ -55,13 +55,15 @@ class L2Agent(Agent):
             conf, EXTENSIONS, conf.agent.extensions, L2AgentExtension
         )
         self._filtering = conf.securitygroup.enable_security_group
-        self._groups = SecurityGroups(self.resources, self.datapath.features)
-        self._tunnels = TunnelTable(bus, self.host, self.mark)
+        self._tables = self.feeds.subscribe(lambda name, items: self.mark(*marks_for(name, items)))
+        self._groups = SecurityGroups(self._tables, self.datapath.features)
+        self.plugin.ask_for_stamps()
         if "incoming" in self.datapath.features:
             self.plugin.wire_incoming_ports()
-        self._endpoint: Address | None = None
+        self._tunnels: TunnelTables | None = None
         self._tunnel_types: Collection[str] = ()
-        self._failed_queries = 0
+        self._lacks_l2population = False
+        self._followed: set[Name] = set()
         self._has_learnt = False
         self._applied: tuple[HostState, Mapping[str, Hashable]] | None = None
         # By port id.
@@ -70,6 +72,7 @@ class L2Agent(Agent):
         # By device. Only devices that are ports of this host have details.
         self._devices: Mapping[str, Hashable] = {}
         self._details: dict[str, ResourceDict] = {}
+        self._stamps: dict[str, str] = {}
         self._subports: dict[str, Subport] = {}
         self._ports: dict[str, Port] = {}
         self._believed_up: dict[str, bool] = {}
@@ -80,7 +83,7 @@ class L2Agent(Agent):
         self.datapath.initialize()
         reported = self.datapath.configurations()
         if endpoint := reported.get("tunneling_ip"):
-            self._endpoint = ipaddress.ip_address(endpoint)
+            self._tunnels = TunnelTables(ipaddress.ip_address(endpoint))
             self._tunnel_types = reported.get("tunnel_types", ())
         if self._filtering and "rules" not in self.datapath.features:
             LOG.warning("The %s datapath does not enforce security groups", self._datapath_name)
@@ -89,21 +92,9 @@ class L2Agent(Agent):
             PeriodicWorker(self.mark, self.conf.agent.polling_interval)
         ]
         api = L2AgentExtensionAPI(self.datapath, lambda port_ids: self.mark(*port_ids))
-        self.extensions.initialize(self.bus, self._datapath_name, api, self.resources, self.resync)
-        for topic, method in (
-            (topics.PORT_UPDATE, self.port_update),
-            (topics.PORT_DELETE, self.port_delete),
-            (topics.NETWORK_UPDATE, self.network_update),
-        ):
-            self.listeners.append(
-                self.bus.listen(
-                    topic, [method], version="1.4", host=self.host, on_connect=self.resync
-                )
-            )
-        if self._tunnel_types:
-            self.listeners.append(self._tunnels.listen_for_fdb_entries(self.bus, self.resync))
-        if self._filtering:
-            self._groups.subscribe(self.mark, self.resync)
+        self.extensions.initialize(
+            self.bus, self._datapath_name, api, self.resources, self.review_soon, self.feeds
+        )
 
     def configurations(self) -> dict[str, Any]:
         return {
@@ -112,24 +103,19 @@ class L2Agent(Agent):
             "l2_population": bool(self._tunnel_types),
         }
 
-    def port_update(self, context: RequestContext, port: object, **_: object) -> None:
-        self.mark(checked("port", port, dict[str, Any]).get("id"))
-
-    def port_delete(self, context: RequestContext, port_id: object, **_: object) -> None:
-        self.mark(checked("port_id", port_id, str))
-
-    def network_update(self, context: RequestContext, network: object, **_: object) -> None:
-        self.mark(checked("network", network, dict[str, Any]).get("id"))
-
     def learn(self, work: Work) -> None:
+        # First, so that no change after the server's answers goes unheard.
+        [host_ports] = self._tables.follow([(HOST_PORTS, self.host)]).values()
+        staleness = Staleness(work, host_ports, set(self._stamps.values()))
         devices = {d: t for d, t in self.datapath.devices().items() if d not in self._subports}
-        asked, details = self._ask_server(devices, work)
+        asked, details = self._ask_server(devices, work, staleness)
+        answered = dict(details)
         strays = {d for d, one in details.items() if "parent_port_id" in one}
         details = {d: one for d, one in details.items() if d not in strays}
         subports = subports_of(details) if "trunks" in self.datapath.features else {}
         # A subport counts as made anew whenever its parent is, or its tag changes.
         tagged = {d: (devices[each.parent_device], each) for d, each in subports.items()}
-        also_asked, answers = self._ask_server(tagged, work)
+        also_asked, answers = self._ask_server(tagged, work, staleness)
         details |= {
             device: subports[device].completed(one)
             for device, one in answers.items()
@@ -139,13 +125,9 @@ class L2Agent(Agent):
         asked |= also_asked
         fresh = {device: one for device, one in details.items() if device in asked}
 
-        vanished = [] if self._has_learnt else self._vanished(details.values())
-        qos = self._qos | self._ask_extensions(list(fresh.values()))
-        self._follow_tunnels(details.values(), work.resync)
-        self._groups.follow(
-            {i for one in details.values() for i in self._group_ids(one) or ()},
-            lambda group_id: work.resync or group_id in work.marked,
-        )
+        vanished = [] if self._has_learnt else self._vanished(host_ports, details.values())
+        qos = self._qos | self._ask_extensions(list((details if work.review else fresh).values()))
+        self._follow(details.values())
 
         self._qos = {one["port_id"]: qos.get(one["port_id"], Qos()) for one in details.values()}
         made = ((device, self._port(device, one)) for device, one in details.items())
@@ -160,6 +142,7 @@ class L2Agent(Agent):
                 del self._believed_up[device]
         # Asking put these subports in BUILD, but their own devices are not wired. Report that.
         self._believed_up |= dict.fromkeys(strays - details.keys(), True)
+        self._to_announce.update(details if work.review else ())
         self._to_announce.update(
             device
             for device, one in fresh.items()
@@ -169,12 +152,17 @@ class L2Agent(Agent):
         )
         self._devices, self._details, self._has_learnt = devices, details, True
         self._subports = subports
+        unasked = devices.keys() - asked
+        self._stamps = {d: stamp for d, stamp in self._stamps.items() if d in unasked}
+        self._stamps |= {device: one["stamp"] for device, one in (answered | answers).items()}
 
     def _ask_server(
-        self, devices: Mapping[str, Hashable], work: Work
+        self, devices: Mapping[str, Hashable], work: Work, staleness: Staleness
     ) -> tuple[set[str], dict[str, ResourceDict]]:
         """The devices that it asked about, and the details, new or kept, of all that have some."""
-        asked = {d for d, token in devices.items() if self._is_stale(d, token, work)}
+        asked = {
+            d for d, token in devices.items() if work.resync or self._is_stale(d, token, staleness)
+        }
         answers = self.plugin.get_devices_details_list(sorted(asked))
         unasked = devices.keys() - asked
         kept = {d: details for d, details in self._details.items() if d in unasked}
@@ -194,22 +182,22 @@ class L2Agent(Agent):
             return replace(port, rules=rules, qos=qos)
         return port
 
-    def _is_stale(self, device: str, token: Hashable, work: Work) -> bool:
-        if work.resync or device not in self._devices or self._devices[device] != token:
+    def _is_stale(self, device: str, token: Hashable, staleness: Staleness) -> bool:
+        if device not in self._devices or self._devices[device] != token:
             return True
         if details := self._details.get(device):
-            return details["port_id"] in work.marked or details["network_id"] in work.marked
-        # Any port that has just been bound here may be this device's.
-        return bool(work.marked)
+            return staleness.is_stale(details, self._believed_up.get(device))
+        return staleness.has_arrivals
 
-    def _vanished(self, present: Iterable[ResourceDict]) -> list[str]:
+    def _vanished(self, host_ports: Table, present: Iterable[ResourceDict]) -> list[str]:
         """The ports whose devices went while no agent was there to report it."""
-        filters = {"binding:host_id": [self.host], "status": [_ACTIVE]}
         known = {details["port_id"] for details in present}
         return [
-            tap_name(port.id)
-            for port in self.resources.bulk_pull(PORT, filters)
-            if port.id not in known and port.vif_type in self.datapath.vif_types
+            tap_name(port_id)
+            for port_id, port in host_ports.items()
+            if port_id not in known
+            and port["status"] == _ACTIVE
+            and port["vif_type"] in self.datapath.vif_types
         ]
 
     def _ask_extensions(self, ports: list[ResourceDict]) -> dict[str, Qos]:
@@ -228,26 +216,31 @@ class L2Agent(Agent):
                 qos |= {key: value for key, value in answer.items() if isinstance(value, Qos)}
         return qos
 
-    def _follow_tunnels(self, ports: Collection[ResourceDict], resync: bool) -> None:
-        tunnelled = {
-            details["network_id"]: details["segmentation_id"]
-            for details in ports
-            if details["network_type"] in self._tunnel_types
+    def _follow(self, ports: Collection[ResourceDict]) -> None:
+        """Follow the networks and the groups of these ports, and no others."""
+        tunnels = {
+            one["network_id"]: (one["network_type"], one["segmentation_id"])
+            for one in ports
+            if one["network_type"] in self._tunnel_types
         }
-        try:
-            self._tunnels.follow(tunnelled, resync)
-        except ServiceUnavailable:
-            self._check_server()
-            self._failed_queries += 1
-            if self._failed_queries < _QUERIES_BEFORE_GOING_ON:
-                raise
-            if self._failed_queries == _QUERIES_BEFORE_GOING_ON:
-                LOG.error(
-                    "Tunnels will reach no other host until l2population is in the server's "
-                    "[ml2] mechanism_drivers"
-                )
-        else:
-            self._failed_queries = 0
+        group_ids = {each for one in ports for each in self._group_ids(one) or ()}
+        names = {(NETWORK, one["network_id"]) for one in ports}
+        names |= {(l2pop.FEED, each) for each in tunnels}
+        # The groups too, so that one call fetches all that is new.
+        tables = self._tables.follow(names | names_of(group_ids))
+        self._tables.keep_only({(HOST_PORTS, self.host), *names, *self._groups.follow(group_ids)})
+        if outdated := outdated_networks(ports, {n: tables[n] for n in names - self._followed}):
+            self.mark(*outdated)
+        self._followed = names
+        if self._tunnels:
+            self._tunnels.take({each: tables[l2pop.FEED, each] for each in tunnels}, tunnels)
+        lacks = any(self._tables.lacks((l2pop.FEED, each)) for each in tunnels)
+        if lacks and not self._lacks_l2population:
+            LOG.error(
+                "Tunnels will reach no other host until l2population is in the server's "
+                "[ml2] mechanism_drivers"
+            )
+        self._lacks_l2population = lacks
 
     def _check_server(self) -> None:
         """Raise `ServiceUnavailable` unless it answers."""
@@ -263,7 +256,7 @@ class L2Agent(Agent):
 
     def apply(self, repair: bool) -> None:
         ports = tuple(self._ports[device] for device in sorted(self._ports))
-        forwarding = self._tunnels.forwarding(ports, self._endpoint) if self._endpoint else {}
+        forwarding = self._tunnels.forwarding(ports) if self._tunnels else {}
         wanted = HostState(ports, forwarding)
         if repair or (wanted, self._devices) != self._applied:
             failed = self.datapath.apply(wanted)

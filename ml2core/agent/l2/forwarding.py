@@ -1,76 +1,36 @@
-"""Follow l2population's table for the networks that this host tunnels."""
+"""Turn l2population's tables into what a datapath forwards by."""
 
 import ipaddress
 import logging
-import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
 
-from ml2core.api import Bus, RequestContext, parsers
+from ml2core.api import parsers
 from ml2core.api.datapath import Address, Forwarding, Port, Remote
-from ml2core.rpc.l2pop import (
-    FLOODING_ENTRY,
-    FdbEntries,
-    FdbTable,
-    L2populationRpcCallBackMixin,
-    L2populationRpcQueryMixin,
-    PortInfo,
-)
+from ml2core.rpc.feeds import Table
+from ml2core.rpc.l2pop import FLOODING_ENTRY, FURTHER_RECORDS, ActiveEntry
 
 LOG = logging.getLogger(__name__)
 
+#: A network type, and a segmentation id.
+Tunnel = tuple[str, int | None]
 
-class TunnelTable(L2populationRpcCallBackMixin, L2populationRpcQueryMixin):
-    def __init__(self, bus: Bus, host: str, changed: Callable[[], None]) -> None:
-        self.bus = bus
-        self.host = host
-        self._changed = changed
-        self._lock = threading.Lock()
-        self._table = FdbTable()
-        # The segmentation id of each network that is followed.
-        self._followed: dict[str, int | None] = {}
-        # Large tables are slow to parse, and most passes change none of them.
-        self._parsed: dict[str, list[Remote]] = {}
 
-    def follow(self, networks: Mapping[str, int | None], resync: bool) -> None:
-        """Query the networks that are new, or all of them."""
-        # Messages carry no revision, so those that arrive meanwhile must wait for the answer.
-        with self._lock:
-            due = [n for n in networks if resync or self._followed.get(n, -1) != networks[n]]
-            answer = self.get_fdb_entries(None, due, host=self.host) if due else {}
-            replaced = [*due, *(self._followed.keys() - networks.keys())]
-            self._followed = dict(networks)
-            self._table.replace(replaced, self._relevant(answer))
-            for network_id in replaced:
-                self._parsed.pop(network_id, None)
+class TunnelTables:
+    """Large tables are slow to parse, and most passes change none of them."""
 
-    def fdb_add(self, context: RequestContext, fdb_entries: FdbEntries) -> None:
-        self._receive(self._table.add, fdb_entries)
+    def __init__(self, own: Address) -> None:
+        self._own = own
+        self._networks: dict[str, _Network] = {}
 
-    def fdb_remove(self, context: RequestContext, fdb_entries: FdbEntries) -> None:
-        self._receive(self._table.remove, fdb_entries)
+    def take(self, tables: Mapping[str, Table], tunnels: Mapping[str, Tunnel]) -> None:
+        """By network: its table, and the segment that this host uses."""
+        kept = {i: each for i, each in self._networks.items() if each.tunnel == tunnels.get(i)}
+        self._networks = {i: kept.get(i) or _Network(tunnels[i], self._own) for i in tunnels}
+        for network_id, network in self._networks.items():
+            network.take(tables[network_id])
 
-    def fdb_update(self, context: RequestContext, fdb_entries: FdbEntries) -> None:
-        self._receive(
-            lambda changes: self._table.update({"chg_ip": changes}), fdb_entries.get("chg_ip", {})
-        )
-
-    def _receive(self, change: Callable[[FdbEntries], None], fdb_entries: FdbEntries) -> None:
-        with self._lock:
-            if relevant := self._relevant(fdb_entries):
-                change(relevant)
-                for network_id in relevant:
-                    self._parsed.pop(network_id, None)
-                self._changed()
-
-    def _relevant(self, fdb_entries: FdbEntries) -> FdbEntries:
-        return {
-            network_id: table
-            for network_id, table in fdb_entries.items()
-            if network_id in self._followed
-            and table.get("segment_id", self._followed[network_id]) == self._followed[network_id]
-        }
-
-    def forwarding(self, ports: Collection[Port], own: Address) -> dict[str, Forwarding]:
+    def forwarding(self, ports: Collection[Port]) -> dict[str, Forwarding]:
         """While a port moves, two hosts may claim its addresses. This host's claim wins.
 
         An incoming port makes no claim yet.
@@ -78,32 +38,59 @@ class TunnelTable(L2populationRpcCallBackMixin, L2populationRpcQueryMixin):
         local: dict[str, set[object]] = {}
         for port in (each for each in ports if not each.incoming):
             local.setdefault(port.segment.network_id, set()).update({port.mac, *port.addresses})
-        with self._lock:
-            for network_id, endpoints in self._table.networks.items():
-                if network_id not in self._parsed:
-                    self._parsed[network_id] = _parse(endpoints, own)
-            return {
-                network_id: _resolve(entries, local.get(network_id, ()))
-                for network_id, entries in self._parsed.items()
-                if entries
-            }
+        found = {i: each.forwarding(local.get(i, set())) for i, each in self._networks.items()}
+        return {i: each for i, each in found.items() if each.flood or each.remotes}
 
 
-def _parse(endpoints: Mapping[str, Collection[PortInfo]], own: Address) -> list[Remote]:
-    entries = []
-    for text in sorted(endpoints.keys() - {str(own)}):
-        for info in sorted(endpoints[text]):
+class _Network:
+    def __init__(self, tunnel: Tunnel, own: Address) -> None:
+        self.tunnel, self._own = tunnel, own
+        self._table: Table = {}
+        self._parsed: dict[str, list[Remote]] = {}
+        self._resolved: tuple[set[object], Forwarding] | None = None
+
+    def take(self, table: Table) -> None:
+        if table is self._table:
+            return
+        self._parsed = {
+            name: self._parsed[name] if self._table.get(name) == item else self._parse(name, item)
+            for name, item in table.items()
+        }
+        self._table, self._resolved = table, None
+
+    def forwarding(self, local: set[object]) -> Forwarding:
+        if self._resolved is None or self._resolved[0] != local:
+            entries = (each for name in sorted(self._parsed) for each in self._parsed[name])
+            self._resolved = local, _resolve(entries, local)
+        return self._resolved[1]
+
+    def _parse(self, name: str, item: Any) -> list[Remote]:
+        entries = []
+        for at, mac, ip in self._records(name, item):
             try:
-                endpoint = ipaddress.ip_address(parsers.ip_address(text))
-                address = ipaddress.ip_address(parsers.ip_address(info.ip_address))
-                if endpoint != own and endpoint.version == own.version:
-                    entries.append(Remote(info.mac_address.lower(), address, endpoint))
+                endpoint = ipaddress.ip_address(parsers.ip_address(at))
+                address = ipaddress.ip_address(parsers.ip_address(ip))
+                if endpoint != self._own and endpoint.version == self._own.version:
+                    entries.append(Remote(parsers.text()(mac).lower(), address, endpoint))
             except ValueError as error:
                 LOG.warning("Ignoring a forwarding entry: %s", error)
-    return entries
+        return entries
+
+    def _records(self, name: str, item: Any) -> Iterator[tuple[str, str, str]]:
+        """Each is an endpoint, a MAC address and an IP address."""
+        if name == FURTHER_RECORDS:
+            if item.get("segment_id", self.tunnel[1]) == self.tunnel[1]:
+                yield from (
+                    (at, *pair) for at, its in item.get("ports", {}).items() for pair in its
+                )
+            return
+        entry = ActiveEntry(*item)
+        if (entry.network_type, entry.segmentation_id) == self.tunnel:
+            yield entry.endpoint, *FLOODING_ENTRY
+            yield from ((entry.endpoint, entry.mac_address, ip) for ip in entry.ip_addresses)
 
 
-def _resolve(entries: Collection[Remote], local: Collection[object]) -> Forwarding:
+def _resolve(entries: Iterable[Remote], local: Collection[object]) -> Forwarding:
     flood = set()
     homes: dict[str, Address] = {}
     remotes: dict[Address, Remote] = {}

@@ -1,15 +1,14 @@
 """The `qos` extension: a port gets the limits and the mark of its policy."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 from ml2core.api import Bus, ConfigError, RequestContext, ResourceDict, constants
 from ml2core.api.datapath import Qos, RateLimit
-from ml2core.rpc.callbacks import ConsumerCallback, Resource
-from ml2core.rpc.callbacks.resources import QOS_POLICY
+from ml2core.rpc.feeds import Name
 
 from .extension import L2AgentExtension, L2AgentExtensionAPI
 
+_FEED = "qos_policy"
 _GATEWAYS = (constants.DEVICE_OWNER_ROUTER_GATEWAY, "network:floatingip_agent_gateway")
 
 
@@ -24,27 +23,26 @@ class QosExtension(L2AgentExtension):
         if "qos" not in self._agent.datapath.features:
             raise ConfigError(f"[agent] extensions: the {driver_type} datapath cannot enforce qos")
 
-    def resource_handlers(self) -> Mapping[str | type[Resource], ConsumerCallback]:
-        return {QOS_POLICY: self._policies_changed}
-
     def qos_for(self, context: RequestContext, ports: Sequence[ResourceDict]) -> dict[str, Qos]:
         policy_ids = {port["port_id"]: _policy_id(port) for port in ports}
         self._policy_ids |= policy_ids
-        wanted = sorted(set(filter(None, policy_ids.values())))
-        pulled = self.resources.bulk_pull(QOS_POLICY, {"id": wanted}) if wanted else []
-        policies = {policy.id: _to_qos(policy.rules) for policy in pulled}
-        return {port_id: policies.get(policy, Qos()) for port_id, policy in policy_ids.items()}
+        tables = self.feeds.follow((_FEED, each) for each in policy_ids.values() if each)
+        self._drop_unused()
+        policies = {key: _to_qos(table.get("rules", ())) for (_, key), table in tables.items()}
+        return {
+            port_id: policies.get(policy or "", Qos()) for port_id, policy in policy_ids.items()
+        }
 
     def delete_port(self, context: RequestContext, data: ResourceDict) -> None:
         self._policy_ids.pop(data["port_id"], None)
+        self._drop_unused()
 
-    def _policies_changed(
-        self, context: RequestContext, resource_type: str, policies: list[Any], event: str
-    ) -> None:
-        # Asking again, unlike using what was pushed, cannot go back to an older revision.
-        changed = {policy.id for policy in policies}
-        if users := [port for port, policy in self._policy_ids.items() if policy in changed]:
+    def feed_changed(self, name: Name, items: Collection[str] | None) -> None:
+        if users := [port for port, policy in self._policy_ids.items() if policy == name[1]]:
             self._agent.refresh_ports(users)
+
+    def _drop_unused(self) -> None:
+        self.feeds.keep_only((_FEED, each) for each in self._policy_ids.values() if each)
 
 
 def _policy_id(port: ResourceDict) -> str | None:

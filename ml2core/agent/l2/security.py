@@ -2,59 +2,55 @@
 
 import ipaddress
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ml2core.api import RequestContext, ResourceDict
+from ml2core.api import ResourceDict
 from ml2core.api.datapath import Prefix, Rule
-from ml2core.rpc.callbacks import ConsumerRegistry
-from ml2core.rpc.callbacks.resources import SEC_GROUP
+from ml2core.rpc.feeds import Name, Subscription, Table
 
 LOG = logging.getLogger(__name__)
 
 _ICMP = {4: 1, 6: 58}
+_STATEFUL = "stateful"
+#: The feed that has the addresses, for each way in which a rule names some.
+_REMOTE_FEEDS = {
+    "remote_address_group_id": "address_group",
+    "remote_group_id": "security_group_members",
+}
+
+
+def names_of(group_ids: Iterable[str]) -> set[Name]:
+    """The tables with these groups' rules."""
+    return {("security_group", each) for each in group_ids}
 
 
 class SecurityGroups:
-    """The groups of this host's ports, and the groups that their rules name."""
+    """The groups of this host's ports, and the addresses that their rules name."""
 
-    def __init__(self, resources: ConsumerRegistry, features: Collection[str] = ()) -> None:
-        self._resources, self._features = resources, features
-        self._held: dict[str, ResourceDict] = {}
-        self._followed: set[str] = set()
+    def __init__(self, feeds: Subscription, features: Collection[str] = ()) -> None:
+        self._feeds, self._features = feeds, features
+        self._groups: dict[str, Table] = {}
+        self._remotes: dict[Name, _Addresses] = {}
         # By group ids: as the groups are now, and as they were before their last change.
         self._rules: dict[frozenset[str], frozenset[Rule]] = {}
         self._former_rules: dict[frozenset[str], frozenset[Rule]] = {}
 
-    def subscribe(self, changed: Callable[[str], None], on_connect: Callable[[], None]) -> None:
-        # A change of members has no revision, so a push is only a reason to pull.
-        def pushed(context: RequestContext, _: str, groups: list[Any], event: str) -> None:
-            for group in groups:
-                changed(group.id)
-
-        self._resources.register(pushed, SEC_GROUP, self._followed, on_connect=on_connect)
-
-    def follow(self, ids: Collection[str], stale: Callable[[str], bool]) -> None:
-        """Pull what is new or stale, and forget the rest."""
-        groups = self._current(ids, stale)
-        remote = {rule.get("remote_group_id") for g in groups.values() for rule in g["rules"]}
-        groups |= self._current(filter(None, remote - groups.keys()), stale)
-        self._followed.intersection_update(groups)
-        if groups != self._held:
-            self._held, self._former_rules, self._rules = groups, self._rules, {}
-
-    def _current(self, ids: Iterable[str], stale: Callable[[str], bool]) -> dict[str, ResourceDict]:
-        groups = {i: self._held.get(i) or {} for i in ids}
-        due = sorted(i for i, group in groups.items() if not group or stale(i))
-        self._followed.update(due)
-        if due:
-            # A group that has just been deleted allows nothing, and has no members.
-            groups |= {i: {"rules": [], "member_addresses": []} for i in due}
-            for group in self._resources.bulk_pull(SEC_GROUP, {"id": due}):
-                document = groups[group.id] = group.to_document()
-                document["rules"] = [*document["rules"], *document.pop("extended_rules", ())]
-        return groups
+    def follow(self, ids: Collection[str]) -> set[Name]:
+        """Take these groups as they now are. Returns the tables that this needs."""
+        groups = {key: table for (_, key), table in self._feeds.follow(names_of(ids)).items()}
+        named: Iterable[Name] = self._remotes
+        if is_changed := not _are_same(groups, self._groups):
+            rules = (rule for group in groups.values() for _, rule in _rules_in(group))
+            named = set(filter(None, map(_remote_of, rules)))
+        tables = self._feeds.follow(named)
+        if is_changed or not _are_same(tables, {n: r.table for n, r in self._remotes.items()}):
+            self._groups, self._former_rules, self._rules = groups, self._rules, {}
+            self._remotes = {name: self._remotes.get(name) or _Addresses() for name in tables}
+            for name, table in tables.items():
+                self._remotes[name].take(table)
+        return names_of(ids) | tables.keys()
 
     def rules_of(self, group_ids: Iterable[str]) -> frozenset[Rule]:
         """The same groups give the same object, for as long as their rules stay the same.
@@ -63,28 +59,57 @@ class SecurityGroups:
         """
         ids = frozenset(group_ids)
         if ids not in self._rules:
-            groups = [self._held[i] for i in ids]
-            resolved = (self._resolve(g, rule) for g in groups for rule in g["rules"])
+            groups = [self._groups[i] for i in ids]
+            resolved = (self._resolve(g, *rule) for g in groups for rule in _rules_in(g))
             rules, former = frozenset(filter(None, resolved)), self._former_rules.get(ids)
             self._rules[ids] = former if former == rules else rules
         return self._rules[ids]
 
-    def _resolve(self, group: ResourceDict, rule: ResourceDict) -> Rule | None:
-        stateful = group.get("stateful", True)
+    def _resolve(self, group: Table, rule_id: str, rule: ResourceDict) -> Rule | None:
+        stateful = group.get(_STATEFUL, True)
         try:
             if not stateful and "stateless" not in self._features:
                 raise ValueError("this host's datapath cannot enforce stateless groups")
-            return replace(to_rule(rule, self._remotes(group, rule)), stateful=stateful)
+            prefix = rule.get("remote_ip_prefix")
+            made = replace(to_rule(rule, [prefix] if prefix else None), stateful=stateful)
         except (KeyError, TypeError, ValueError) as error:
-            LOG.warning("Security group rule %s allows nothing: %r", rule.get("id"), error)
+            LOG.warning("Security group rule %s allows nothing: %r", rule_id, error)
             return None
+        if name := _remote_of(rule):
+            return replace(made, remotes=self._remotes[name].by_version[made.ip_version])
+        return made
 
-    def _remotes(self, group: ResourceDict, rule: ResourceDict) -> list[str] | None:
-        if group_id := rule.get("remote_address_group_id"):
-            return list(group["address_groups"][group_id])
-        if group_id := rule.get("remote_group_id"):
-            return list(self._held[group_id]["member_addresses"])
-        return [rule["remote_ip_prefix"]] if rule.get("remote_ip_prefix") else None
+
+class _Addresses:
+    """The prefixes in a table whose items are lists of them. Each is parsed once."""
+
+    def __init__(self) -> None:
+        self.table: Table = {}
+        #: The rules that name the table share these.
+        self.by_version: dict[int, frozenset[Prefix]] = {4: frozenset(), 6: frozenset()}
+        self._parsed: dict[str, Prefix] = {}
+
+    def take(self, table: Table) -> None:
+        if table is self.table:
+            return
+        known, texts = self._parsed, (text for item in table.values() for text in item)
+        parsed = {text: known.get(text) or ipaddress.ip_network(text, False) for text in texts}
+        self.table, self._parsed = table, parsed
+        for version, former in self.by_version.items():
+            prefixes = frozenset(each for each in parsed.values() if each.version == version)
+            self.by_version[version] = former if prefixes == former else prefixes
+
+
+def _rules_in(group: Table) -> Iterator[tuple[str, ResourceDict]]:
+    return ((name, item) for name, item in group.items() if name != _STATEFUL)
+
+
+def _remote_of(rule: ResourceDict) -> Name | None:
+    return next(((feed, rule[key]) for key, feed in _REMOTE_FEEDS.items() if rule.get(key)), None)
+
+
+def _are_same(now: Mapping[Any, Table], before: Mapping[Any, Table]) -> bool:
+    return now.keys() == before.keys() and all(now[key] is before[key] for key in now)
 
 
 def to_rule(rule: ResourceDict, remotes: Iterable[str] | None) -> Rule:

@@ -8,10 +8,10 @@ from oslo_config import cfg
 
 from ml2core.api import Bus, PeriodicWorker, RequestContext, ResourceDict, constants, parsers
 from ml2core.api.commands import CommandFailed, Commands
-from ml2core.rpc import checked, topics
+from ml2core.rpc import topics
 
 from ..base import Agent, Work
-from ..hosting import StateFolder, Troubles, batches
+from ..hosting import Notices, StateFolder, Troubles, batches
 from ..metadata.proxies import Proxies
 from .extension import L3AgentExtensionAPI, L3AgentExtensionManager, RouterInfo
 from .plan import device_name
@@ -36,6 +36,7 @@ class L3Agent(Agent):
     agent_type = constants.AGENT_TYPE_L3
     binary = "ml2-l3-agent"
     topic = topics.L3_AGENT
+    follows_feeds = True
 
     extensions: L3AgentExtensionManager
 
@@ -50,6 +51,7 @@ class L3Agent(Agent):
         self.extensions = L3AgentExtensionManager(conf, default_extensions)
         self._folder = StateFolder(conf, "routers")
         self._proxies = Proxies(conf)
+        self._notices = Notices(self, "l3-notices")
         self._wanted: dict[str, ResourceDict] = {}
         self._routers: dict[str, Router] = {}
         #: What extensions see.
@@ -66,22 +68,18 @@ class L3Agent(Agent):
         self.commands.require(_TOOLS)
         self._folder.create()
         api = L3AgentExtensionAPI(self._infos, self.mark)
-        self.extensions.initialize(self.bus, "l3", api, self.resources, self.resync)
-        self.listeners.append(
-            self.bus.listen(
-                self.topic, [self.routers_updated], host=self.host, on_connect=self.resync
-            )
+        self.extensions.initialize(
+            self.bus, "l3", api, self.resources, self.review_soon, self.feeds
         )
         self.workers.append(PeriodicWorker(self._retry, _RETRY_SECONDS))
 
     def configurations(self) -> dict[str, Any]:
         return {"agent_mode": "legacy", "routers": len(self._wanted)}
 
-    def routers_updated(self, context: RequestContext, routers: Any, **_: Any) -> None:
-        self.mark(*checked("routers", routers, list[str]))
-
     def learn(self, work: Work) -> None:
+        self._notices.follow()
         ids = {each for each in work.marked if isinstance(each, str)}
+        ids |= {each[1] for each in work.marked if isinstance(each, tuple)}
         if work.resync:
             ids = {*self._call("get_router_ids", host=self.host), *self._wanted}
         found = {}
@@ -89,7 +87,7 @@ class L3Agent(Agent):
             for router in self._call("sync_routers", host=self.host, router_ids=some):
                 found[parsers.identifier(router["id"])] = router
         self._wanted = {i: router for i, router in self._wanted.items() if i not in ids} | found
-        self._changed |= found.keys()
+        self._changed |= (self._wanted if work.review else found).keys()
 
     def apply(self, repair: bool) -> None:
         for router_id in (self._folder.ids() | self._routers.keys()) - self._wanted.keys():

@@ -1,17 +1,18 @@
 """Enforce the QoS policies of floating IPs and of gateways."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ml2core.agent.l3 import L3AgentExtension, NftTable
 from ml2core.api import Bus, RequestContext, ResourceDict
-from ml2core.rpc.callbacks import ConsumerCallback
-from ml2core.rpc.callbacks.resources import QOS_POLICY
+from ml2core.rpc.feeds import Name
 
 from . import ruleset
+
+_FEED = "qos_policy"
 
 #: A policy's id, and the addresses that share its limits.
 _Use = tuple[str, list[str]]
@@ -20,10 +21,8 @@ _Use = tuple[str, list[str]]
 @dataclass
 class _Router:
     table: NftTable
-    #: The last known rules of each policy that it uses.
-    rules: dict[str, list[ResourceDict]] = field(default_factory=dict)
-    #: The server must be asked for them again.
-    is_stale: bool = False
+    #: The tables of the policies that it uses.
+    policies: set[Name] = field(default_factory=set)
     #: Its table is known to be absent, so a router with no policy costs nothing.
     is_bare: bool = False
 
@@ -38,45 +37,41 @@ class _QosExtension(L3AgentExtension, ABC):
     def initialize(self, connection: Bus, driver_type: str) -> None:
         self._routers: dict[str, _Router] = {}
 
-    def resource_handlers(self) -> Mapping[Any, ConsumerCallback]:
-        return {QOS_POLICY: self._policies_changed}
-
     def guard_ports(self, context: RequestContext, data: ResourceDict) -> Collection[str]:
-        self._enforce(data["id"], ask=False)
+        self._enforce(data["id"])
         return ()
 
     def add_router(self, context: RequestContext, data: ResourceDict) -> None:
-        # After an outage of the broker, this is the only sign of a push that was lost.
-        self._enforce(data["id"], ask=True)
+        self._enforce(data["id"])
 
     update_router = add_router
 
     def delete_router(self, context: RequestContext, data: ResourceDict) -> None:
         self._routers.pop(data["id"], None)
+        self._drop_unused()
 
-    def _policies_changed(
-        self, context: RequestContext, _: str, policies: list[Any], event: str
-    ) -> None:
-        # Asking again, unlike using what was pushed, cannot go back to an older revision.
-        changed = {policy.id for policy in policies}
-        users = [i for i, router in self._routers.items() if not changed.isdisjoint(router.rules)]
-        if users:
-            self.agent_api.refresh_routers(users)
+    def feed_changed(self, name: Name, items: Collection[str] | None) -> None:
+        for router_id in [i for i, router in self._routers.items() if name in router.policies]:
+            self._enforce(router_id)
 
-    def _enforce(self, router_id: str, *, ask: bool) -> None:
+    def _drop_unused(self) -> None:
+        self.feeds.keep_only(name for each in self._routers.values() for name in each.policies)
+
+    def _enforce(self, router_id: str) -> None:
         """If the server does not answer, the table stays as it is, and the next repair asks."""
         if not (info := self.agent_api.get_router_info(router_id)):
             return
         new = _Router(NftTable(info.commands, self.table_name))
         router, gateway = self._routers.setdefault(router_id, new), info.router["gw_port"]
         uses = self.uses(info.router) if gateway else []
-        wanted = {policy_id for policy_id, _ in uses}
-        router.is_stale |= ask or wanted != router.rules.keys()
-        if router.is_stale:
-            pulled = self.resources.bulk_pull(QOS_POLICY, {"id": sorted(wanted)}) if wanted else []
-            router.rules, router.is_stale = {each.id: each.rules for each in pulled}, False
+        before, router.policies = router.policies, {(_FEED, policy_id) for policy_id, _ in uses}
+        if before - router.policies:
+            self._drop_unused()
+        tables = self.feeds.follow(router.policies)
         subjects = [
-            ruleset.Subject([*map(IPv4Address, addresses)], router.rules.get(policy_id, []))
+            ruleset.Subject(
+                [*map(IPv4Address, addresses)], tables[_FEED, policy_id].get("rules", [])
+            )
             for policy_id, addresses in uses
         ]
         if subjects and (

@@ -16,6 +16,7 @@ _ACTIVE = sa.select(ports.c.document).where(ports.c.status == constants.PORT_STA
 _EVERYWHERE = _ACTIVE.where(ports.c.network_id.in_(_IDS))
 # A host has fewer ports than a network may. The "" keeps SQLite off the network's index.
 _ON_HOST = _ACTIVE.where(ports.c.host == sa.bindparam("host"), (ports.c.network_id + "").in_(_IDS))
+_NAMED = sa.select(ports.c.document).where(ports.c.id.in_(_IDS))
 
 
 class _FixedIp(msgspec.Struct):
@@ -25,6 +26,7 @@ class _FixedIp(msgspec.Struct):
 class _Document(msgspec.Struct, rename={"host": HOST, "levels": LEVELS}):
     id: str
     network_id: str
+    status: str
     host: str
     levels: msgspec.Raw
     mac_address: str
@@ -34,7 +36,10 @@ class _Document(msgspec.Struct, rename={"host": HOST, "levels": LEVELS}):
 
 
 def find(
-    connection: sa.Connection, network_ids: Iterable[str], host: str | None
+    connection: sa.Connection,
+    network_ids: Iterable[str],
+    host: str | None,
+    port_ids: Iterable[str] | None = None,
 ) -> list[ActivePort]:
     @functools.cache
     def bottom_segment(text: bytes) -> Segment | None:
@@ -42,10 +47,8 @@ def find(
         levels = msgspec.json.decode(text)
         return levels[-1]["bound_segment"] if levels else None
 
-    query, decode = (
-        _EVERYWHERE if host is None else _ON_HOST,
-        msgspec.json.Decoder(_Document).decode,
-    )
+    networks, decode = set(network_ids), msgspec.json.Decoder(_Document).decode
+    query = _NAMED if port_ids is not None else _EVERYWHERE if host is None else _ON_HOST
     return [
         ActivePort(
             port.id,
@@ -57,10 +60,11 @@ def find(
             port.revision_number,
             port.updated_at,
         )
-        for ids in chunks(set(network_ids))
+        for ids in chunks(networks if port_ids is None else set(port_ids))
         for rows in connection.scalars(query, {"ids": ids, "host": host}).partitions(200)
         for port in map(decode, rows)
-        if (segment := bottom_segment(bytes(port.levels)))
+        if port.status == constants.PORT_STATUS_ACTIVE and port.network_id in networks
+        if host in (None, port.host) and (segment := bottom_segment(bytes(port.levels)))
     ]
 
 

@@ -16,6 +16,7 @@ from ml2core.plugin.ml2 import Ml2Plugin
 
 from ..arguments import as_service, checked
 from . import incoming
+from .wiring import stamp
 
 _Options = Mapping[str, Any]
 _ports = tables.ports.c
@@ -79,6 +80,9 @@ class DeviceCalls:
         details = self._details(context, ours.values(), {})
         if host and _is_set(options, "incoming"):
             details |= self._incoming_details(context, ports.values(), host)
+        if _is_set(options, "stamps"):
+            read = {port["id"]: port for port in ports.values()} | ours
+            details = {key: one | {"stamp": stamp(read[key])} for key, one in details.items()}
         return [{"device": d.name, **_reply(ports.get(d), details, host)} for d in asked]
 
     def get_devices_details_list_and_failed_devices(

@@ -16,6 +16,7 @@ from ml2core.api import (
     Bus,
     Change,
     Document,
+    Feed,
     Filters,
     Recipient,
     RequestContext,
@@ -31,6 +32,7 @@ from .. import topics
 from ..arguments import as_service
 from ..errors import MessageTooLarge
 from ..sizes import lightened
+from .feeds import Feeds
 
 if TYPE_CHECKING:
     from ..callbacks import ProducerRegistry
@@ -57,6 +59,7 @@ class Publisher(Recipient):
     def __init__(self, plugin: Ml2Plugin, bus: Bus) -> None:
         self._plugin = plugin
         self._bus = bus
+        self.feeds = Feeds(plugin.engine, bus)
         self._affected: list[tuple[str, Callable[[Change], Iterable[str]]]] = []
         self._consumers: list[Callable[[], Iterable[Mapping[str, str]]]] = [
             plugin.agents.resource_versions
@@ -78,6 +81,12 @@ class Publisher(Recipient):
                 for kind in self._kinds:
                     self._provide_from_database(self._made, kind)
             return self._made
+
+    def add_feed(self, feed: Feed) -> None:
+        self.feeds.add(feed)
+
+    def touch(self, feed: str, items: Iterable[tuple[str, str]]) -> None:
+        self.feeds.touch(feed, items)
 
     def publish(
         self,
@@ -168,7 +177,12 @@ class Publisher(Recipient):
         engine = self._plugin.engine
         for kind, ids in self._to_republish(changes).items():
             views = [engine.show(kind, each) for each in engine.get(kind, ids).values()]
-            self.push(self._objects(kind, views, pulled=False), "updated", changes[-1].context)
+            objects, context = self._objects(kind, views, pulled=False), changes[-1].context
+            try:
+                self._registry.push(objects, "updated", context)
+            except MessageTooLarge:
+                # As calls of their own, so that the large one fails alone.
+                self.push(objects, "updated", context)
 
     def _to_republish(self, changes: Sequence[Change]) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}

@@ -96,6 +96,8 @@ class Calls:
             "port_id": own["id"],
             "subnets": [{key: subnet[key] for key in _SUBNET_KEYS} for subnet in reached],
             "ports": described,
+            # A subnet had no address for the host. It is tried again when the agent next asks.
+            "partial": len(reached) < len(wanted),
             # With the DNS extension, the agent must serve the names that the API shows.
             "domain": self._core.conf.dns_domain if has_names else None,
         }

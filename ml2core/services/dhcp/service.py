@@ -31,7 +31,7 @@ class DhcpService(ServicePlugin):
     """DHCP for the subnets that want it."""
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:
-        self.notices = Notices("dhcp-notices", self.core.bus, topics.DHCP_AGENT, "dhcp_changed")
+        self.notices = Notices("dhcp-notices", self.core, topics.DHCP_AGENT, "dhcp_changed")
         self.scheduler = scheduler = DhcpScheduler(self.core.conf, self.notices)
         return [scheduler, AgentRoutes(scheduler), _Subnets(scheduler), _Ports(scheduler)]
 

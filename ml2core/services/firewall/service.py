@@ -15,6 +15,7 @@ from ml2core.rpc import topics
 
 from . import groups
 from .enforcement import Enforcement, Notifications
+from .feed import PortGroups
 from .policies import Policies
 from .rules import Rules
 
@@ -52,4 +53,5 @@ class FirewallService(ServicePlugin):
         core, source = self.core, self._source
         groups.scheduler_of(core).requirements.append(groups.agent_requirement(core.store))
         core.producer.provide(source.pull, "FirewallGroup", bulk=source.bulk_pull)
+        core.producer.add_feed(PortGroups(core, source))
         core.bus.serve(topics.FIREWALL_PLUGIN, [source.report_firewall_ports])

@@ -23,6 +23,7 @@ from ..listed_rule import Listing
 from ..placement_client import Client
 from . import allocations, resource_request, routing, users
 from .claims import Claims
+from .feed import PolicyRules
 from .policies import Policies
 from .rules import RULE_CLASSES
 
@@ -74,6 +75,7 @@ class QosService(ServicePlugin):
 
     def initialize(self) -> None:
         self.core.producer.publish("QosPolicy", Policies.name)
+        self.core.producer.add_feed(PolicyRules(self.core.store))
 
     def _list_rule_types(self, context: RequestContext, body: Any) -> dict[str, Any]:
         return {"rule_types": [{"type": each.rule_type} for each in RULE_CLASSES]}

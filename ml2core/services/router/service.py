@@ -39,7 +39,7 @@ class RouterService(ServicePlugin):
     }
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:
-        self._notices = Notices("l3-notices", self.core.bus, topics.L3_AGENT, "routers_updated")
+        self._notices = Notices("l3-notices", self.core, topics.L3_AGENT, "routers_updated")
         #: Other services may add to its `requirements`, and have it `notify_all` routers' agents.
         self.scheduler = scheduler = RouterScheduler(self.core.conf, self._notices)
         return [

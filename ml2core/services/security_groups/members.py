@@ -36,6 +36,13 @@ def addresses_of(port: Document) -> list[str]:
     return [each["ip_address"] for each in (*port["fixed_ips"], *port["allowed_address_pairs"])]
 
 
+def memberships(port: Document | None) -> set[tuple[str, str]]:
+    """Each group's id, with each address that the port gives it."""
+    if port is None:
+        return set()
+    return {(group, address) for group in port.get(_KEY, ()) for address in addresses_of(port)}
+
+
 def _rows(port: Document) -> list[dict[str, str]]:
     addresses = " ".join(addresses_of(port))
     return [{"security_group_id": each, "addresses": addresses} for each in port.get(_KEY, ())]

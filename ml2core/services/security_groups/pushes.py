@@ -1,4 +1,4 @@
-"""Security groups as agents get them."""
+"""Security groups as versioned objects, for those who listen to pushes."""
 
 import functools
 
@@ -10,7 +10,7 @@ from . import tables
 from .address_groups import AddressGroups
 from .groups import Groups
 from .matching import protocol_number
-from .members import addresses_of
+from .members import memberships
 
 _TYPE = "SecurityGroup"
 _ADDRESS_GROUP = "remote_address_group_id"
@@ -73,10 +73,4 @@ def _groups_affected(core: Core, change: Change) -> set[str]:
         }
     if change.kind != "port":
         return set()
-    return {group for group, _ in _memberships(change.current) ^ _memberships(change.original)}
-
-
-def _memberships(port: ResourceDict | None) -> set[tuple[str, str]]:
-    if port is None:
-        return set()
-    return {(g, address) for g in port.get("security_groups", ()) for address in addresses_of(port)}
+    return {group for group, _ in memberships(change.current) ^ memberships(change.original)}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ml2core.api import ResourceExtension, ServicePlugin
 
 from ..listed_rule import Listing
-from . import pushes
+from . import feeds, pushes
 from .address_groups import AddressGroups
 from .default_rules import DefaultRules
 from .groups import Groups
@@ -27,3 +27,5 @@ class SecurityGroupService(ServicePlugin):
     def initialize(self) -> None:
         if self.core.conf.securitygroup.enable_security_group:
             pushes.publish(self.core)
+            for feed in (feeds.GroupRules, feeds.GroupMembers, feeds.Addresses):
+                self.core.producer.add_feed(feed(self.core.store))

@@ -23,6 +23,7 @@ from ml2core.config.options import AGENT_OPTIONS
 from ml2core.managers.loading import DriverManager
 from ml2core.rpc import topics
 from ml2core.rpc.callbacks import ConsumerRegistry
+from ml2core.rpc.feeds import Follower
 from ml2core.server import Server
 
 from ..machines import Machine
@@ -134,10 +135,13 @@ class _Examination(Bench):
         """With a new instance."""
         resources = ConsumerRegistry(self.core.bus)
         self._cleanup.callback(resources.unsubscribe_all)
+        feeds = Follower(self.core.bus, _HOST, self.server.conf.agent.resync_interval)
+        self._cleanup.callback(feeds.stop)
         del self.subject
         extension = self.subject
         with self._starting("cannot start:"):
             extension.conf, extension.resources = self.server.conf, resources
+            extension.feeds = feeds.subscribe(lambda *_: None)
             extension.consume_api(L3AgentExtensionAPI(self._infos, lambda *_: None))
             extension.initialize(self.core.bus, "l3")
             self._handlers = {}
@@ -152,6 +156,7 @@ class _Examination(Bench):
         asked = {"host": _HOST, "router_ids": [self._id]}
         [data] = self.core.bus.call(None, topics.L3_PLUGIN, "sync_routers", asked)
         self._infos[self._id] = RouterInfo(data, self._commands)
+        self.subject.feeds.follow(self.subject.feeds.names, fresh=True)
         for name in self._handlers:
             # The server may have no such type: it could be that of a plugin that is not loaded.
             with contextlib.suppress(ApiError):
@@ -183,6 +188,8 @@ class _Examination(Bench):
         return self._call(rule, name, getattr(self.subject, name), data)
 
     def _push(self, event: str, rule: Rule) -> None:
+        for table in sorted(self.subject.feeds.names):
+            self._call(rule, "feed_changed", lambda _, n: self.subject.feed_changed(n, None), table)
         for name, found in self._pushed.items():
             if found:
                 self._call(rule, f"The handler of {name}", self._handlers[name], name, found, event)
