@@ -47,7 +47,9 @@ class Contender:
         self.times = collections.defaultdict(list)
         self.vif_types = set()
         self._quota = f"quotas/{self.owner['project_id']}"
-        self.api.call("PUT", self._quota, {"quota": {"port": -1}})
+        self.api.call(
+            "PUT", self._quota, {"quota": dict.fromkeys(("network", "subnet", "port"), 10**6)}
+        )
         self.crowded = self.new_network()
 
     def timed(self, label, result=None):

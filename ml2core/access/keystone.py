@@ -4,6 +4,7 @@ import contextvars
 import importlib
 import logging
 import os
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
@@ -25,12 +26,14 @@ _EXTRA = "ml2core with its 'keystone' extra"
 #: Then a client gets 503. The library's own waits add up: it retries, and logs in under a lock.
 PATIENCE_SECONDS = 25
 _CHECKS_AT_ONCE = 200
+_TOKENS = ("HTTP_X_AUTH_TOKEN", "HTTP_X_SERVICE_TOKEN")
+_REMEMBER_SECONDS, _MOST_REMEMBERED = 10, 10_000
 
 
 class Keystone:
     """Shows keystonemiddleware a request's tokens, and no other header that a client sent."""
 
-    _SHOWN = ("HTTP_X_AUTH_TOKEN", "HTTP_X_SERVICE_TOKEN", "REQUEST_METHOD", "PATH_INFO")
+    _SHOWN = (*_TOKENS, "REQUEST_METHOD", "PATH_INFO")
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         where = config.location(conf, "DEFAULT", "auth_strategy")
@@ -63,6 +66,9 @@ class Keystone:
             raise
         except Exception as error:
             raise ConfigError(f"[{_SECTION}] cannot be used: {error}") from None
+        # The library's cache costs more than a show. A revoked token lasts so much longer.
+        self._remember_seconds = min(_REMEMBER_SECONDS, conf[_SECTION].token_cache_time / 10)
+        self._remembered: dict[tuple[str | None, ...], tuple[float, Caller]] = {}
 
     @staticmethod
     def _accept(environ: dict[str, Any], start_response: Any) -> list[bytes]:
@@ -70,6 +76,24 @@ class Keystone:
         return []
 
     def __call__(self, environ: Mapping[str, Any]) -> Caller:
+        tokens = tuple(map(environ.get, _TOKENS))
+        if (known := self._remembered.get(tokens)) and time.time() < known[0]:
+            return known[1]
+        checked = self._check(environ)
+        caller = _caller(RequestContext.from_environ(checked, overwrite=False))
+        plugin = checked["keystone.token_auth"]
+        infos = [each for each in (plugin.user, plugin.service) if each]
+        # Access rules allow a token only for some methods and paths.
+        if not any(each.application_credential_id for each in infos):
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            ends = [time.time() + self._remember_seconds, *(i.expires.timestamp() for i in infos)]
+            # From its second use on, so that the library's cache, which servers share, has it too.
+            self._remembered[tokens] = min(ends) if known else 0, caller
+        return caller
+
+    def _check(self, environ: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the environment as keystonemiddleware has completed it."""
         request = Request.blank("/")
         request.environ.update((name, environ[name]) for name in self._SHOWN if name in environ)
         context = contextvars.copy_context()
@@ -85,7 +109,7 @@ class Keystone:
             raise HTTPUnauthorized(verdict.headers.get("WWW-Authenticate", "Keystone"))
         if verdict is None or verdict.status_code != 204:
             raise ServiceUnavailable("Keystone cannot check the token now. Try again shortly.")
-        return _caller(RequestContext.from_environ(request.environ, overwrite=False))
+        return dict(request.environ)
 
 
 def _caller(token: RequestContext) -> Caller:

@@ -154,8 +154,8 @@ class Store(Protocol):
     def get(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:
         """Those that exist, by id."""
 
-    def find(self, kind: str, *where: sa.ColumnElement[bool]) -> list[Document]:
-        """Those whose rows meet the conditions."""
+    def find(self, kind: str, *where: sa.ColumnElement[bool], **values: Any) -> list[Document]:
+        """Those whose rows meet the conditions. `values` are as for `Write.find`."""
 
     def select(self, query: sa.Executable) -> Sequence[Any]:
         """The rows of a query."""

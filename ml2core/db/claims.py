@@ -85,6 +85,7 @@ class Claims:
         if lane not in self._held and lane not in self._busy:
             # A second number is the sign of a bulk, which gets all the free lanes at once.
             wanted = set(_LANES if self._numbers else [lane]) - self._held
+            locks.POOLS.expect(self._connection, [self._name])
             if got := self._locks.take_free(locks.NAMES, wanted):
                 self._held, self._draft = self._held | got, None
             self._busy = (self._busy | wanted) - got

@@ -13,7 +13,7 @@ from oslo_db.exception import RetryRequest
 from ml2core.api import chunks
 
 from . import tables
-from .statements import fetch, fetch_sql, send_sql
+from .statements import expect, fetch, fetch_sql, send_sql
 
 #: Resources have the ranks below these.
 _NAMES_RANK, _POOLS_RANK, _ORDER_RANK = range(1_000_000, 1_000_003)
@@ -41,6 +41,11 @@ class Lockable:
         for some in chunks(keys):
             found |= self._many.run(connection, mode, {"keys": some})
         return found
+
+    def expect(self, connection: sa.Connection, keys: Sequence[str]) -> None:
+        """Have a plain `read` of one key travel with the statement before it."""
+        if len(keys) == 1:
+            expect(connection, self._one.by_mode["none"], {"key": keys[0]})
 
     def wait_for(self, connection: sa.Connection, keys: Sequence[str], mode: str) -> dict[str, str]:
         return self.read(connection, keys, mode)
@@ -86,7 +91,7 @@ class Query:
     """A query of keys and values, ready to run in each mode of locking."""
 
     def __init__(self, rows: sa.Select[str, str]) -> None:
-        self._by_mode = {
+        self.by_mode = {
             "none": rows,
             "exclusive": rows.with_for_update(),
             "shared": rows.with_for_update(read=True, key_share=True),
@@ -97,7 +102,7 @@ class Query:
     def run(
         self, connection: sa.Connection, mode: str, values: Mapping[str, Any]
     ) -> dict[str, str]:
-        return {row[0]: row[1] for row in fetch(connection, self._by_mode[mode], values)}
+        return {row[0]: row[1] for row in fetch(connection, self.by_mode[mode], values)}
 
 
 #: For what has no row to lock yet, or too many.

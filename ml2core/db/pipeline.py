@@ -20,12 +20,28 @@ class Link(pymysql.Connection):  # type: ignore[misc]
         super().__init__(**options, client_flag=flags, cursorclass=Cursor)
         #: The statements that are held back, with their values filled in.
         self.held: list[str] = []
+        #: A read that will go behind the next, and then its text with its rows.
+        self.expected: str | None = None
+        self.answered: tuple[str, Sequence[Any]] | None = None
         #: The error of one of those. Its sender has not heard of it, so until the rollback every
         #: statement raises it: no code can catch it and commit the rest.
         self.failure: pymysql.Error | None = None
 
+    def fetch(self, query: str, values: Any) -> Sequence[Any]:
+        cursor = self.cursor()
+        text, answered, self.answered = cursor.mogrify(query, values), self.answered, None
+        if answered and answered[0] == text and not self.held:
+            return answered[1]
+        behind = self.expected if self.expected != text else None
+        cursor.execute(f"{text};{behind}" if behind else text)
+        rows: Sequence[Any] = cursor.fetchall()
+        if behind:
+            cursor.nextset()
+            self.answered = behind, cursor.fetchall()
+        return rows
+
     def rollback(self) -> None:
-        self.held, self.failure = [], None
+        self.held, self.failure, self.expected, self.answered = [], None, None, None
         super().rollback()
 
 
@@ -34,6 +50,7 @@ class Cursor(pymysql.cursors.Cursor):  # type: ignore[misc]
         link: Link = self.connection
         if link.failure is not None:
             raise link.failure
+        link.expected = link.answered = None
         if not link.held:
             return int(super().execute(query, args))
         text = self.mogrify(query, args) if isinstance(query, str) else query.decode()

@@ -48,14 +48,23 @@ def send(connection: sa.Connection, statement: Statement, rows: Sequence[Values]
         connection.execute(statement, rows)
 
 
+def expect(connection: sa.Connection, query: Select, values: Values) -> None:
+    """Say what will be fetched after the next `fetch`, so that both take one round trip.
+
+    The query must lock nothing, since it may run and then not be asked for.
+    """
+    link = link_of(connection)
+    if link and (kept := _template(query, connection.dialect, tuple(values))):
+        link.expected = link.cursor().mogrify(kept.text, {**kept.constants, **values})
+
+
 def fetch_sql(connection: sa.Connection, text: str, values: Any = None) -> Sequence[Any]:
     """Like `fetch`, for SQL in the driver's own form."""
     if not (link := link_of(connection)):
         result = connection.exec_driver_sql(text, values)
         return result.all() if result.returns_rows else ()
-    cursor = link.cursor()
     try:
-        cursor.execute(text, values)
+        return link.fetch(text, values)
     except link.Error as error:
         # Raised again below SQLAlchemy, it is translated, and a lost connection leaves the pool.
         lasting, link.failure = link.failure, error
@@ -63,8 +72,7 @@ def fetch_sql(connection: sa.Connection, text: str, values: Any = None) -> Seque
             connection.exec_driver_sql(text, values)
         finally:
             link.failure = lasting
-    rows: Sequence[Any] = cursor.fetchall()
-    return rows
+        raise
 
 
 def send_sql(connection: sa.Connection, text: str, values: Any = None) -> None:

@@ -137,6 +137,7 @@ class WorkingSet(dict[Kind, Documents]):
         self, write: Write, kind: Kind, parent: Reference, ids: Sequence[str], known: Sequence[str]
     ) -> None:
         read, outer = self[kind].among(ids), self._kinds[parent.kind]
+        kind.rows.lockable.expect(self._tx.connection, ids)
         if known or len(read) == len(ids):
             self.lock(write, outer, known or [each[parent.path] for each in read.values()])
         elif len(ids) == 1 and outer.has_own_locks:

@@ -135,8 +135,10 @@ class Engine:
         found = self.read(lambda tx: self.kinds[kind].rows.get(tx.connection, wanted))
         return {document["id"]: document for document in found}
 
-    def find(self, kind: str, *where: sa.ColumnElement[bool]) -> list[Document]:
-        return self.read(lambda tx: self.kinds[kind].rows.find(tx.connection, *where))
+    def find(self, kind: str, *where: sa.ColumnElement[bool], **values: Any) -> list[Document]:
+        return self.read(
+            lambda tx: self.kinds[kind].rows.find(tx.connection, *where, values=values)
+        )
 
     def select(self, query: sa.Executable) -> Sequence[Any]:
         return self.read(lambda tx: tx.connection.execute(query).all())

@@ -79,8 +79,6 @@ class Scheduler(ResourceExtension, ABC):
     errors: ClassVar[tuple[str, str, str]]
 
     def __init__(self, *, copies: int, failover: bool) -> None:
-        # The condition is slow to build.
-        self._heard_last = functools.lru_cache(8)(self._among_latest)
         self._copies, self._failover = copies, failover
         self._host = self.hosted.table.c.host
         self._hearing_since: float | None = None
@@ -151,8 +149,9 @@ class Scheduler(ResourceExtension, ABC):
         agents = self._agents_on({host for each in documents for host in hosts_of(each)})
         if short := sum(len(agents.keys() & hosts_of(each)) < self._copies for each in documents):
             # Given the type as well, SQLite would walk through all agents of it.
-            latest = self._heard_last(max(_CANDIDATES, short * self._copies))
-            agents |= {each["host"]: each for each in self.core.store.find("agent", latest)}
+            most = max(_CANDIDATES, short * self._copies)
+            latest = self.core.store.find("agent", self._among_latest, most=most)
+            agents |= {each["host"]: each for each in latest}
         self._place(write, documents, agents, failover=False)
 
     def give(
@@ -250,12 +249,17 @@ class Scheduler(ResourceExtension, ABC):
             self._read_agents(self.core.store.columns("agent")["host"].in_(hosts)) if hosts else {}
         )
 
-    def _among_latest(self, count: int) -> sa.ColumnElement[bool]:
+    @functools.cached_property
+    def _among_latest(self) -> sa.ColumnElement[bool]:
         agents = self.core.store.columns("agent")
         enabled = sa.select(agents["id"]).where(
             agents["agent_type"] == self.agent_type, agents["admin_state_up"]
         )
-        latest = enabled.order_by(agents["heartbeat_timestamp"].desc()).limit(count).subquery()
+        latest = (
+            enabled.order_by(agents["heartbeat_timestamp"].desc())
+            .limit(sa.bindparam("most", type_=sa.Integer))
+            .subquery()
+        )
         return agents["id"].in_(sa.select(latest))
 
     def _usable(self, agents: _Agents) -> set[str]:

@@ -41,8 +41,8 @@ def test_round_trips_with_quotas(start, round_trips):
     port = cloud.port(network)
     for step, most in [
         (lambda: cloud.port(network), 6),
-        (lambda: cloud.update("port", port, name="new"), 3),
-        (cloud.network, 6),
+        (lambda: cloud.update("port", port, name="new"), 2),
+        (cloud.network, 5),
     ]:
         round_trips.clear()
         step()

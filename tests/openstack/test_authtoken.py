@@ -96,6 +96,22 @@ def test_tokens_are_cached_encrypted_in_memcached(start, authtoken, member, memc
     assert user.search("network") == []
 
 
+def test_with_no_cache_a_revoked_token_is_refused_at_once(start, keystone, authtoken, member):
+    session = member()
+    user = User(start(f"{authtoken}token_cache_time = -1\n"), None, session.get_token())
+    for _ in range(3):
+        assert user.request("GET", "networks").status == 200
+    keystone.admin.delete(f"{keystone.url}/auth/tokens", headers={"X-Subject-Token": user.token})
+    assert user.request("GET", "networks").status == 401
+
+
+def test_a_remembered_token_lends_nothing_to_another_request(start, authtoken, member):
+    user = User(start(authtoken), None, member().get_token())
+    for _ in range(3):
+        assert user.request("GET", "networks").status == 200
+    assert user.request("GET", "networks", headers={"X-Service-Token": "forged"}).status == 401
+
+
 @pytest.mark.parametrize("ini", ["", "service_type = network\ninclude_service_catalog = false"])
 def test_an_application_credential_is_held_to_its_access_rules(
     start, keystone, authtoken, member, ini
@@ -112,7 +128,8 @@ def test_an_application_credential_is_held_to_its_access_rules(
         application_credential_secret=made["secret"],
     )
     user = User(start(authtoken + ini), None, keystoneauth1.session.Session(login).get_token())
-    assert user.request("GET", "networks").status == 200
+    for _ in range(3):
+        assert user.request("GET", "networks").status == 200
     assert user.request("GET", "ports").status == 401
     assert user.request("POST", "networks", {"network": {}}).status == 401
 
