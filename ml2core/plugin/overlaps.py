@@ -4,18 +4,17 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from ipaddress import ip_network
+from typing import Any
 
 import sqlalchemy as sa
 
 from ml2core.api import Document, InvalidInput
 from ml2core.db import tables
+from ml2core.engine.write import Write
 
 from .subnet_rules import Prefix, spell
 
 _subnets = tables.subnets.c
-_ALL = sa.select(_subnets.network_id, _subnets.cidr).where(
-    _subnets.network_id.in_(sa.bindparam("networks", expanding=True))
-)
 _OF_ONE = sa.select(_subnets.network_id, _subnets.cidr).where(
     _subnets.network_id == sa.bindparam("network")
 )
@@ -24,21 +23,21 @@ _NEAR = sa.union(
     _OF_ONE.where(_subnets.cidr.between(sa.bindparam("low"), sa.bindparam("high"))),
 )
 # Up to so many subnets, it is quicker to read all than to spell out the wider prefixes.
-_FEW = 20
+_FEW = 10
 
 
-def check(connection: sa.Connection, networks: Iterable[Document], new: Sequence[Document]) -> None:
+def check(write: Write, networks: Iterable[Document], new: Sequence[Document]) -> None:
     """`networks` are locked, and do not list the `new` subnets yet."""
-    counts = {each["id"]: len(each["subnets"]) for each in networks if each["subnets"]}
-    pairs = [(each["network_id"], each["cidr"]) for each in new]
-    if len(new) == 1 and sum(counts.values()) > _FEW:
+    ids = [each for network in networks for each in network["subnets"]]
+    present: Iterable[Any]
+    if len(new) == 1 and len(ids) > _FEW:
         near = _near(ip_network(new[0]["cidr"])) | {"network": new[0]["network_id"]}
-        pairs += map(tuple, connection.execute(_NEAR, near))
-    elif counts:
-        pairs += map(tuple, connection.execute(_ALL, {"networks": list(counts)}))
+        present = write.connection.execute(_NEAR, near).mappings()
+    else:
+        present = write.get("subnet", ids).values()
     prefixes: dict[str, list[Prefix]] = defaultdict(list)
-    for network_id, cidr in pairs:
-        prefixes[network_id].append(ip_network(cidr))
+    for subnet in (*present, *new):
+        prefixes[subnet["network_id"]].append(ip_network(subnet["cidr"]))
     for each in prefixes.values():
         _check_apart(each)
 

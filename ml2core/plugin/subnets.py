@@ -106,12 +106,12 @@ class Subnets(Resource[Write]):
         documents = [
             self._new_subnet(write, each, networks[each["network_id"]]) for each in requests
         ]
-        overlaps.check(write.connection, networks.values(), documents)
+        overlaps.check(write, networks.values(), documents)
         lists = {network["id"]: list(network["subnets"]) for network in networks.values()}
         for subnet in documents:
             lists[subnet["network_id"]].append(subnet["id"])
         longer = [networks[network_id] | {"subnets": ids} for network_id, ids in lists.items()]
-        write.replace("network", longer, derived=True)
+        write.replace("network", longer, derived=True, lazily=True)
         write.add(self.name, documents, requests)
         self._give_ports_automatic_addresses(write, documents)
         return documents

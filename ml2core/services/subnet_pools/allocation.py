@@ -88,7 +88,7 @@ def _check_one_pool_a_network(write: Write, requests: Sequence[Request]) -> None
     networks = write.get("network", (request["network_id"] for request in requests))
     # The present subnets keep the rule, so one of each IP version speaks for the others.
     lists = [network["subnets"] for network in networks.values()]
-    present = write.get("subnet", (each for ids in lists for each in ids[:1] + ids[-1:]))
+    present = write.get("subnet", (each for ids in lists for each in ids[:5] + ids[-5:]))
     spoken_for = {(each["network_id"], each["ip_version"]) for each in present.values()}
     rest = {
         n for each in requests if (n := each["network_id"], each["ip_version"]) not in spoken_for
