@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from ml2core.api import constants, stored
+from ml2core.db import pools
 from ml2core.testing.cloud import Insides
 from tests.recorder import Recorder
 
@@ -167,3 +168,18 @@ def test_more_rows_than_one_page(source, run_import):
     steps = []
     assert run_import(progress=lambda *step: steps.append(step))["counts"]["port"] == 1005
     assert steps[-2:] == [("ports", 1000, 1005), ("ports", 1005, 1005)]
+
+
+@only_sqlite
+def test_addresses_with_more_gaps_than_a_page_has_stay_taken(
+    source, run_import, start, monkeypatch
+):
+    monkeypatch.setattr(pools, "MOST_RANGES", 4)
+    monkeypatch.setattr(pools, "FEWEST_RANGES", 2)
+    network = source.network(1, "10.0.0.0/24")
+    for number in range(2, 22, 2):
+        source.port(network, f"10.0.0.{number}")
+    run_import()
+    cloud = start(SERVICES)
+    made = [cloud.port(network)["fixed_ips"][0]["ip_address"] for _ in range(11)]
+    assert made == [f"10.0.0.{number}" for number in (*range(3, 23, 2), 22)]
