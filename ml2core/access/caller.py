@@ -16,6 +16,8 @@ class Caller:
     service_roles: tuple[str, ...] = ()
     #: What else a policy's rule may ask about, such as `project_name`.
     details: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    #: What the policy has worked out about this caller, for as long as the caller is remembered.
+    memo: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def credentials(self) -> dict[str, Any]:
         """The caller as oslo.policy takes it, under each name that Neutron has used."""

@@ -12,6 +12,7 @@ from ml2core.api import ConfigError
 from .caller import Caller
 from .defaults import Defaults
 from .overrides import read_overrides
+from .verdicts import Verdicts
 
 
 @oslo.register("field")
@@ -33,6 +34,12 @@ class _FieldCheck(oslo.Check):
         if self._pattern is not None:
             return isinstance(value, str) and bool(self._pattern.match(value))
         return str(value) == (self._value.title() if isinstance(value, bool) else self._value)
+
+
+class _Credentials(dict[str, Any]):
+    def __init__(self, found: Mapping[str, Any]) -> None:
+        super().__init__(found)
+        self.verdicts = Verdicts()
 
 
 class Policy:
@@ -67,6 +74,12 @@ class Policy:
 
     def credentials(self, caller: Caller) -> dict[str, Any]:
         """All that a rule may ask about the caller, with what the `context_` rules make of it."""
+        if "credentials" not in caller.memo:
+            caller.memo["credentials"] = _Credentials(self._work_out(caller))
+        known: _Credentials = caller.memo["credentials"]
+        return known
+
+    def _work_out(self, caller: Caller) -> dict[str, Any]:
         found = caller.credentials()
 
         def meets(*rules: str) -> bool:
@@ -80,4 +93,12 @@ class Policy:
 
     def allows(self, rule: str, target: Mapping[str, Any], credentials: dict[str, Any]) -> bool:
         """A rule that does not exist allows nothing."""
-        return rule in self._rules and bool(self._rules[rule](target, credentials, self._enforcer))
+
+        def judge(seen: Mapping[str, Any]) -> bool:
+            return rule in self._rules and bool(
+                self._rules[rule](seen, credentials, self._enforcer)
+            )
+
+        if isinstance(credentials, _Credentials):
+            return credentials.verdicts.of(rule, target, judge)
+        return judge(target)

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from ml2core.access import gate
@@ -13,18 +15,23 @@ class TokensThatSayWho:
     ini = "[DEFAULT]\nauth_strategy = keystone\n"
 
     def __init__(self, monkeypatch):
-        monkeypatch.setattr(gate, "make_identify", lambda conf: self.identify)
+        monkeypatch.setattr(gate, "make_identify", lambda conf: self.new_identify())
 
     def token(self, project, role):
         """Returns the project's id and a token."""
         return project, f"{project} {role}"
 
-    def identify(self, environ):
-        project, _, role = environ.get("HTTP_X_AUTH_TOKEN", "").partition(" ")
+    def new_identify(self):
+        """Like the real one, each server remembers its callers."""
+        check = functools.cache(self._check)
+        return lambda env: check(*(env.get(f"HTTP_X_{n}_TOKEN", "") for n in ("AUTH", "SERVICE")))
+
+    def _check(self, token, service_token):
+        project, _, role = token.partition(" ")
         if not role:
             raise HTTPUnauthorized("Keystone")
         roles = IMPLIED[IMPLIED.index(role) :] if role in IMPLIED else [role]
-        service_roles = environ.get("HTTP_X_SERVICE_TOKEN", "").split()[1:]
+        service_roles = service_token.split()[1:]
         return Caller(project, "user", tuple(roles), tuple(service_roles))
 
 
