@@ -9,8 +9,8 @@ import os
 import subprocess
 import sys
 
-NAMES = ("compare", "breakdown", "growth", "costs", "backlog", "messaging", "importing")
-NEED_ROOT = ("l2_agent", "switch_restart", "firewall")
+NAMES = ("compare", "breakdown", "growth", "costs", "backlog", "messaging", "fleet", "importing")
+NEED_ROOT = ("l2_agent", "switch_restart", "firewall", "activation")
 
 
 def run(name, *options):
