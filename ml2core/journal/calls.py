@@ -50,6 +50,9 @@ class Call:
     blocker: int | None
     #: The resources whose earlier calls must come first. See `order.py`.
     needs: Sequence[str] = ()
+    #: The addresses and segments that it takes, and those that it gives up. See `reuse.py`.
+    takes: Collection[str] = ()
+    frees: Collection[str] = ()
 
     @property
     def hook(self) -> str:
@@ -61,14 +64,16 @@ class Call:
     def marks(self) -> Iterator[tuple[object, ...]]:
         """What this call holds up while it is owed."""
         yield from self._queues()
+        for each in self.frees:
+            yield self.driver, each
         if self.stage is not None:
             yield self.driver, self.network_id, self.stage
 
     def awaited_marks(self) -> Iterator[tuple[object, ...]]:
         """What holds this call up: the rule of `_BLOCKERS`, for calls of one delivery."""
         yield from self._queues()
-        for resource_id in self.needs:
-            yield self.driver, resource_id
+        for each in (*self.needs, *self.takes):
+            yield self.driver, each
         for stage in range(self.stage or 0):
             yield self.driver, self.network_id, stage
 

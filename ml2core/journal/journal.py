@@ -16,7 +16,7 @@ from ml2core.db.locks import ORDER_KEYS
 from ml2core.db.tables import journal
 from ml2core.db.transaction import Transaction
 
-from . import calls, holds
+from . import calls, holds, reuse
 from .calls import Call
 from .holds import Hold
 from .order import Link, Order
@@ -89,7 +89,10 @@ class Journal:
         found, completed = calls.leased(tx.connection, token), []
         for name in {call.driver for call in found}:
             own = [call for call in found if call.driver == name]
-            completed += self.order_of(name).complete(tx.connection, token, own)
+            own = self.order_of(name).complete(tx.connection, token, own)
+            if self.recipients[name].deferred and self.recipients[name].ordered_kinds:
+                own = reuse.complete(tx.connection, token, own)
+            completed += own
         return sorted(completed, key=lambda call: call.id)
 
     def record(
