@@ -54,6 +54,7 @@ from .resources import (
     Resource,
     ResourceExtension,
 )
+from .router_placement import RouterPlacement
 from .service_plugin import ServicePlugin
 from .shapes import BindingLevel, Network, Port, Segment, Subnet
 from .type_driver import PoolUsage, TypeDriver
@@ -117,6 +118,7 @@ __all__ = [
     "ResourceContext",
     "ResourceDict",
     "ResourceExtension",
+    "RouterPlacement",
     "RpcMethod",
     "Segment",
     "SegmentInUse",

@@ -16,6 +16,7 @@ from .contexts import (
 )
 from .dataplane import Dataplane
 from .driver import Driver
+from .router_placement import RouterPlacement
 
 
 class MechanismDriver(Driver):
@@ -39,6 +40,10 @@ class MechanismDriver(Driver):
 
     #: Its backend runs the routers, so none is given to an L3 agent.
     runs_routers: bool = False
+
+    #: With it, the routes of L3 agents show and change where the backend runs each router, and
+    #: routers are `ha`. Set it before `initialize`.
+    router_placement: RouterPlacement | None = None
 
     #: How its backend treats packets. With None, `ml2 explain` says that it cannot know.
     dataplane: Dataplane | None = None

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from tests.processes import eventually
@@ -57,7 +58,18 @@ class Server:
         self.path.unlink(missing_ok=True)
         command = ["ovsdb-server", self.file, f"--remote=p{self.remote}", "-vconsole:off"]
         self.process = subprocess.Popen([*command, *self.arguments], env=environment(self.folder))
-        eventually(self.path.exists)
+        deadline = time.monotonic() + 30
+        while not self.is_listening():
+            assert self.is_running and time.monotonic() < deadline, "ovsdb-server did not start"
+            time.sleep(0.002)
+
+    @property
+    def is_running(self):
+        return self.process.poll() is None
+
+    def is_listening(self):
+        with socket.socket(socket.AF_UNIX) as connection:
+            return connection.connect_ex(str(self.path)) == 0
 
     def stop(self):
         if self.process:

@@ -8,7 +8,7 @@ import pytest
 from ml2core.plugin.binding.explain import explain
 from tests.processes import eventually
 
-from .conftest import EXTERNAL
+from .conftest import EXTERNAL, router
 
 pytestmark = pytest.mark.ovn
 
@@ -152,3 +152,34 @@ def test_live_migration(serve, ovn):
     assert cloud.show("port", port)["status"] == "DOWN"
     ovn.plug(port, "h2")
     await_status(cloud, port, "ACTIVE")
+
+
+def test_operators_see_and_choose_a_gateways_chassis(serve, ovn):
+    cloud = serve()
+    for host in ("g1", "g2"):
+        ovn.add_chassis(host, gateway=True)
+    eventually(lambda: len(cloud.search("agent")) == 4)
+    cloud.subnet(outside := cloud.network(EXTERNAL))
+    made = router(cloud, outside)
+    assert made["ha"] is True and "distributed" not in made
+    assert cloud.request("POST", "routers", {"router": {"ha": False}}).status == 400
+
+    def order():
+        found = cloud.call("GET", f"routers/{made['id']}/l3-agents")
+        return [(each["host"], each["ha_chassis_priority"]) for each in found]
+
+    eventually(lambda: order() == [("g1", 2), ("g2", 1)])
+    path, body = "agents/chassis-{}/l3-routers", {"router_id": made["id"]}
+    assert [each["id"] for each in cloud.call("GET", path.format("g2"))] == [made["id"]]
+    for host, error in (
+        ("g1", "RouterHostedByL3Agent"),
+        ("h1", "InvalidL3Agent"),
+        ("h2", "InvalidL3Agent"),
+    ):
+        assert cloud.request("POST", path.format(host), body).error[1] == error
+    own = f"{path.format('g2')}/{made['id']}"
+    assert cloud.request("PUT", own, {"ha_chassis_priority": 2}).status == 409
+    cloud.call("PUT", own, {"ha_chassis_priority": 9})
+    assert order() == [("g2", 9), ("g1", 2)]
+    cloud.call("DELETE", own)
+    assert order()[0] == ("g1", 2)

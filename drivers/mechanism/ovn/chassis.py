@@ -22,7 +22,7 @@ def mapped_networks(mappings: str) -> list[str]:
     return [each.partition(":")[0].strip() for each in mappings.split(",") if ":" in each]
 
 
-def _agent_id(name: str) -> str:
+def agent_id_of(name: str) -> str:
     """The name itself, as in Neutron, if it fits an id and a URL."""
     fits = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,35}", name)
     return name if fits else str(uuid.uuid5(uuid.NAMESPACE_DNS, name))
@@ -60,7 +60,7 @@ class Chassis:
         }
         common = {"host": self.host, "topic": "n/a", "availability_zone": ""}
         controller = {
-            "id": _agent_id(self.name),
+            "id": agent_id_of(self.name),
             "agent_type": GATEWAY if self.is_gateway else CONTROLLER,
             "binary": "ovn-controller",
             "configurations": shown | for_binding,
@@ -68,7 +68,7 @@ class Chassis:
         yield common | controller, answered
         for agent_type, (stem, binary) in _GUESTS.items():
             if agent_id := tags.get(f"{stem}-id"):
-                own = {"id": _agent_id(agent_id), "agent_type": agent_type, "binary": binary}
+                own = {"id": agent_id_of(agent_id), "agent_type": agent_type, "binary": binary}
                 echoed = tags.get(f"{stem}-sb-cfg", "")
                 number = int(echoed) if echoed.isdecimal() else 0
                 yield common | own | {"configurations": shown}, min(answered, number)

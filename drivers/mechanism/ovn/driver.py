@@ -32,6 +32,7 @@ from .chassis import CONTROLLER, GATEWAY
 from .mirror import Mirror, Outcome
 from .options import GLOBAL_OPTIONS, OPTIONS, check_connection
 from .ovsdb import Database
+from .placement import Placement
 from .resources import Scope
 from .status import Status
 from .translation import groups, routers
@@ -66,15 +67,16 @@ class OvnMechanismDriver(MechanismDriver):
             raise ConfigError("[ml2] mechanism_drivers has ovn. Run: pip install 'ml2core[ovn]'")
         check_connection(conf.ovn, "nb")
         check_connection(conf.ovn, "sb")
+        self._northbound, self._southbound = Database(conf.ovn, "nb"), Database(conf.ovn, "sb")
+        self.router_placement = Placement(self, self._northbound)
         covers_all = conf.ovn.ovn_router_indirect_snat
         self.dataplane = Dataplane(has_firewall=False, snat_covers_routed_subnets=covers_all)
 
     def initialize(self) -> None:
         conf = self.core.conf
-        self.northbound, self.southbound = Database(conf.ovn, "nb"), Database(conf.ovn, "sb")
-        self._mirror = Mirror(self.core, self.northbound, self.southbound)
+        self._mirror = Mirror(self.core, self._northbound, self._southbound)
         name = next(name for name, each in self.core.mechanism_drivers.items() if each is self)
-        self._status = Status(self.core, self.southbound, name)
+        self._status = Status(self.core, self._southbound, name)
         self._audit_is_due, self._audit_at = threading.Event(), 0.0
         if (
             "geneve" in conf.ml2.type_drivers
@@ -85,15 +87,17 @@ class OvnMechanismDriver(MechanismDriver):
                 "an MTU that OVN's tunnels cannot carry.",
                 _GENEVE_HEADER,
             )
+        if self.core.get_service_plugin("firewall"):
+            LOG.warning("OVN's routers do not enforce firewall groups, which will stay inactive.")
 
     def get_workers(self) -> Sequence[Worker]:
         # Here, since ovsdbapp is an extra, and the options are read without it.
         from .watcher import Watcher
 
         seconds, options = self.core.conf.agent_down_time / 4, self._mirror.settings.global_options
-        ask = partial(agents.ask_for_echoes, self.northbound, seconds * 0.9, options)
+        ask = partial(agents.ask_for_echoes, self._northbound, seconds * 0.9, options)
         return [
-            Watcher(self.core, self.southbound, self._status, self._audit_is_due.set),
+            Watcher(self.core, self._southbound, self._status, self._audit_is_due.set),
             PeriodicWorker(ask, seconds, at_once=True),
             PeriodicWorker(self._audit_if_due, min(self.core.conf.ovn.audit_interval or 1, 1)),
         ]
@@ -130,7 +134,7 @@ class OvnMechanismDriver(MechanismDriver):
 
     def delete_agent_postcommit(self, context: ResourceContext) -> None:
         if context.current["agent_type"] in (CONTROLLER, GATEWAY) and not context.current["alive"]:
-            agents.remove_chassis(self.southbound, context.current)
+            agents.remove_chassis(self._southbound, context.current)
 
     def _follow(self, outcome: Outcome) -> None:
         self._status.follow_rows(outcome.resources)

@@ -21,8 +21,12 @@ def plan(wanted: dict[Key, Row], present: Present) -> list[Operation]:
             operations.append(_insert(row, targets, ids[key]))
     operations += _list_changes(wanted, present, ids)
     for table, record in present.surplus:
+        own = {"table": table, "where": [by_uuid(record["_uuid"])]}
         if TABLES[table].is_root:
-            operations.append({"op": "delete", "table": table, "where": [by_uuid(record["_uuid"])]})
+            operations.append({"op": "delete", **own})
+        elif record.get("ha_chassis_group"):
+            # The server checks that a deleted group is unused before it drops the unlisted ports.
+            operations.append({"op": "update", **own, "row": {"ha_chassis_group": references([])}})
     return operations
 
 

@@ -115,10 +115,19 @@ def match(found: dict[str, list[Record]], wanted: dict[Key, Row]) -> Present:
         if TABLES[tables.ROUTER_PORT].is_ours(row)
         for network in row["networks"]
     }
+    # A chassis group that someone else's port uses cannot be deleted.
+    borrowed = {
+        group
+        for table, row in others
+        if not TABLES[table].is_ours(row)
+        for group in row.get("ha_chassis_group", ())
+    }
     for table, row in others:
         is_snat = row.get("type") == ["snat"] and not row["external_ids"]
         if (renamed := missing.get(row["_uuid"])) and renamed[0] == table:
             present.matched[renamed] = row
+        elif row["_uuid"] in borrowed:
+            continue
         elif TABLES[table].is_ours(row) or (
             is_snat and (holders.get(row["_uuid"]), *row["external_ip"]) in gateways
         ):

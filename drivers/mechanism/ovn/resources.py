@@ -47,7 +47,7 @@ class Scope:
             case "security_group_rule":
                 ids["security_group"].add(resource["security_group_id"])
             case "trunk":
-                ids["port"].update(each["port_id"] for each in resource["sub_ports"])
+                ids["port"].update(each["port_id"] for each in (resource, *resource["sub_ports"]))
             case "floatingip":
                 ids["network"].add(resource["floating_network_id"])
                 ids["port"].update(filter(None, [resource["port_id"]]))

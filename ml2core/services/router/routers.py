@@ -65,7 +65,7 @@ class Routers(Resource):
     name = "router"
     collection = "routers"
     table = tables.routers
-    attributes = (
+    attributes: Sequence[Attribute] = (
         *STANDARD_ATTRIBUTES,
         Attribute("admin_state_up", parsers.boolean, default=True),
         Attribute("status", default="ACTIVE"),

@@ -9,7 +9,7 @@ from ml2core.rpc import topics
 
 from ..agent_routes import AgentRoutes
 from ..notices import Notices
-from . import guards, interfaces
+from . import guards, interfaces, placed
 from .calls import Calls
 from .floating_ips import FloatingIps, check_target, router_between
 from .routers import Routers
@@ -42,11 +42,17 @@ class RouterService(ServicePlugin):
         self._notices = Notices("l3-notices", self.core, topics.L3_AGENT, "routers_updated")
         #: Other services may add to its `requirements`, and have it `notify_all` routers' agents.
         self.scheduler = scheduler = RouterScheduler(self.core.conf, self._notices)
+        agent_routes: list[ResourceExtension] = [AgentRoutes(scheduler)]
+        self._provider = _PROVIDER
+        if driver := placed.placer(self.core):
+            placement = self.core.mechanism_drivers[driver].router_placement
+            agent_routes = [placed.PlacedRouters(placement), placed.PlacingAgents(placement)]
+            scheduler.actions, self._provider = [], _PROVIDER | {"name": driver}
         return [
-            Routers(scheduler),
+            placed.StandbyRouters(scheduler) if driver else Routers(scheduler),
             FloatingIps(),
             scheduler,
-            AgentRoutes(scheduler),
+            *agent_routes,
             guards.Networks(scheduler),
             guards.Subnets(scheduler),
             guards.Ports(scheduler),
@@ -55,7 +61,11 @@ class RouterService(ServicePlugin):
 
     def get_api_actions(self) -> Sequence[Action]:
         rule = "get_service_provider"
-        return [Action("GET", "/service-providers", _providers, rule=rule, default="role:reader")]
+        path = "/service-providers"
+        return [Action("GET", path, self._list_providers, rule=rule, default="role:reader")]
+
+    def _list_providers(self, *_: object) -> dict[str, object]:
+        return {"service_providers": [self._provider]}
 
     def get_recipients(self) -> Sequence[Recipient]:
         return [self._notices]
@@ -86,7 +96,3 @@ class RouterService(ServicePlugin):
         check_target(write, floating, port)
         outside, present = floating["floating_network_id"], floating["router_id"]
         return router_between(self.core.store, write, subnet_id, outside, preferred=present)
-
-
-def _providers(*_: object) -> dict[str, object]:
-    return {"service_providers": [_PROVIDER]}

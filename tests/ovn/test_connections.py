@@ -1,0 +1,103 @@
+"""TLS and clusters, on real servers."""
+
+import subprocess
+
+import pytest
+
+from ml2core.api import ConfigError
+from tests.journal.support import owed
+from tests.processes import eventually, free_port
+
+from .central import NAMES, SCHEMAS, Server
+
+pytestmark = pytest.mark.ovn
+
+
+def key_pair(folder, name):
+    """Self-signed, so the certificate is its own authority."""
+    files = folder / f"{name}.key", folder / f"{name}.crt"
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    command = ["openssl", "req", "-x509", *key, "-subj", f"/CN={name}", "-keyout", files[0]]
+    subprocess.run([*command, "-out", files[1]], check=True, capture_output=True)
+    return files
+
+
+def test_tls_with_a_certificate_for_each_database(empty, start):
+    ini = ""
+    for server in empty.servers:
+        side, port = server.side, free_port()
+        (key, own), (client_key, client) = (key_pair(empty.folder, f"{n}-{side}") for n in "sc")
+        server.arguments = [f"--remote=pssl:{port}:127.0.0.1", "-p", key, "-c", own, "-C", client]
+        ini += f"ovn_{side}_connection = ssl:127.0.0.1:{port}\novn_{side}_ca_cert = {own}\n"
+        ini += f"ovn_{side}_private_key = {client_key}\novn_{side}_certificate = {client}\n"
+    empty.create()
+    empty.add_chassis("h1")
+    deceived = start(f"{ini}ovn_nb_ca_cert = {key_pair(empty.folder, 'other')[1]}")
+    deceived.network()
+    deceived.drain()
+    assert "CERTIFICATE_VERIFY_FAILED" in owed(deceived)[0].last_error
+    cloud = start(ini, background=True)
+    eventually(lambda: cloud.search("agent", "host=h1") and empty.nb.rows("Logical_Switch"))
+
+
+def cluster(central, side):
+    members, first = [], None
+    for number in range(3):
+        port, peer = free_port(), f"unix:{central.folder}/{side}{number}.raft"
+        member = Server(
+            central.folder, side, f"{side}{number}", [f"--remote=ptcp:{port}:127.0.0.1"]
+        )
+        if first:
+            member.tool("join-cluster", member.file, NAMES[side], peer, first)
+        else:
+            member.tool("create-cluster", member.file, SCHEMAS.format(side), first := peer)
+        central.servers.append(member)
+        member.start()
+        members.append((member, f"tcp:127.0.0.1:{port}"))
+    eventually(lambda: all(state(member)["connected"] for member, _ in members))
+    members[0][0].ctl("init")
+    # The leader comes last, so that the driver has to look for it.
+    return dict(reversed(members))
+
+
+def state(member):
+    where = [["name", "==", NAMES[member.side]]]
+    query = {"op": "select", "table": "Database", "where": where}
+    rows = member.transact(query, database="_Server")[0]["rows"]
+    return rows[0] if rows else {"connected": False}
+
+
+def test_clusters_lose_their_leaders(empty, start):
+    north, south = cluster(empty, "nb"), cluster(empty, "sb")
+    empty.nb, empty.sb = next(iter(north)), next(iter(south))
+    ini = f"ovn_nb_connection = {','.join(north.values())}\n"
+    cloud = start(f"{ini}ovn_sb_connection = {','.join(south.values())}\n", background=True)
+    for count, host in enumerate(("h1", "h2"), start=1):
+        empty.add_chassis(host)
+        cloud.network()
+        eventually(lambda n=count: len(empty.nb.rows("Logical_Switch")) == n)
+        eventually(lambda n=count: len(cloud.search("agent", "alive=true")) == n)
+        if count == 1:
+            for members in (north, south):
+                next(member for member in members if state(member)["leader"]).stop()
+            cloud.create("router")
+            empty.nb, empty.sb = (
+                eventually(lambda m=members: [s for s in m if s.is_running and state(s)["leader"]])[
+                    0
+                ]
+                for members in (north, south)
+            )
+    eventually(lambda: empty.nb.rows("Logical_Router") and not owed(cloud))
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [
+        ("ovn_nb_connection = 127.0.0.1:6641", "Write tcp:HOST:PORT"),
+        ("ovn_sb_connection =", "Write tcp:HOST:PORT"),
+        ("ovn_sb_connection = ssl:127.0.0.1:6642", "ovn_sb_private_key must name a PEM file"),
+    ],
+)
+def test_a_bad_connection_stops_the_start(start, setting, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        start(setting)
