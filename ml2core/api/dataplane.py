@@ -12,6 +12,12 @@ class Dataplane:
 
     #: It enforces port security and security groups.
     filters_ports: bool = True
+    #: A rule that names a group also matches the allowed address pairs of that group's ports.
+    remote_groups_cover_pairs: bool = True
+    #: Beside the driver's `agent_type`, the types of the agents that wire its ports.
+    other_agent_types: tuple[str, ...] = ()
+    #: It answers DHCP itself, with no agent.
+    answers_dhcp: bool = False
     #: Its routers enforce firewall groups.
     has_firewall: bool = True
     #: Source NAT also covers subnets that a router reaches through other routers.

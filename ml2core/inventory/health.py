@@ -20,6 +20,7 @@ def agents_of(cloud: Inventory, port: Document) -> list[Document]:
     binding = Binding.of(port)
     drivers = [cloud.drivers.get(level["bound_driver"]) for level in binding.levels]
     types = {driver.agent_type for driver in drivers if driver}
+    types.update(*(d.dataplane.other_agent_types for d in drivers if d and d.dataplane))
     return [
         each for each in cloud.find("agent", host=[binding.host]) if each["agent_type"] in types
     ]

@@ -32,6 +32,12 @@ class Inventory:
             self.find(kind, id=[resource_id])
         return self._by_id.get((kind, resource_id))
 
+    def require(self, kind: str, resource_id: str) -> Document:
+        """For one that another resource refers to. Raises `NotFound` if it has just gone."""
+        if found := self.get(kind, resource_id):
+            return found
+        raise self.plugin.engine.kinds[kind].resource.not_found(resource_id)
+
     def get_all(self, kind: str, ids: Sequence[str | None]) -> list[Document]:
         """Those that exist, in the order given."""
         self.find(kind, id=[each for each in ids if each and (kind, each) not in self._by_id])

@@ -69,8 +69,13 @@ class OvnMechanismDriver(MechanismDriver):
         check_connection(conf.ovn, "sb")
         self._northbound, self._southbound = Database(conf.ovn, "nb"), Database(conf.ovn, "sb")
         self.router_placement = Placement(self, self._northbound)
-        covers_all = conf.ovn.ovn_router_indirect_snat
-        self.dataplane = Dataplane(has_firewall=False, snat_covers_routed_subnets=covers_all)
+        self.dataplane = Dataplane(
+            remote_groups_cover_pairs=False,
+            other_agent_types=(GATEWAY,),
+            answers_dhcp=True,
+            has_firewall=False,
+            snat_covers_routed_subnets=conf.ovn.ovn_router_indirect_snat,
+        )
 
     def initialize(self) -> None:
         conf = self.core.conf

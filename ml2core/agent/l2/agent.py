@@ -101,6 +101,7 @@ class L2Agent(Agent):
             **self.datapath.configurations(),
             "devices": len(self._ports),
             "l2_population": bool(self._tunnel_types),
+            "enable_security_group": self._filtering,
         }
 
     def learn(self, work: Work) -> None:

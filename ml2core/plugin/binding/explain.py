@@ -59,10 +59,7 @@ def explain(engine: Engine, id_or_name: str) -> Explanation:
         lines.append("  ACTIVE is only what its host last reported: it may pass no traffic.")
     for part in engine.kinds["port"].parts:
         lines += part.explain(port)
-    for call in pending:
-        error = f"; last error: {call.last_error}" if call.last_error else ""
-        state = f"{call.state}, {call.attempts} failed attempts{error}"
-        lines.append(f"Pending call {call.id}: driver {call.driver} is owed {call.hook} ({state}).")
+    lines += map(spell_call, pending)
     return Explanation(
         id=port["id"],
         name=port["name"],
@@ -113,7 +110,7 @@ def _binding_lines(binding: Binding) -> list[str]:
             lines.append("  none of the drivers in [ml2] mechanism_drivers binds ports")
         return [*lines, "It is tried again when the port is updated, or an agent there changes."]
     levels = [
-        f"  level {depth}: {level['bound_driver']} bound {_spell(level['bound_segment'])}"
+        f"  level {depth}: {level['bound_driver']} bound {spell_segment(level['bound_segment'])}"
         for depth, level in enumerate(binding.levels)
     ]
     return [f"It is bound on host {host}, with vif type {vif_type}:", *levels, *declined]
@@ -126,7 +123,7 @@ def _inactive_line(document: Document) -> str:
         return f"{start}, which it has left. Delete that binding once the move is over."
     is_wired = document.get("status") == constants.PORT_STATUS_ACTIVE
     state = "the port is wired there" if is_wired else "no agent there has wired the port yet"
-    return f"{start}, with {_spell(binding.segments[-1])}; {state}."
+    return f"{start}, with {spell_segment(binding.segments[-1])}; {state}."
 
 
 def _status_lines(port: Document, host: str) -> list[str]:
@@ -151,7 +148,13 @@ def _dead_agents(engine: Engine, port: Document, host: str) -> list[dict[str, st
     ]
 
 
-def _spell(segment: Segment) -> str:
+def spell_segment(segment: Segment) -> str:
     number, physical = segment["segmentation_id"], segment["physical_network"]
     words = [segment["network_type"], number, physical and f"on {physical}"]
     return " ".join(str(word) for word in words if word)
+
+
+def spell_call(call: OwedCall) -> str:
+    error = f"; last error: {call.last_error}" if call.last_error else ""
+    state = f"{call.state}, {call.attempts} failed attempts{error}"
+    return f"Pending call {call.id}: driver {call.driver} is owed {call.hook} ({state})."

@@ -1,0 +1,1 @@
+"""Random clouds, and real packets to hold against the verdicts of `ml2 explain`."""

@@ -1,0 +1,156 @@
+"""The verdicts of `ml2 explain` against real packets, in random clouds.
+
+EXPLAIN_SEEDS is how many clouds to build, or a range such as 7:8. `tox -e explain` builds several.
+"""
+
+import contextlib
+import itertools
+import os
+import random
+import subprocess
+import sysconfig
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import pytest
+
+from ml2core import config
+from ml2core.api import BadRequest
+from ml2core.explain import answer
+from ml2core.inventory import Inventory
+from ml2core.journal.backlog import Backlog
+from ml2core.lab.layout import CONTROLLER
+from ml2core.server import Server, load_drivers
+from tests.processes import eventually
+
+from .explained.trial import Trial
+
+pytestmark = pytest.mark.packets
+
+SEEDS = range(*map(int, os.environ.get("EXPLAIN_SEEDS", "1").split(":")))
+CASES, CURES = 240, int(os.environ.get("EXPLAIN_CURES", "3"))
+STOPS = {"port", "binding", "port security", "security group", "route", "router", "nat"}
+
+
+@pytest.fixture
+def server(lab):
+    """What `ml2 explain` builds, from the lab's configuration."""
+    conf = config.load([f"--config-file={lab.folder(CONTROLLER) / 'server.ini'}"])
+    built = Server(conf, load_drivers(conf))
+    yield built
+    built.database.close()
+
+
+@pytest.fixture(scope="module")
+def tried():
+    """The kinds of command that have been run."""
+    return Counter()
+
+
+def ask(server, cases):
+    """Those that make sense: an end may lack the IP version, or both may be outside."""
+    inventory = Inventory(server.plugin)
+    for case in cases:
+        with contextlib.suppress(BadRequest):
+            case.answer = answer(inventory, case.question)
+            yield case
+
+
+def wait_until_settled(server):
+    def is_settled():
+        groups = Inventory(server.plugin).find("firewall_group")
+        is_loaded = all(each["_loaded"] for each in groups) or not has_firewall(server)
+        return is_loaded and not Backlog(server.database).drivers()
+
+    eventually(is_settled, 60)
+
+
+def has_firewall(server):
+    inventory = Inventory(server.plugin)
+    driver = inventory.drivers.get(inventory.routing_driver)
+    return "firewall_group" in server.engine.kinds and (not driver or driver.dataplane.has_firewall)
+
+
+def fair_sample(cases):
+    """Up to half arrive, and the rest are taken in turn from each kind of obstacle."""
+    by_outcome = defaultdict(list)
+    for case in cases:
+        by_outcome[case.outcome].append(case)
+    arriving, unknown = by_outcome.pop("arrives")[: CASES // 2], by_outcome.pop("unknown", [])
+    assert len(unknown) < len(cases) / 20, "\n".join(unknown[0].answer.lines)
+    # One obstacle alone tests more: with two, a wrong verdict on either would go unnoticed.
+    for stopped in by_outcome.values():
+        stopped.sort(key=lambda case: sum(hop["passes"] is False for hop in case.answer.hops))
+    in_turn = filter(None, itertools.chain(*itertools.zip_longest(*by_outcome.values())))
+    return [*arriving, *itertools.islice(in_turn, CASES // 2)]
+
+
+def compare(trial, cases):
+    """Hosts apply changes a little later, and lose first packets, so there are several tries."""
+
+    def until_all_are(wanted, some):
+        deadline = time.monotonic() + 20
+        while some and time.monotonic() < deadline:
+            some = [c for c, real in zip(some, trial.probe(some), strict=True) if real != wanted]
+        return some
+
+    stopped = [case for case in cases if case.answer.arrives is False]
+    wrong = until_all_are(True, [case for case in cases if case.answer.arrives])
+    until_all_are(False, stopped)
+    # Now the paths are warm, and a single answer in three tries is a disagreement.
+    tries = zip(*(trial.probe(stopped) for _ in range(3)), strict=True) if stopped else ()
+    wrong += [case for case, real in zip(stopped, tries, strict=True) if any(real)]
+    told = ["\n".join([str(case.question), *case.answer.lines]) for case in wrong]
+    assert not wrong, f"{len(wrong)} verdicts are wrong:\n\n" + "\n\n".join(told)
+
+
+def kinds_of(case):
+    """Such as "openstack router add route"."""
+    words = (command.split() for command in case.answer.commands)
+    return {" ".join(itertools.takewhile(str.isalpha, each)) for each in words}
+
+
+def paste(lab, commands):
+    environment = {"OS_AUTH_TYPE": "none", "OS_ENDPOINT": lab.url, "no_proxy": "127.0.0.1"}
+    environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.defpath])
+    script = "\n".join(commands)
+    done = subprocess.run(["sh", "-ec", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, f"{script}\n{done.stderr}"
+
+
+def open_a_path(trial, server, cases, tried):
+    """Run the commands for the case whose kinds of command have been tried least."""
+    # A VM would have to renew its lease for a host route.
+    curable = [
+        case
+        for case in ask(server, cases)
+        if case.answer.commands_suffice and "openstack subnet set" not in kinds_of(case)
+    ]
+    case = min(curable, key=lambda c: (min(tried[k] for k in kinds_of(c)), len(c.answer.commands)))
+    tried.update(kinds_of(case))
+    before = "\n".join(case.answer.lines)
+    paste(trial.cloud.lab, case.answer.commands)
+    if "openstack floating ip create" in kinds_of(case):
+        case.receiver = case.answer.packet["destination"]["port_id"]
+        case.question = replace(case.question, target=case.receiver)
+    wait_until_settled(server)
+    try:
+        eventually(lambda: next(ask(server, [case])).answer.arrives, 20)
+    except AssertionError:
+        pytest.fail("\n".join([before, "After those commands:", *case.answer.lines]))
+    compare(trial, [case])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_verdicts_agree_with_packets_and_commands_open_the_path(cloud, server, tried, seed):
+    trial = Trial(cloud, random.Random(seed), has_firewall=has_firewall(server))
+    wait_until_settled(server)
+    cases = fair_sample(list(ask(server, [trial.case() for _ in range(3 * CASES)])))
+    outcomes = Counter(case.outcome for case in cases)
+    print(len(cases), "cases:", dict(outcomes))
+    assert outcomes["arrives"] >= CASES / 4 and outcomes.keys() >= STOPS
+    compare(trial, cases)
+    for _ in range(CURES):
+        open_a_path(trial, server, cases[CASES // 2 :], tried)
+    print("Commands run so far:", dict(tried))
