@@ -75,8 +75,13 @@ class Trial:
         parent.run("ip", "link", "set", "dev", "wire", "up")
         machine = self.cloud.machine(name)
         machine.run("ip", "link", "set", "dev", "eth0", "address", port["mac_address"], "up")
-        subnets = self.cloud.api.find("subnets", network_id=port["network_id"])
-        vms._configure(lab, port | {"binding:host_id": ""}, {}, subnets)
+        number = int(port["name"][2])
+        for address, prefix, gateway in zip(
+            fixed(port), prefixes(number), addresses(number, 1), strict=True
+        ):
+            own = f"{address}/{prefix.partition('/')[2]}"
+            machine.run("ip", "address", "add", own, "dev", "eth0", *["nodad"] * (":" in own))
+            machine.run("ip", "route", "add", "default", "via", gateway)
         assert (
             parent.spawn(sys.executable, "-IS", tagger.__file__, 7).stdout.readline() == "ready\n"
         )
