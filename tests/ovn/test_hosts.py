@@ -114,6 +114,17 @@ def test_a_metadata_agent_has_a_life_of_its_own(serve, ovn):
     eventually(lambda: life(cloud, "h1") == {CONTROLLER: False, kind: False})
 
 
+def test_a_wiped_database_does_not_revive_a_dead_chassis(serve, ovn):
+    ovn.nb.ctl("set", "NB_Global", ".", "nb_cfg=5000")
+    ovn.echo("h1", 4000)
+    eventually(lambda: ovn.sb.row("SB_Global")["nb_cfg"] == 5000)
+    serve()
+    eventually(lambda: ovn.nb.row("NB_Global")["nb_cfg"] > 5000)
+    ovn.nb.ctl("set", "NB_Global", ".", "nb_cfg=0", "options={}")
+    eventually(lambda: ovn.nb.row("NB_Global")["nb_cfg"] > 5000)
+    assert ovn.nb.row("NB_Global")["options"]["bfd-mult"] == "3"
+
+
 def test_each_refusal_has_its_reason(serve, ovn):
     cloud = serve()
     cloud.subnet(outside := cloud.network(EXTERNAL))

@@ -1,11 +1,15 @@
 """What each resource becomes, and what OVN's compiled flows then do with a packet."""
 
 import json
+import re
 
 import pytest
 
+from ml2core.testing import Cloud
+from tests.conftest import PHYSICAL_NETWORKS
+
 from .central import listed
-from .conftest import EXTERNAL, METADATA, address, group, populate, resync, router, rule
+from .conftest import EXTERNAL, METADATA, SERVER, address, group, populate, resync, router, rule
 
 pytestmark = pytest.mark.ovn
 
@@ -117,6 +121,19 @@ def test_a_network_gets_a_metadata_port_and_guests_a_route_to_it(cloud, ovn):
     assert address(cloud.search("port", "device_owner=network:distributed")[0]) == "10.0.0.2"
     # A subnet with no address to spare is still made.
     cloud.subnet(network, "10.1.0.0/24", allocation_pools=[])
+
+
+def test_by_default_the_routes_name_the_well_known_metadata_addresses(ovn, tmp_path):
+    """They are only read from the rows. No chassis exists that could send anything."""
+    ini = re.sub("metadata_ipv._address.*", "", PHYSICAL_NETWORKS + SERVER) + ovn.ini
+    with Cloud(tmp_path, ini) as cloud:
+        it = populate(cloud)
+        cloud.drain()
+    assert dhcp_of(ovn, it.other)["classless_static_route"].startswith("{169.254.169.254/32,")
+    advertised = {
+        r["ipv6_ra_configs"].get("route_info") for r in ovn.nb.rows("Logical_Router_Port")
+    }
+    assert advertised == {None, "MEDIUM-fe80::a9fe:a9fe/128"}
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from ml2core.api import BadRequest, Core, RequestContext, ResourceDict
 
 from .chassis import AGENT_TYPES
-from .ovsdb import Database, encoded, select
+from .ovsdb import Database, Operation, encoded, select
 
 LOG = logging.getLogger(__name__)
 
@@ -20,22 +20,35 @@ _ASKED_AT = "neutron:liveness_check_at"
 _STATE = ("id", "agent_type", "host", "binary", "topic", "availability_zone", "configurations")
 
 
-def ask_for_echoes(northbound: Database, seconds: float, options: dict[str, str]) -> None:
-    """Unless another server has within `seconds`. It sets NB_Global's `options` as well."""
-    with northbound.session() as session:
-        [rows] = session.read([select("NB_Global", ["external_ids"])])
-        now = datetime.now(UTC)
-        for row in rows:
-            try:
-                age = (now - datetime.fromisoformat(row["external_ids"][_ASKED_AT])).total_seconds()
-            except (KeyError, TypeError, ValueError):
-                age = seconds
-            if abs(age) < seconds:
-                return
-        mutations: list[list[object]] = [["nb_cfg", "+=", 1]]
-        for column, keys in (("external_ids", {_ASKED_AT: now.isoformat()}), ("options", options)):
+class RollCall:
+    """Raises nb_cfg, unless another server has within `seconds`. It sets OVN's `options` too."""
+
+    def __init__(self, northbound: Database, seconds: float, options: dict[str, str]) -> None:
+        self._northbound, self._seconds, self._options = northbound, seconds, options
+        self._highest = 0
+
+    def ask(self) -> None:
+        with self._northbound.session() as session:
+            [rows] = session.read([select("NB_Global", ["nb_cfg", "external_ids"])])
+            for row in rows:
+                # A wiped database counts from 0, and a dead chassis would seem far ahead.
+                self._highest = max(self._highest, *row["nb_cfg"])
+                if _age(row["external_ids"].get(_ASKED_AT, "")) >= self._seconds:
+                    session.write([self._raising(by=self._highest + 1 - row["nb_cfg"][0])])
+
+    def _raising(self, by: int) -> Operation:
+        mutations: list[list[object]] = [["nb_cfg", "+=", by]]
+        asked = {_ASKED_AT: datetime.now(UTC).isoformat()}
+        for column, keys in (("external_ids", asked), ("options", self._options)):
             mutations += [column, "delete", encoded(list(keys))], [column, "insert", encoded(keys)]
-        session.write([{"op": "mutate", "table": "NB_Global", "where": [], "mutations": mutations}])
+        return {"op": "mutate", "table": "NB_Global", "where": [], "mutations": mutations}
+
+
+def _age(moment: str) -> float:
+    try:
+        return abs((datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds())
+    except (TypeError, ValueError):
+        return float("inf")
 
 
 def remove_chassis(southbound: Database, agent: ResourceDict) -> None:

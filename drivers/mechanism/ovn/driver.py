@@ -2,8 +2,6 @@
 
 import contextlib
 import logging
-import threading
-import time
 from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -11,7 +9,6 @@ from importlib.util import find_spec
 from oslo_config import cfg
 
 from ml2core.api import (
-    ApiError,
     ConfigError,
     Dataplane,
     InvalidInput,
@@ -28,6 +25,7 @@ from ml2core.api import (
 )
 
 from . import agents, binding, metadata
+from .audit import Audit
 from .chassis import CONTROLLER, GATEWAY
 from .mirror import Mirror, Outcome
 from .options import GLOBAL_OPTIONS, OPTIONS, check_connection
@@ -41,8 +39,6 @@ LOG = logging.getLogger(__name__)
 
 #: OVN's tunnel headers, with its Geneve option.
 _GENEVE_HEADER = 38
-#: Audits get at most one part in this many of a processor.
-_AUDIT_SHARE = 100
 #: Each is a row, and several flows on every chassis.
 _MAX_FORWARDED_PORTS = 1024
 
@@ -82,7 +78,6 @@ class OvnMechanismDriver(MechanismDriver):
         self._mirror = Mirror(self.core, self._northbound, self._southbound)
         name = next(name for name, each in self.core.mechanism_drivers.items() if each is self)
         self._status = Status(self.core, self._southbound, name)
-        self._audit_is_due, self._audit_at = threading.Event(), 0.0
         if (
             "geneve" in conf.ml2.type_drivers
             and conf.ml2_type_geneve.max_header_size < _GENEVE_HEADER
@@ -99,12 +94,15 @@ class OvnMechanismDriver(MechanismDriver):
         # Here, since ovsdbapp is an extra, and the options are read without it.
         from .watcher import Watcher
 
-        seconds, options = self.core.conf.agent_down_time / 4, self._mirror.settings.global_options
-        ask = partial(agents.ask_for_echoes, self._northbound, seconds * 0.9, options)
+        conf, mirror = self.core.conf, self._mirror
+        seconds, interval = conf.agent_down_time / 4, conf.ovn.audit_interval
+        calling = agents.RollCall(self._northbound, seconds * 0.9, mirror.settings.global_options)
+        compare = partial(self._mend_everything, trusting=False)
+        audit = Audit(interval, compare, glance=lambda: mirror.mend(Scope()))
         return [
-            Watcher(self.core, self._southbound, self._status, self._audit_is_due.set),
-            PeriodicWorker(ask, seconds, at_once=True),
-            PeriodicWorker(self._audit_if_due, min(self.core.conf.ovn.audit_interval or 1, 1)),
+            Watcher(self.core, self._southbound, self._status, audit.request),
+            PeriodicWorker(calling.ask, seconds, at_once=True),
+            PeriodicWorker(audit.run_if_due, min(interval or 1, 1)),
         ]
 
     # Rows follow the resources as they are now. So a call only says where to look.
@@ -160,20 +158,6 @@ class OvnMechanismDriver(MechanismDriver):
             for network_id in metadata.unprovided(outcome.resources):
                 with contextlib.suppress(InvalidInput):
                     self._provide_metadata(RequestContext(), network_id)
-
-    def _audit_if_due(self) -> None:
-        interval = self.core.conf.ovn.audit_interval
-        if not self._audit_is_due.is_set() and not (interval and time.monotonic() > self._audit_at):
-            return
-        self._audit_is_due.clear()
-        started = time.thread_time()
-        try:
-            self._mend_everything(trusting=False)
-        except ApiError as error:
-            LOG.warning("OVN cannot be compared with the database for now: %s", error)
-        finally:
-            spent = time.thread_time() - started
-            self._audit_at = time.monotonic() + max(interval, (spent - 0.1) * _AUDIT_SHARE)
 
     # What happens in the transaction.
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from oslo_config import cfg, types
+from oslo_utils.netutils import is_valid_ip
 
 from ml2core.api import ConfigError
 
@@ -185,4 +186,6 @@ def _resolvers() -> list[str]:
     text = path.read_text(errors="replace") if path.exists() else ""
     named = re.findall(r"^nameserver\s+([0-9a-fA-F:.]+)", text, re.MULTILINE)
     # A guest cannot reach this machine's own resolver.
-    return [each for each in named if not ipaddress.ip_address(each).is_loopback]
+    return [
+        each for each in named if is_valid_ip(each) and not ipaddress.ip_address(each).is_loopback
+    ]
