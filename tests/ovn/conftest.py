@@ -18,7 +18,7 @@ metadata_ipv6_address = fe80::5
 [ml2]
 mechanism_drivers = ovn
 extension_drivers = port_security,qos,dns
-tenant_network_types = geneve
+project_network_types = geneve
 [ml2_type_geneve]
 vni_ranges = 1:1000
 max_header_size = 38

@@ -4,7 +4,7 @@ The journal orders the calls so. But rows follow the resources as they are now, 
 ahead of the call: then the old owner's row has to go in the same transaction.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .ovsdb import Operation, Session, select, tagged
@@ -22,13 +22,12 @@ _ADDRESSES = {
 }
 
 
-def _addresses(table: str, value: str | Iterable[str]) -> Iterator[str]:
-    for entry in [value] if isinstance(value, str) else value:
-        if table == SWITCH_PORT:
-            # A MAC alone is one of an address pair, which several ports may have.
-            yield from entry.split() if " " in entry else ()
-        else:
-            yield entry.rpartition(":")[0] if table == BALANCER else entry.partition("/")[0]
+def _addresses(table: str, value: str | Iterable[str]) -> list[str]:
+    entries = [value] if isinstance(value, str) else value
+    if table == SWITCH_PORT:
+        # A MAC alone is one of an address pair, which several ports may have.
+        return " ".join([each for each in entries if " " in each]).split()
+    return [e.rpartition(":")[0] if table == BALANCER else e.partition("/")[0] for e in entries]
 
 
 def _segment(row: Mapping[str, Any]) -> Claim:
@@ -66,11 +65,11 @@ def is_any_taken(session: Session, claims: Mapping[Claim, str]) -> bool:
             where = floating if table in (NAT, BALANCER) else on_it
             asked.append((switch, select(table, [column], where)))
     for (switch, query), rows in zip(asked, session.read([q for _, q in asked]), strict=True):
-        table = query["table"]
+        table, new = query["table"], {each for place, each in claims if place == switch}
         if switch:
-            found = [(switch, a) for r in rows for a in _addresses(table, r[_ADDRESSES[table]])]
+            found = _addresses(table, [each for row in rows for each in row[_ADDRESSES[table]]])
         else:
-            found = [*map(_segment, rows)]
-        if not claims.keys().isdisjoint(found):
+            found = [_segment(row)[1] for row in rows]
+        if not new.isdisjoint(found):
             return True
     return False
