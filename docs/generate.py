@@ -28,7 +28,8 @@ PYTHON_PAGES = {
     "python-agents.md": (
         "Python API: agents and messages",
         "ml2core.agent.l2 import L2AgentExtension",
-        "api.datapath api.commands agent agent.l2 agent.l3 cli rpc rpc.callbacks rpc.l2pop",
+        "api.datapath api.commands agent agent.l2 agent.l3 cli rpc rpc.callbacks rpc.feeds "
+        "rpc.l2pop",
     ),
     "python-testing.md": ("Python API: testing", "ml2core.testing import Cloud", "testing"),
 }

@@ -6,7 +6,7 @@ import logging
 import re
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -55,15 +55,16 @@ _READ_AGENT = (
     .where(tables.agents.c.agent_type == sa.bindparam("agent_type"))
 )
 _ID_OF_AGENT = _READ_AGENT.with_only_columns(tables.agents.c.id).scalar_subquery().correlate(None)
-# One agent for each set of versions; the index has all that the inner query reads.
-_ONE_OF_EACH = (
-    sa.select(sa.func.min(tables.agents.c.id))
-    .where(tables.agents.c.heartbeat_timestamp >= sa.bindparam("since"))
-    .group_by(tables.agents.c.versions_digest)
-    .subquery()
-)
-_HEARD = sa.select(tables.agents.c.document).join(
-    _ONE_OF_EACH, _ONE_OF_EACH.c[0] == tables.agents.c.id
+_DIGEST, _HEARD_AT = tables.agents.c.versions_digest, tables.agents.c.heartbeat_timestamp
+# Of the next set of versions, the agent that was heard last. It reads one entry of the index.
+_NEXT_VERSIONS = (
+    sa.select(_DIGEST, _HEARD_AT, tables.agents.c.document)
+    .with_hint(
+        tables.agents, "FORCE INDEX (ix_agents_versions_digest_heartbeat_timestamp_id)", "mysql"
+    )
+    .where(sa.bindparam("digest") > _DIGEST)
+    .order_by(_DIGEST.desc(), _HEARD_AT.desc())
+    .limit(1)
 )
 _SILENT = sa.select(tables.agents.c.document).where(
     tables.agents.c.heartbeat_timestamp <= sa.bindparam("since")
@@ -190,9 +191,15 @@ class Agents(Resource[Write]):
     def resource_versions(self) -> list[dict[str, str]]:
         """Those that agents have reported within twice `agent_down_time`, even disabled ones."""
         since = timestamp(time.time() - 2 * self.down_seconds, _TIME_FORM)
-        found = self._engine.read(
-            lambda tx: decode(tx.connection.scalars(_HEARD, {"since": since}))
-        )
+
+        def each_set(connection: sa.Connection) -> Iterator[str]:
+            digest = "~"
+            while row := connection.execute(_NEXT_VERSIONS, {"digest": digest}).first():
+                digest, heard_at, document = row
+                if heard_at >= since:
+                    yield document
+
+        found = self._engine.read(lambda tx: decode(each_set(tx.connection)))
         return [agent.get("resource_versions", {}) for agent in found]
 
     def worker(self) -> Worker:

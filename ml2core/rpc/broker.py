@@ -86,6 +86,8 @@ class Broker:
             raise failure from None
 
     def join(self, address: Address, endpoints: list[Any], threads: int) -> _Member:
+        # The library would wait for an absent broker for ever, even after the bus is closed.
+        self._probe()
         target = oslo_messaging.Target(self._exchange, address.topic, server=address.server)
         server = oslo_messaging.get_rpc_server(self._oslo, target, endpoints)
         insides.use_daemon_threads(server)

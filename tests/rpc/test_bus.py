@@ -132,7 +132,22 @@ def test_nothing_waits_for_a_broker_that_is_down(tmp_path, closed_port):
     with pytest.raises(ServiceUnavailable, match="transport_url") as cast:
         bus.cast(None, "topic", "echo", {"value": 1}, fanout=True)
     assert "hunter2" not in f"{called.value} {cast.value}"
+    with pytest.raises(ServiceUnavailable, match="transport_url") as subscribed:
+        bus.subscribe("topic", print, print).set_keys(["key"])()
+    assert "hunter2" not in str(subscribed.value)
     bus.close()
+
+
+def test_no_thread_goes_on_trying_a_broker_once_the_bus_is_closed(tmp_path, closed_port, caplog):
+    before, bus = (
+        set(threading.enumerate()),
+        bus_for(tmp_path, f"rabbit://127.0.0.1:{closed_port}/"),
+    )
+    bus.listen("topic", [])
+    bus.subscribe("topic", print, print)
+    eventually(lambda: "Cannot join" in caplog.text and "Cannot receive" in caplog.text)
+    bus.close()
+    eventually(lambda: set(threading.enumerate()) <= before)
 
 
 @pytest.mark.parametrize(

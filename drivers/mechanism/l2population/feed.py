@@ -40,7 +40,8 @@ class ForwardingFeed(Feed):
     def read(self, key: str, items: Collection[str] | None) -> dict[str, Any]:
         context = RequestContext()
         ports = self._core.get_active_ports(context, [key], port_ids=items)
-        agents = self._core.get_agents(context, {"host": list({port.host for port in ports})})
+        hosts = list({port.host for port in ports})
+        agents = self._core.get_agents(context, {"host": hosts}) if hosts else []
         # By the latest start, and not by name: no change tells when the replaced agent dies.
         endpoints = Endpoints(agents, tie="started_at")
         found: dict[str, Any] = {
@@ -67,11 +68,11 @@ class ForwardingFeed(Feed):
 
 
 def _has_moved(change: Change) -> bool:
+    """Whether an agent's change may give its host's ports another endpoint, or none."""
     now = reported_by(change.current)
-    is_back = change.alters("started_at", "alive")
-    return bool(now and (is_back or not change.original)) or (
-        change.original is not None and _endpoints_before(change) != now
-    )
+    if change.original is None or change.alters("started_at", "alive"):
+        return bool(now or _endpoints_before(change))
+    return now != _endpoints_before(change)
 
 
 def _endpoints_before(change: Change) -> ResourceDict | None:

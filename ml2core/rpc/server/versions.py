@@ -39,7 +39,8 @@ class Versions:
         """Each one's version. From now on its changes are sent."""
         rows = self._rows(names)
         if due := [n for n in names if n not in rows or rows[n].fetched_at < time.time() - _DAY]:
-            rows |= self._database.write(lambda tx: _renew(tx, due))
+            # The commit of any change that it must catch takes the row to the disk.
+            rows |= self._database.write(lambda tx: _renew(tx, due), durable=False)
         return {name: row.version for name, row in rows.items()}
 
     def advance(self, tx: Transaction, names: Iterable[Name]) -> dict[Name, tuple[int, int]]:
