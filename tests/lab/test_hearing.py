@@ -18,7 +18,7 @@ def received(cloud, host):
     return link["stats64"]["rx"]["bytes"]
 
 
-def test_a_host_with_no_part_in_a_network_hears_nothing_of_its_ports(cloud, record_property):
+def test_a_host_with_no_part_in_a_network_hears_nothing_of_its_ports(cloud):
     network, group = cloud.network(), cloud.create("security-groups", name="busy")["id"]
     rule = {"security_group_id": group, "direction": "ingress", "remote_group_id": group}
     cloud.create("security-group-rules", **rule)
@@ -44,10 +44,9 @@ def test_a_host_with_no_part_in_a_network_hears_nothing_of_its_ports(cloud, reco
 
     # All that the interface has received counts, the answers to heartbeats too.
     each_port = {host: (received(cloud, host) - before[host]) // PORTS for host in captures}
-    record_property("bytes for each port", each_port)
     seen = {host: stop() for host, stop in captures.items()}
     messages = {host: text.count(network["id"]) + text.count(group) for host, text in seen.items()}
-    record_property("messages", messages)
+    print(f"Bytes for each port: {each_port}. Mentions of the network or group: {messages}")
     assert messages["lb2"] >= 2
     assert [messages[host] for host in apart] == [0, 0]
     assert max(each_port[host] for host in apart) < 300

@@ -80,9 +80,9 @@ class DeviceCalls:
         details = self._details(context, ours.values(), {})
         if host and _is_set(options, "incoming"):
             details |= self._incoming_details(context, ports.values(), host)
-        if _is_set(options, "stamps"):
-            read = {port["id"]: port for port in ports.values()} | ours
-            details = {key: one | {"stamp": stamp(read[key])} for key, one in details.items()}
+        if not _is_set(options, "stamps"):
+            for one in details.values():
+                del one["stamp"]
         return [{"device": d.name, **_reply(ports.get(d), details, host)} for d in asked]
 
     def get_devices_details_list_and_failed_devices(
@@ -241,6 +241,7 @@ class DeviceCalls:
             if network := networks.get(port["network_id"]):
                 binding = bindings.get(port["id"]) or Binding.of(port)
                 details[port["id"]] = _describe(view, network, binding) | _of_trunk(port, view)
+                details[port["id"]]["stamp"] = stamp(port, view)
         return details
 
 

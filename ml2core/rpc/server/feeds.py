@@ -78,13 +78,13 @@ class Feeds(Recipient):
             followed = {name: touched[name] for name in self.versions.of(touched)}
             write = self._engine.database.write
             updates = write(lambda tx: self._updates(tx, followed)) if followed else []
+            messages = [(wire.routing_key(u.name), msgspec.to_builtins(u)) for u in updates]
         except ServiceUnavailable:
             raise
         except Exception as error:
             # One feed's fault must not hold up the changes that do not concern it.
             raise BadChange(f"a feed has failed: {error!r}") from error
-        for update in updates:
-            arguments, key = msgspec.to_builtins(update), wire.routing_key(update.name)
+        for key, arguments in messages:
             if size_of(arguments) > MESSAGE_BYTES:
                 arguments["items"] = None
             self._bus.cast(changes[-1].context, topics.FEEDS, "update", arguments, host=key)

@@ -6,8 +6,18 @@ from typing import Any
 
 import msgspec
 
-from ml2core.api import Change, Document, Feed, Store, constants, stored
+from ml2core.api import (
+    Change,
+    Document,
+    Feed,
+    RequestContext,
+    ResourceDict,
+    Store,
+    constants,
+    stored,
+)
 from ml2core.db.tables import ports
+from ml2core.engine.engine import Engine
 from ml2core.plugin.binding.model import HOST, LEVELS, Binding
 
 from .notices import NOT_NEWS, bindings_by_host, is_news
@@ -15,9 +25,9 @@ from .notices import NOT_NEWS, bindings_by_host, is_news
 _BEING_WIRED = (constants.PORT_STATUS_DOWN, constants.PORT_STATUS_BUILD)
 
 
-def stamp(port: Document) -> str:
-    """It differs whenever the port's own part of its details does, but for the status."""
-    facts = {key: value for key, value in port.items() if key[0] != "_" and key not in NOT_NEWS}
+def stamp(port: Document, view: ResourceDict) -> str:
+    """It differs whenever the port does, but for its status. Extension drivers add to `view`."""
+    facts = {key: value for key, value in view.items() if key not in NOT_NEWS}
     text = msgspec.json.encode([facts, port.get(LEVELS), stored.parent_of(port)], order="sorted")
     return hashlib.sha256(text).hexdigest()[:16]
 
@@ -27,8 +37,8 @@ class HostPorts(Feed):
 
     name = "host_ports"
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
 
     def touched(self, change: Change) -> Iterable[tuple[str, str]]:
         if change.kind != "port":
@@ -40,19 +50,19 @@ class HostPorts(Feed):
         return [(host, now["id"]) for host in hosts if has_status or is_news(change)]
 
     def read(self, key: str, items: Collection[str] | None) -> dict[str, Any]:
+        engine = self._engine
         if items is None:
-            found: Iterable[Document] = self._store.find("port", ports.c.host == key)
+            found = engine.find("port", ports.c.host == key)
         else:
-            found = self._store.get("port", items).values()
+            found = [port for port in engine.get("port", items).values() if port[HOST] == key]
         return {
             port["id"]: {
-                "stamp": stamp(port),
+                "stamp": stamp(port, view),
                 "revision": port["revision_number"],
                 "status": port["status"],
                 "vif_type": Binding.of(port).vif_type,
             }
-            for port in found
-            if port[HOST] == key
+            for port, view in zip(found, engine.views(RequestContext(), "port", found), strict=True)
         }
 
 
