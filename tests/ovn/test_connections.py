@@ -1,12 +1,13 @@
 """TLS and clusters, on real servers."""
 
+import re
 import subprocess
 
 import pytest
 
 from ml2core.api import ConfigError
 from tests.journal.support import owed
-from tests.processes import eventually, free_port
+from tests.processes import ServerProcess, eventually, free_port
 
 from .central import NAMES, SCHEMAS, Server
 
@@ -101,3 +102,14 @@ def test_clusters_lose_their_leaders(empty, start):
 def test_a_bad_connection_stops_the_start(start, setting, complaint):
     with pytest.raises(ConfigError, match=complaint):
         start(setting)
+
+
+def test_of_neutrons_options_only_those_that_we_ignore_are_reported(tmp_path):
+    ignored = "neutron_sync_mode = off\novn_l3_scheduler = chance\ndns_records_ovn_owned = true\n"
+    heeded = "ovn_metadata_enabled = true\nenable_distributed_floating_ip = true\n"
+    usual = "[DEFAULT]\nservice_plugins = ovn-router\n[ml2]\nmechanism_drivers = ovn\n"
+    done = ServerProcess(tmp_path, f"{usual}[ovn]\n{ignored}{heeded}").ml2("config", "check")
+    said = done.stdout + done.stderr
+    assert done.returncode == 0, said
+    assert re.findall(r"\[ovn\] (\w+) is ignored", said) == re.findall(r"(\w+) =", ignored)
+    assert "never called" not in said

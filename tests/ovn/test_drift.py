@@ -16,7 +16,7 @@ from tests.journal.support import VLAN_100, catch_up, owed
 from tests.processes import ServerProcess, eventually
 
 from .central import listed
-from .conftest import SERVER, populate, resync, router
+from .conftest import SERVER, address, populate, resync, router
 from .dice import random_request
 
 pytestmark = pytest.mark.ovn
@@ -133,6 +133,18 @@ def test_a_server_on_the_wrong_database_empties_nothing(ovn, start, caplog):
     assert len(ovn.nb.rows("Logical_Switch")) == 3
     cloud.core.request_resync(cloud.driver("ovn"))
     eventually(lambda: len(ovn.nb.rows("Logical_Switch")) == 1)
+
+
+def test_on_each_database(ovn, start, database):
+    database.wipe()
+    cloud = start(f"[database]\nconnection = {database.url}\n")
+    it = populate(cloud)
+    moving = cloud.port(it.network)
+    cloud.port(it.network, allowed_address_pairs=[{"ip_address": address(moving)}])
+    cloud.drain()
+    assert ovn.nb.row("Logical_Switch_Port", type="virtual")["name"] == moving["id"]
+    before = ovn.contents()
+    assert after_a_fresh_resync(cloud, ovn) == before
 
 
 def test_with_ovn_down_the_api_works_and_nothing_is_lost(cloud, ovn):

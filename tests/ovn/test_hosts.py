@@ -5,10 +5,12 @@ import time
 
 import pytest
 
+from ml2core.api import InvalidInput
 from ml2core.plugin.binding.explain import explain
 from tests.processes import eventually
+from tests.recorder import Recorder
 
-from .conftest import EXTERNAL, router
+from .conftest import EXTERNAL, resync, router
 
 pytestmark = pytest.mark.ovn
 
@@ -194,3 +196,21 @@ def test_operators_see_and_choose_a_gateways_chassis(serve, ovn):
     assert order() == [("g2", 9), ("g1", 2)]
     cloud.call("DELETE", own)
     assert order()[0] == ("g1", 2)
+
+
+def test_a_status_that_another_driver_refuses_holds_back_no_other(ovn, start):
+    def refuse(context):
+        if context.current["name"] == "refused" and context.status == "ACTIVE":
+            raise InvalidInput("not this one")
+
+    ovn.start_northd()
+    ovn.add_chassis("h1")
+    picky = {"picky": Recorder(update_port_precommit=refuse)}
+    cloud = start("[ml2]\nmechanism_drivers = ovn,picky", drivers=picky)
+    cloud.heartbeat("h1", CONTROLLER)
+    ports = [cloud.port(host="h1", name=name) for name in ("refused", "other")]
+    cloud.drain()
+    for port in ports:
+        ovn.plug(port, "h1")
+    resync(cloud)
+    assert [cloud.show("port", port)["status"] for port in ports] == ["DOWN", "ACTIVE"]

@@ -1,16 +1,31 @@
 """The status of ports and floating IPs."""
 
-from collections.abc import Collection, Mapping
+import logging
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
-from ml2core.api import Core, Document, RequestContext, Write, chunks, constants, stored
+from ml2core.api import (
+    ApiError,
+    Core,
+    Document,
+    RequestContext,
+    ServiceUnavailable,
+    Write,
+    chunks,
+    constants,
+    stored,
+)
 
 from .ovsdb import Database, select, select_each
 from .resources import HOST, Resources
 
+LOG = logging.getLogger(__name__)
+
 _ACTIVE, _DOWN = constants.PORT_STATUS_ACTIVE, constants.PORT_STATUS_DOWN
 _L2 = constants.L2_AGENT_ENTITY
 _WRITE_SIZE = 200
+
+_Work = Callable[[list[str], Write], None]
 
 
 class Status:
@@ -37,8 +52,20 @@ class Status:
             hosts = {row["_uuid"]: row["hostname"][0] for row in chassis}
             wired = {key: hosts.get(ids[0]) for key, ids in up.items() if ids}
             stale = [port["id"] for port in ports if self._judged(port, wired) != port]
-            for some in chunks(stale, _WRITE_SIZE):
-                self._store.write(RequestContext(), partial(self._store_ports, some, wired))
+            self._write(stale, partial(self._store_ports, wired))
+
+    def _write(self, ids: Collection[str], work: _Work, size: int = _WRITE_SIZE) -> None:
+        for some in chunks(ids, size):
+            try:
+                self._store.write(RequestContext(), partial(work, some))
+            except ServiceUnavailable:
+                raise
+            except ApiError as refusal:
+                # Another driver's hook may refuse one, which must not hold back the others.
+                if len(some) > 1:
+                    self._write(some, work, size=1)
+                else:
+                    LOG.warning("The status of %s stays as it is: %s", some[0], refusal)
 
     def _judged(self, port: Document, wired: Mapping[str, str | None]) -> Document:
         if not self.has_bound(port):
@@ -47,7 +74,7 @@ class Status:
             return stored.without_block(port, _L2)
         return stored.with_block(port, _L2) | {"status": _DOWN}
 
-    def _store_ports(self, ids: list[str], wired: Mapping[str, str | None], write: Write) -> None:
+    def _store_ports(self, wired: Mapping[str, str | None], ids: list[str], write: Write) -> None:
         changed = []
         for port in write.lock("port", ids).values():
             new = self._judged(port, wired)
@@ -67,15 +94,16 @@ class Status:
             ("floatingip", "router_id", floating),
         ):
             stale = {d["id"]: d[key] for d in documents if d["status"] != _status(d[key])}
-            for some in chunks(stale.items(), _WRITE_SIZE):
-                self._store.write(RequestContext(), partial(_store_status, kind, key, dict(some)))
+            self._write(stale, partial(_store_status, kind, key, stale))
 
 
 def _status(is_working: object) -> str:
     return _ACTIVE if is_working else _DOWN
 
 
-def _store_status(kind: str, key: str, written: Mapping[str, object], write: Write) -> None:
+def _store_status(
+    kind: str, key: str, written: Mapping[str, object], ids: list[str], write: Write
+) -> None:
     """One whose `key` has changed since its rows were written waits for its next call."""
-    current = [d for d in write.lock(kind, written).values() if d[key] == written[d["id"]]]
+    current = [d for d in write.lock(kind, ids).values() if d[key] == written[d["id"]]]
     write.replace(kind, [document | {"status": _status(document[key])} for document in current])
