@@ -258,11 +258,12 @@ def test_one_bad_event_does_not_sink_its_batch(cloud, agent, nova, refusal, is_k
     assert Insides(cloud).is_owed("nova") == is_kept
 
 
-def test_an_event_for_a_server_that_nova_lacks_is_not_repeated(cloud, agent, nova, heard):
+def test_an_event_for_a_server_that_nova_lacks_is_not_repeated(cloud, agent, nova, heard, caplog):
     nova.answer = lambda batch: (207, {"events": [batch[0] | {"code": 404}]})
     agent.port_up(vm_port(cloud))
     heard(), heard()
     assert len(nova.batches) == 1
+    assert "give the account in [nova] the role admin" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -34,5 +34,12 @@ class Client(Endpoint):
         except (ValueError, LookupError, TypeError):
             raise Unreachable(f"POST {reply.url} got {answer}") from None
         for each in unused:
-            # Its server is deleted (404), or has no host (422).
-            LOG.info("Nova has no use for the event %s", each)
+            if each["code"] == 404 and each.get("name") == "network-vif-plugged":
+                LOG.warning(
+                    "Nova cannot find the VM of the event %s, which is dropped. If the VM exists, "
+                    "give the account in [nova] the role admin.",
+                    each,
+                )
+            else:
+                # Its server is deleted (404), or has no host (422).
+                LOG.info("Nova has no use for the event %s", each)
