@@ -1,7 +1,7 @@
 """The same facts, once from the northbound rows and once from the API, with none of the driver."""
 
 import re
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 
 from .central import listed
 
@@ -187,13 +187,18 @@ def wanted(cloud):
             for each in floating.values()
             if each["router_id"] == it["id"]
         }
+        own = [p for p in ports.values() if is_routers(p) and p["device_id"] == it["id"]]
+        inner = (ip for p in own if p["device_owner"] == ROUTER_PORTS[0] for ip in p["fixed_ips"])
+        sources = [subnets[ip["subnet_id"]]["cidr"] for ip in inner if "." in ip["ip_address"]]
+        sources += [
+            to for to, via in routes if any(ip_address(via) in ip_network(s) for s in sources)
+        ]
         for ip in info["external_fixed_ips"]:
             default = "::/0" if ":" in ip["ip_address"] else "0.0.0.0/0"
             if (upstream := subnets[ip["subnet_id"]]["gateway_ip"]) and default not in dict(routes):
                 routes.add((default, upstream))
             if info["enable_snat"] and default == "0.0.0.0/0":
-                nat.add((ip["ip_address"], default))
-        own = [p for p in ports.values() if is_routers(p) and p["device_id"] == it["id"]]
+                nat |= {(ip["ip_address"], source) for source in sources}
         return {
             "name": it["name"],
             "enabled": it["admin_state_up"],

@@ -62,7 +62,7 @@ OPTIONS = [
     cfg.BoolOpt(
         "ovn_router_indirect_snat",
         default=True,
-        help="SNAT covers every source, not only the router's own subnets.",
+        help="SNAT covers the destinations of a router's routes too, not only its own subnets.",
     ),
     cfg.BoolOpt("stateless_nat_enabled", default=False, help="Floating IPs track no connections."),
     cfg.IntOpt("dhcp_default_lease_time", default=43200, min=1, help="Seconds."),

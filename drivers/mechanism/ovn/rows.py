@@ -193,7 +193,7 @@ TABLES = {
         is_root=False,
     ),
     BALANCER: Table(
-        ("name", "protocol", "vips"),
+        ("name", "protocol", "vips", "options"),
         _name,
         lambda row: row["external_ids"].get("neutron:device_owner") == FORWARDING_OWNER,
     ),

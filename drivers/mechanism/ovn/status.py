@@ -89,12 +89,15 @@ class Status:
         routers = written.routers
         ports = (written.ports.get(p) for r in routers.values() for p in stored.ports_of_router(r))
         floating = (f for f in written.floating_ips.values() if f["router_id"] in (None, *routers))
-        for kind, key, documents in (
-            ("port", "admin_state_up", filter(None, ports)),
-            ("floatingip", "router_id", floating),
+        enabled = {key for key, router in routers.items() if router["admin_state_up"]}
+        for kind, key, documents, working in (
+            ("port", "admin_state_up", filter(None, ports), {True}),
+            ("floatingip", "router_id", floating, enabled),
         ):
-            stale = {d["id"]: d[key] for d in documents if d["status"] != _status(d[key])}
-            self._write(stale, partial(_store_status, kind, key, stale))
+            stale = {
+                d["id"]: d[key] for d in documents if d["status"] != _status(d[key] in working)
+            }
+            self._write(stale, partial(_store_status, kind, key, working, stale))
 
 
 def _status(is_working: object) -> str:
@@ -102,8 +105,13 @@ def _status(is_working: object) -> str:
 
 
 def _store_status(
-    kind: str, key: str, written: Mapping[str, object], ids: list[str], write: Write
+    kind: str,
+    key: str,
+    working: Collection[object],
+    written: Mapping[str, object],
+    ids: list[str],
+    write: Write,
 ) -> None:
     """One whose `key` has changed since its rows were written waits for its next call."""
     current = [d for d in write.lock(kind, ids).values() if d[key] == written[d["id"]]]
-    write.replace(kind, [document | {"status": _status(document[key])} for document in current])
+    write.replace(kind, [d | {"status": _status(d[key] in working)} for d in current])

@@ -154,6 +154,11 @@ def _mac(subnet: Document, base_mac: str) -> str:
     return f"{base_mac[:8].lower()}:{drawn.hex(':')}"
 
 
+def hostname(port: Document) -> str | None:
+    """As an option of the switch port, which spares it a DHCP row of its own."""
+    return _text(name.partition(".")[0]) if (name := port.get("dns_name")) else None
+
+
 def port_row(port: Document, version: int, of_subnet: Row) -> Row | None:
     """The subnet's row, or a copy with the port's own options, or None if it wants no DHCP."""
     given = {

@@ -1,6 +1,7 @@
 """A router, with its ports, routes, NAT and port forwardings."""
 
 from collections.abc import Collection, Iterator, Sequence
+from ipaddress import ip_address, ip_network
 
 from ml2core.api import Document, constants, stored
 
@@ -147,8 +148,17 @@ class Router:
         sources = [
             s["cidr"] for p in self._inside for s in self._subnets(p) if s["ip_version"] == 4
         ]
+        if self._settings.ovn.ovn_router_indirect_snat:
+            # Neutron's one rule for 0.0.0.0/0 would translate floating IPs' replies a second time,
+            # and so lose those that go to the router's own VMs.
+            subnets = [*map(ip_network, sources)]
+            sources += [
+                route["destination"]
+                for route in self._router["routes"]
+                if any(ip_address(route["nexthop"]) in subnet for subnet in subnets)
+            ]
         addresses = [ip["ip_address"] for ip in gateway["fixed_ips"] if ":" not in ip["ip_address"]]
-        for source in ["0.0.0.0/0"] if self._settings.ovn.ovn_router_indirect_snat else sources:
+        for source in dict.fromkeys(sources):
             for address in addresses:
                 columns = {"type": "snat", "logical_ip": source, "external_ip": address}
                 tags = {"external_ids": {"neutron:router_name": self._name}}
@@ -203,6 +213,8 @@ class Router:
                 name = f"pf-floatingip-{floating['id']}-{protocol}"
                 name += f"-{port}" if len(outer) > 1 else ""
                 columns = {"name": name, "protocol": protocol, "vips": {}, "external_ids": tags}
+                # Connections end with their forwarding.
+                columns["options"] = {"ct_flush": "true"}
                 new = Row((BALANCER, name), columns, [(key, "load_balancer") for key in holders])
                 target = f"{forwarding['internal_ip_address']}:{inner[position % len(inner)]}"
                 vips = rows.setdefault(name, new).columns["vips"]

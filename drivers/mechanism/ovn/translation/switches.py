@@ -147,7 +147,7 @@ class Switches:
             "parent_name": [parent["id"]] if parent and tag else [],
             "tag_request": tag,
             "tag": tag,
-            "options": _NO_OPTIONS | options | queue,
+            "options": _NO_OPTIONS | options | queue | {"hostname": dhcp.hostname(port)},
             "external_ids": self._external_ids(port, network, port_type),
         }
         row = Row((SWITCH_PORT, port["id"]), columns, [(switch_key(network["id"]), "ports")])
