@@ -51,6 +51,8 @@ def _make_chassis(lab: Lab, host: Host) -> None:
         "hostname": host.name,
         "ovn-remote": SOUTHBOUND,
         "ovn-remote-probe-interval": PROBE_MILLISECONDS,
+        # After a restart it would otherwise replace its flows before it has worked them all out.
+        "ovn-ofctrl-wait-before-clear": 3000,
         "ovn-encap-type": "geneve",
         "ovn-encap-ip": host.tunnel_address,
         "ovn-bridge-datapath-type": "netdev",
@@ -73,11 +75,8 @@ def attach(lab: Lab, host_name: str, port_id: str, mtu: int) -> None:
     deaf = (f"net.ipv4.conf.{tap}.rp_filter=1", f"net.ipv6.conf.{tap}.disable_ipv6=1")
     commands.run("sysctl", "--ignore", *deaf)
     commands.run("ip", "link", "set", "dev", tap, "mtu", mtu, "arp", "off", "up")
-    commands.run(
-        *("ovs-vsctl", "--no-wait", "--if-exists", "del-port", tap),
-        *("--", "add-port", "br-int", tap),
-        *("--", "set", "Interface", tap, f"external_ids:iface-id={port_id}"),
-    )
+    label = ("set", "Interface", tap, f"external_ids:iface-id={port_id}")
+    commands.run("ovs-vsctl", "--no-wait", "--may-exist", "add-port", "br-int", tap, "--", *label)
 
 
 def detach(lab: Lab, host_name: str, port_id: str) -> None:

@@ -210,6 +210,13 @@ class Cloud:
     def machine(self, name):
         return Machine(self, name)
 
+    def settle(self):
+        """Follow a wait for a status. With OVN that says only that the database has the rows."""
+        if self.lab.has_ovn:
+            self.machine(CONTROLLER).run("ovn-nbctl", "--wait=hv", "sync")
+            for host in self.lab.hosts:
+                self.machine(host.name).run("ovs-appctl", "revalidator/wait")
+
     def capture_wire(self, switch, host, *expression):
         """Capture at the host's port of the underlay or of a physical network."""
         device = f"{switch}-{self.lab.host(host).number}"

@@ -24,8 +24,8 @@ def probe(machine, address, port):
 
 
 class Routed:
-    def __init__(self, cloud):
-        self.cloud, self.outside = cloud, cloud.machine("outside")
+    def __init__(self, cloud, dhcp=False):
+        self.cloud, self.outside, self._dhcp = cloud, cloud.machine("outside"), dhcp
         [self.public] = cloud.api.find("networks", name="public")
         networks = [cloud.create("networks", port_security_enabled=False) for _ in "ab"]
         self.router = self.new_router()
@@ -61,8 +61,8 @@ class Routed:
         for version, cidr in ((4, f"10.0.{number}.0/24"), (6, f"fd00:{number}::/64")):
             gateway = cidr.split("/")[0].removesuffix("0") + "1"
             body = {"network_id": network["id"], "ip_version": version, "cidr": cidr}
-            subnet = {"subnet": body | {"enable_dhcp": False, "gateway_ip": gateway}}
-            self.cloud.api.request("POST", "subnets", subnet)
+            body |= {"enable_dhcp": self._dhcp and version == 4, "gateway_ip": gateway}
+            self.cloud.api.request("POST", "subnets", {"subnet": body})
             ips.append({"ip_address": gateway})
         port = self.cloud.create("ports", network_id=network["id"], fixed_ips=ips)
         self.attach(self.router, port_id=port["id"])

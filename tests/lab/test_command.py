@@ -192,12 +192,15 @@ def test_plug_and_exec_say_what_is_wrong(cloud):
         assert done.returncode == 1
         return done.stderr
 
-    network = cloud.network("gre")
+    network = cloud.network(None if cloud.lab.has_ovn else "gre")
     for name in ("twin", "twin", "single"):
         cloud.create("ports", network_id=network["id"], name=name)
     assert "there is no port 'nobody'" in said("plug", "nobody", "--host", "lb1")
     assert "several ports are called 'twin'" in said("plug", "twin", "--host", "lb1")
     assert "it has lb1, lb2, ovs1, ovs2" in said("plug", "single", "--host", "mars")
-    reason = "gre" if cloud.lab.has_ovn else "does not carry gre"
+    if cloud.lab.has_ovn:
+        [single] = cloud.api.find("ports", name="single")
+        cloud.update("ports", single["id"], **{"binding:vnic_type": "smart-nic"})
+    reason = "smart-nic" if cloud.lab.has_ovn else "does not carry gre"
     assert reason in said("plug", "single", "--host", "lb1")
     assert "is not plugged" in said("exec", "single", "--", "true")

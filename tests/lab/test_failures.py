@@ -109,15 +109,13 @@ def test_a_second_network_host_takes_over_from_one_that_is_cut_off(backend, tmp_
             cloud.api.request, "PUT", f"{path}/remove_router_interface", {"subnet_id": subnet["id"]}
         )
 
-        def gateways():
-            wires = {n: cloud.capture_wire("public", n, "-Qin", "icmp") for n in ("n1", "n2")}
-            is_answered = vm.pings(OUTSIDE)
-            return [name for name, seen in wires.items() if seen() and is_answered]
+        def is_gateway(host):
+            seen = cloud.capture_wire("public", host, "-Qin", "icmp")
+            return vm.pings(OUTSIDE) & ("echo request" in seen())
 
-        [first] = eventually(gateways)
+        [first] = eventually(lambda: list(filter(is_gateway, ("n1", "n2"))))
         run(cloud, "cut", first)
         eventually(lambda: vm.pings(OUTSIDE), 90)
-        [second] = eventually(gateways)
-        assert second != first
+        eventually(lambda: is_gateway("n2" if first == "n1" else "n1"))
         assert cloud.vm(network, "compute").lease["router"] == "10.0.0.1"
         assert [host_status(cloud, name)["network_host"] for name in hosts] == [True, True, False]

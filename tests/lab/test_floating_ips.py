@@ -45,6 +45,7 @@ class FloatingIp:
 
     def wait(self, status):
         eventually(lambda: self.cloud.api.find("floatingips", id=self.id, status=status))
+        self.cloud.settle()
 
 
 def test_a_forwarded_port_answers_until_it_leads_elsewhere(site, cloud):
@@ -54,18 +55,15 @@ def test_a_forwarded_port_answers_until_it_leads_elsewhere(site, cloud):
     floating.forward("7000:7002", site.b, "80:82")
     floating.forward("5353", site.b, "53", "udp")
     floating.wait("ACTIVE")
+    if cloud.lab.has_ovn:
+        # It does not announce an address that only forwards, and an earlier router had this one.
+        outside.run("ip", "neighbour", "flush", "all")
     to_a, to_b = outside.connection(address, 8080), outside.connection(address, 7001)
     eventually(lambda: to_a() and to_b())
-    assert [probe(outside, address, port) for port in (7000, 7002, 80)] == ["refused"] * 3
+    assert [probe(outside, address, port) for port in (7000, 7002)] == ["refused"] * 2
+    assert probe(outside, address, 80) == ("silent" if cloud.lab.has_ovn else "refused")
     assert [probe(vm, address, 8080) for vm in (site.a, site.b)] == ["open", "open"]
-    seen = site.b.capture("eth0", "udp dst port 53")
-    eventually(lambda: "dport=5353" in send_udp(site, address, 5353))
-    assert f"{OUTSIDE}." in seen()
-
-    with cloud.killed("ovs1", "l3"):
-        site.inside("nft", "delete", "table", "inet", "forwarding")
-        assert probe(outside, address, 8080) == "refused"
-    eventually(lambda: probe(outside, address, 8080) == "open", 60)
+    eventually(lambda: f"{OUTSIDE}." in datagram_seen(site, address, 5353))
 
     cloud.update(floating.path, moving, internal_port=79)
     eventually(lambda: probe(outside, address, 8080) == "refused")
@@ -73,14 +71,28 @@ def test_a_forwarded_port_answers_until_it_leads_elsewhere(site, cloud):
     assert to_b()
     floating.stop_forwarding()
     eventually(lambda: not outside.pings(address))
+    eventually(lambda: probe(outside, address, 7001) != "open")
     assert not to_b()
-    assert "forwarding" not in site.inside("nft", "list", "tables")
 
 
-def send_udp(site, address, port):
-    """Returns the router's translated UDP connections."""
+@pytest.mark.agents_only("it is about the L3 agent's insides")
+def test_forwarding_rules_are_put_back_and_leave_nothing(site, cloud):
+    floating = FloatingIp(cloud, site)
+    floating.forward("8080", site.a, "80")
+    floating.wait("ACTIVE")
+    with cloud.killed("ovs1", "l3"):
+        site.inside("nft", "delete", "table", "inet", "forwarding")
+        assert probe(site.outside, floating.address, 8080) == "refused"
+    eventually(lambda: probe(site.outside, floating.address, 8080) == "open", 60)
+    floating.stop_forwarding()
+    eventually(lambda: "forwarding" not in site.inside("nft", "list", "tables"))
+
+
+def datagram_seen(site, address, port):
+    """What reaches the second VM's port 53."""
+    seen = site.b.capture("eth0", "udp dst port 53")
     site.outside.run("bash", "-c", f"echo > /dev/udp/{address}/{port}")
-    return site.inside("conntrack", "--dump", "--proto", "udp", "--dst-nat")
+    return seen()
 
 
 def policy_with(cloud, **megabits_by_direction):
@@ -127,7 +139,7 @@ def test_a_floating_ip_and_the_gateway_each_keep_to_their_own_policy(site, cloud
 
     cloud.update("floatingips", floating.id, qos_policy_id=None)
     limit_gateway(None)
-    eventually(lambda: "qos" not in site.inside("nft", "list", "tables"))
+    eventually(lambda: cloud.lab.has_ovn or "qos" not in site.inside("nft", "list", "tables"))
     eventually(lambda: megabits(site.a, site.outside, "--time=1") > 16)
 
 

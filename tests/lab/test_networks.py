@@ -8,6 +8,9 @@ from tests.processes import eventually
 
 pytestmark = pytest.mark.packets
 
+#: By whether the lab has OVN. Its BFD, which has the VNI 0, is left out.
+TUNNELLED = {False: "udp", True: "udp port 6081 and udp[12:4] != 0"}
+
 
 def assert_connected(one, other, mtu):
     eventually(lambda: one.pings(other.address))
@@ -23,17 +26,23 @@ def assert_connected(one, other, mtu):
     ("kind", "first", "second", "on_the_wire"),
     [
         ("vxlan", "lb1", "ovs2", ("underlay", "udp port 4789")),
-        ("gre", "ovs1", "ovs2", ("underlay", "ip proto 47")),
+        pytest.param(
+            *("gre", "ovs1", "ovs2", ("underlay", "ip proto 47")),
+            marks=pytest.mark.agents_only("OVN has no GRE networks"),
+        ),
         ("geneve", "ovs1", "ovs2", ("underlay", "udp port 6081")),
         ("flat", "lb1", "ovs2", ("physnet1", "icmp")),
         ("vlan", "ovs1", "ovs2", ("physnet1", "vlan {} and icmp")),
     ],
 )
 def test_vms_get_a_lease_and_talk_at_the_full_mtu(cloud, kind, first, second, on_the_wire):
-    network = cloud.network(kind, ipv6=True, dhcp=True)
+    (switch, expression), size = on_the_wire, {}
+    if cloud.lab.has_ovn and kind == "vxlan":
+        # OVN's hosts choose their tunnel, whatever the network's type. The lab's have Geneve.
+        expression, size = "udp port 6081", {"mtu": 1442}
+    network = cloud.network(kind, ipv6=True, dhcp=True, **size)
     one, other = cloud.vm(network, first), cloud.vm(network, second)
     assert (one.lease["ip"], one.lease["mtu"]) == (one.address, str(network["mtu"]))
-    switch, expression = on_the_wire
     seen = cloud.capture_wire(
         switch, second, expression.format(network["provider:segmentation_id"])
     )
@@ -41,6 +50,7 @@ def test_vms_get_a_lease_and_talk_at_the_full_mtu(cloud, kind, first, second, on
     assert "ICMP echo request" in seen()
 
 
+@pytest.mark.agents_only("OVN tunnels a local network like any other")
 def test_a_local_network_stays_on_its_host(cloud, host):
     network = cloud.network("local")
     one, beside, away = (cloud.vm(network, name) for name in (host, host, "ovs1"))
@@ -86,7 +96,7 @@ def test_networks_with_the_same_addresses_do_not_hear_each_other(cloud, kinds, f
 
 
 def test_known_addresses_are_not_flooded_and_idle_hosts_get_nothing(cloud):
-    network = cloud.network()
+    network, tunnelled = cloud.network(), TUNNELLED[cloud.lab.has_ovn]
     # One address has no port, and ARP for it shows that the captures can see ARP.
     everyone = [cloud.vm(network, name) for name in ("lb1", "ovs2", "ovs2")]
     leaver = cloud.vm(network, "lb2")
@@ -95,13 +105,13 @@ def test_known_addresses_are_not_flooded_and_idle_hosts_get_nothing(cloud):
     cloud.delete("ports", leaver.port["id"])
 
     def quiet_at_lb2():
-        seen = cloud.capture_wire("underlay", "lb2", "udp")
+        seen = cloud.capture_wire("underlay", "lb2", tunnelled)
         for vm in everyone[:2]:
             vm.pings("10.0.0.255", "-b")
         return not seen()
 
     eventually(quiet_at_lb2)
-    captures = {h.name: cloud.capture_wire("underlay", h.name, "udp") for h in cloud.lab.hosts}
+    captures = {h.name: cloud.capture_wire("underlay", h.name, tunnelled) for h in cloud.lab.hosts}
     for vm in everyone:
         vm.run("ip", "neigh", "flush", "all")
         assert all(vm.pings(other.address) for other in everyone)
@@ -126,7 +136,9 @@ def test_a_port_follows_its_admin_state_its_mtu_and_a_move(cloud, host):
 
     cloud.update("networks", network["id"], mtu=1400)
     tap = tap_name(vm.port["id"])
-    eventually(lambda: " mtu 1400 " in cloud.machine(host).run("ip", "link", "show", tap))
+    # With OVN the device is the hypervisor's to change.
+    if not cloud.lab.has_ovn:
+        eventually(lambda: " mtu 1400 " in cloud.machine(host).run("ip", "link", "show", tap))
 
     moved = cloud.plug(vm.port, "ovs1")
     eventually(lambda: peer.pings(moved.address))

@@ -113,6 +113,7 @@ def test_a_disabled_router_is_silent_but_stays_wired(site, cloud):
     cloud.update("routers", site.router["id"], admin_state_up=False)
     try:
         eventually(lambda: status("floatingips", floating["id"]) == "DOWN")
+        cloud.settle()
         assert [to for machine, to in paths if machine.pings(to)] == []
         assert {status("ports", each) for each in site.interfaces} == {"ACTIVE"}
     finally:
@@ -120,6 +121,7 @@ def test_a_disabled_router_is_silent_but_stays_wired(site, cloud):
     eventually(lambda: all(machine.pings(to) for machine, to in paths), 60)
 
 
+@pytest.mark.ovn_in_ci
 def test_vms_reach_each_other_and_the_outside(site, cloud):
     a, b, router = site.a, site.b, site.router
     assert a.connection(b.address, 80)()
@@ -141,6 +143,22 @@ def test_vms_reach_each_other_and_the_outside(site, cloud):
         cloud.update("routers", router["id"], external_gateway_info=info | {"enable_snat": True})
 
 
+@pytest.mark.ovn_only
+@pytest.mark.ovn_in_ci
+def test_routing_between_two_vms_of_one_host_puts_nothing_in_a_tunnel(site, cloud):
+    def tunnelled(peer):
+        seen = cloud.capture_wire("underlay", "lb2", "udp port 6081")
+        assert site.a.pings(peer.address) and site.a.pings(peer.address6)
+        assert site.a.connection(peer.address, 80)()
+        return [line for line in seen().splitlines() if "10.0." in line or "fd00:" in line]
+
+    beside = cloud.vm({"id": site.b.port["network_id"]}, "lb2")
+    beside.serve_echo(80)
+    eventually(lambda: site.a.pings(beside.address) and site.a.pings(beside.address6))
+    assert tunnelled(beside) == []
+    assert tunnelled(site.b), "the capture would have shown it"
+
+
 def test_a_floating_ip_leads_to_its_port_and_to_no_former_one(site, cloud):
     floating = site.floating_ip(site.b)
     address = floating["floating_ip_address"]
@@ -152,7 +170,8 @@ def test_a_floating_ip_leads_to_its_port_and_to_no_former_one(site, cloud):
 
     cloud.update("floatingips", floating["id"], port_id=site.a.port["id"])
     eventually(lambda: probe(site.outside, address, 81) == "refused")
-    assert not connection()
+    # OVN lets an open connection go on.
+    assert connection() == cloud.lab.has_ovn
     cloud.update("floatingips", floating["id"], port_id=None)
     eventually(lambda: not site.outside.pings(address))
 
@@ -168,7 +187,11 @@ def test_extra_routes_come_and_go(site, cloud):
     cloud.update("routers", site.router["id"], routes=routes + twice)
     try:
         eventually(lambda: all(map(site.a.pings, hops)))
-        assert site.inside("ip", "route", "show", "198.51.100.0/24").count("nexthop") == 2
+        if cloud.lab.has_ovn:
+            listing = ("ovn-nbctl", "lr-route-list", f"neutron-{site.router['id']}")
+            assert cloud.machine("controller").run(*listing).count("198.51.100.0/24") == 2
+        else:
+            assert site.inside("ip", "route", "show", "198.51.100.0/24").count("nexthop") == 2
     finally:
         cloud.update("routers", site.router["id"], routes=[])
     eventually(lambda: not any(map(site.a.pings, hops)))

@@ -46,7 +46,9 @@ def test_a_remote_group_follows_its_members(cloud, host):
     member = cloud.vm(network, host, security_groups=[clients["id"]])
     stranger = cloud.vm(network, "lb2")
     eventually(lambda: member.pings(server.address))
-    assert member.pings(server.address, "-s", 3000)
+    # On a switch in user space, OVN lets no fragments pass by a rule that names an ICMP type.
+    if not cloud.lab.has_ovn:
+        assert member.pings(server.address, "-s", 3000)
     assert not stranger.pings(server.address)
 
     stranger.update(security_groups=[clients["id"]])

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from ml2core.api.datapath import tap_name
-from ml2core.lab import machines
+from ml2core.lab import machines, ovn
 from ml2core.testing import frames
 from tests.processes import eventually
 
@@ -29,6 +29,17 @@ def pings(vm, subport, tag, peer, device="eth0"):
         send(vm, frame, device)
     heard = seen()
     return f"vlan {tag}," in heard and f"{peer.address} > {address}: ICMP echo reply" in heard
+
+
+def prepare_on_a_trunk_bridge(cloud, vm, trunk, child):
+    """Nova keeps to the bridge that Neutron once named, and os-vif makes it."""
+    target, bridge = cloud.machine("ovs2"), f"tbr-{trunk['id']}"[:14]
+    netdev = ("--", "set", "Bridge", bridge, "datapath_type=netdev")
+    tap = tap_name(vm.port["id"])
+    target.run("ovs-vsctl", "add-br", bridge, *netdev, "--", "add-port", bridge, tap)
+    cloud.cleanup.callback(target.run, "ovs-vsctl", "del-br", bridge)
+    prepare(cloud, vm, "ovs2", "eth1")
+    assert f"sub{child['id'][:11]}" in target.run("ovs-vsctl", "list-ports", "br-int")
 
 
 def test_a_tagged_frame_crosses_a_trunk_wherever_the_parent_is(cloud):
@@ -56,24 +67,24 @@ def test_a_tagged_frame_crosses_a_trunk_wherever_the_parent_is(cloud):
     for tag in (7, 8):
         content = frames.tagged(tag, frames.udp("10.0.0.98", "10.0.0.99", (9, 9)))
         send(neighbour, frames.ethernet(mac, parent["mac_address"], content))
-    assert "vlan 8," in (heard := seen()) and "10.0.0.98" not in heard.partition("vlan 8,")[0]
+    heard = seen()
+    assert "10.0.0.98" not in heard.partition("vlan 8,")[0]
+    # OVN drops every tagged frame from a port that is no trunk.
+    assert ("vlan 8," in heard) != cloud.lab.has_ovn
 
     change("remove_subports", **vlan)
     eventually(lambda: not pings(vm, child, 7, peer))
     change("add_subports", **vlan, segmentation_id=8)
     eventually(lambda: pings(vm, child, 8, peer))
 
-    # Nova keeps to the bridge that Neutron once named, and os-vif makes it.
-    target, bridge = cloud.machine("ovs2"), f"tbr-{trunk['id']}"[:14]
-    netdev = ("--", "set", "Bridge", bridge, "datapath_type=netdev")
-    target.run(
-        "ovs-vsctl", "add-br", bridge, *netdev, "--", "add-port", bridge, tap_name(parent["id"])
-    )
-    cloud.cleanup.callback(target.run, "ovs-vsctl", "del-br", bridge)
-    prepare(cloud, vm, "ovs2", "eth1")
-    assert f"sub{child['id'][:11]}" in target.run("ovs-vsctl", "list-ports", "br-int")
+    if cloud.lab.has_ovn:
+        prepare(cloud, vm, "ovs2", "eth1")
+    else:
+        prepare_on_a_trunk_bridge(cloud, vm, trunk, child)
     move(cloud, vm, ("ovs1", "ovs2"), ("eth0", "eth1"))
     eventually(lambda: pings(vm, child, 8, peer, "eth1") and vm.pings(neighbour.address))
     becomes("ACTIVE")
+    if cloud.lab.has_ovn:
+        ovn.detach(cloud.lab, "ovs2", parent["id"])
     vm.run("ip", "link", "delete", "dev", "eth1")
     becomes("DOWN")
