@@ -39,12 +39,12 @@ class Deployment:
 
 
 @contextlib.contextmanager
-def deployed(folder):
+def deployed(folder, datapath="openvswitch"):
     with contextlib.ExitStack() as stack:
         preparing = stack.enter_context(ThreadPoolExecutor()).submit(
             lambda: Keystone(from_pypi(*PACKAGES) / "bin", folder / "keystone")
         )
-        lab = stack.enter_context(running_lab(folder / "lab", {"host1": "openvswitch"}))
+        lab = stack.enter_context(running_lab(folder / "lab", {"host1": datapath}))
         [external] = Client(lab).find("networks", name="public")
         keystone = preparing.result()
         stack.enter_context(keystone.running(machines.enter(lab, CONTROLLER)))
