@@ -54,6 +54,11 @@ def birth(pid: int) -> str | None:
     return None if not fields or fields[0] == b"Z" else fields[19].decode()
 
 
+def _has_members(group: int) -> bool:
+    everyone = (_stat(int(name)) for name in os.listdir("/proc") if name.isdecimal())
+    return any(fields and fields[0] != b"Z" and int(fields[2]) == group for fields in everyone)
+
+
 def _stat(pid: int) -> list[bytes]:
     """What follows the name in /proc/PID/stat, beginning with the state."""
     try:
@@ -118,12 +123,12 @@ class Daemon:
         self._record.write_text(f"{pid} {birth(pid)}")
 
     def stop(self, signal_number: int = signal.SIGTERM) -> None:
-        """Signal its process group, and wait for its end."""
+        """Signal its process group, and wait until all of that has ended."""
         if pid := self.pid:
             send([-pid], signal_number)
             # A frozen process would not act on it.
             send([-pid], signal.SIGCONT)
-            wait_for(lambda: not self.pid, f"{self} has not stopped")
+            wait_for(lambda: not _has_members(pid), f"{self} has not stopped")
 
     def last_words(self) -> str:
         said = self.log.read_text(errors="replace").splitlines() if self.log.exists() else []
