@@ -81,6 +81,8 @@ def test_a_chassis_dies_comes_back_and_is_retired(serve, ovn):
     shown = cloud.call("GET", "agents/chassis-h2")
     assert (shown["agent_type"], shown["binary"]) == (GATEWAY, "ovn-controller")
     assert shown["configurations"]["bridge-mappings"] == "physnet2:br-physnet2"
+    disabling = {"agent": {"admin_state_up": False}}
+    assert cloud.request("PUT", "agents/chassis-h2", disabling).status == 400
     # Killed: its rows stay, and only its echo is missing.
     ovn.echo("h1", 0)
     eventually(lambda: life(cloud, "h1") == {CONTROLLER: False})

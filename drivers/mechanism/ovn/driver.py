@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from oslo_config import cfg
 
 from ml2core.api import (
+    BadRequest,
     ConfigError,
     Dataplane,
     InvalidInput,
@@ -26,7 +27,7 @@ from ml2core.api import (
 
 from . import agents, binding, metadata
 from .audit import Audit
-from .chassis import CONTROLLER, GATEWAY
+from .chassis import AGENT_TYPES, CONTROLLER, GATEWAY
 from .mirror import Mirror, Outcome
 from .options import GLOBAL_OPTIONS, OPTIONS, check_connection
 from .ovsdb import Database
@@ -197,6 +198,12 @@ class OvnMechanismDriver(MechanismDriver):
             )
 
     update_port_forwarding_precommit = create_port_forwarding_precommit
+
+    def update_agent_precommit(self, context: ResourceContext) -> None:
+        agent, before = context.current, context.original or {}
+        is_disabled = before.get("admin_state_up") and not agent["admin_state_up"]
+        if is_disabled and agent["agent_type"] in AGENT_TYPES:
+            raise BadRequest("An OVN agent cannot be disabled. Stop its program instead.")
 
     def check_vlan_transparency(self, context: NetworkContext) -> bool:
         return all(segment["network_type"] != "flat" for segment in context.network_segments)
