@@ -44,7 +44,7 @@ class Worker(AsyncWorker):  # type: ignore[misc]
     def run(self) -> None:
         tls = self.cfg.ssl_context(self.cfg, None) if self.cfg.is_ssl else None
         # gunicorn reads dozens of settings for each request, and finds them sooner as attributes.
-        vars(self.cfg).update({name: each.get() for name, each in self.cfg.settings.items()})
+        self.cfg.__dict__.update({name: each.get() for name, each in self.cfg.settings.items()})
         connections = Connections(lambda client, peer: self.handle(client, client, peer), tls)
         try:
             connections.accept(self.sockets, lambda: self.alive)
