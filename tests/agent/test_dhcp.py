@@ -13,6 +13,7 @@ import pytest
 from ml2core.agent.dhcp.agent import DhcpAgent
 from ml2core.api import RequestContext
 from tests.processes import eventually
+from tests.rpc.support import Line
 
 from .dhcp_client import Client
 from .host import Host
@@ -31,12 +32,12 @@ class Site:
         self.network = cloud.network()
         self.folder = self.state / "dhcp" / self.network["id"]
 
-    def start_agent(self):
+    def start_agent(self, options=""):
         conf = self.load(
             f"[DEFAULT]\nhost = h1\nstate_path = {self.state}\ndnsmasq_dns_servers = 192.0.2.53\n"
-            "[agent]\nrepair_interval = 0.3\n"
+            f"[agent]\nrepair_interval = 0.3\n{options}"
         )
-        agent = DhcpAgent(conf, self.cloud.core.bus, self.host)
+        agent = DhcpAgent(conf, Line(self.cloud.core.bus), self.host)
         agent.start()
         self.cleanup.callback(agent.stop)
         eventually(lambda: self.cloud.search("agent"))
@@ -57,6 +58,9 @@ class Site:
             return ask()
 
         return eventually(attempt)
+
+    def texts(self):
+        return [path for path in self.folder.glob("*host*") if path.is_file()]
 
     def pid(self):
         return int((self.folder / "pid").read_text())
@@ -236,6 +240,27 @@ def test_a_restart_interrupts_nothing_and_catches_up(site):
     assert site.pid() == pid
     assert list(site.folder.parent.iterdir()) == [site.folder]
     assert len(site.host.taps()) == len(site.host.json("ip", "-j", "netns")) == 1
+
+
+def test_an_idle_agent_only_checks_a_digest_and_so_finds_a_lost_notice(site):
+    site.cloud.subnet(site.network)
+    line = site.start_agent("resync_interval = 0.2").bus
+    site.served(site.cloud.port(site.network))
+    eventually(lambda: line.calls[-5:] == ["check_feeds"] * 5)
+    line.drops = lambda: True
+    port = site.cloud.port(site.network)
+    eventually(lambda: port["mac_address"] in "".join(map(Path.read_text, site.texts())))
+    assert line.topics == []
+
+
+def test_a_full_subnet_is_served_once_it_has_an_address_for_the_agent(site):
+    pool = {"start": "192.0.2.10", "end": "192.0.2.10"}
+    site.cloud.subnet(site.network, allocation_pools=[pool])
+    holder = site.cloud.port(site.network)
+    line = site.start_agent("resync_interval = 0.2").bus
+    eventually(lambda: line.calls.count("get_dhcp_networks") > 2)
+    site.cloud.delete("port", holder)
+    eventually(lambda: site.cloud.search("port", "device_owner=network:dhcp"))
 
 
 def test_what_is_broken_by_hand_is_put_right(site):

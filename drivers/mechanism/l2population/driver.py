@@ -56,7 +56,8 @@ class L2populationMechanismDriver(MechanismDriver):
     def initialize(self) -> None:
         self._sources = Sources(self.core)
         self.core.producer.add_feed(ForwardingFeed(self.core, self._sources))
-        self._announced: OrderedDict[tuple[str, int], None] = OrderedDict()
+        # By a port's id and revision: its network and host.
+        self._announced: OrderedDict[tuple[str, int], tuple[str, str]] = OrderedDict()
         self._announcing = threading.Lock()
         self.core.bus.serve(topics.L2POP_QUERY, [self.get_fdb_entries])
 
@@ -144,16 +145,32 @@ class L2populationMechanismDriver(MechanismDriver):
         if not (address := self._address(context, placement)):
             return
         entries = placement.entries
-        if not any(self._vouches(other, port) for other in self._neighbours(context, placement)):
+        if not self._floods_already(context, placement):
             self._send_table(request, port["network_id"], placement.host)
             entries = [FLOODING_ENTRY, *entries]
         if entries:
             table = tables.table(port["network_id"], placement.segment, {address: entries})
             self._cast(request, "add_fdb_entries", table)
         with self._announcing:
-            self._announced[port["id"], port["revision_number"]] = None
+            self._announced[port["id"], port["revision_number"]] = (
+                port["network_id"],
+                placement.host,
+            )
             if len(self._announced) > _ANNOUNCEMENTS_KEPT:
                 self._announced.popitem(last=False)
+
+    def _floods_already(self, context: PortContext, placement: _Placement) -> bool:
+        """The port that was last announced there usually settles it, and spares reading all."""
+        port, place = context.current, (context.current["network_id"], placement.host)
+        with self._announcing:
+            last = next(
+                (i for (i, _), at in reversed(self._announced.items()) if at == place), None
+            )
+        return any(
+            self._vouches(other, port)
+            for among in ([[last], None] if last else [None])
+            for other in self._neighbours(context, placement, among)
+        )
 
     def _vouches(self, other: ActivePort, port: Port) -> bool:
         """Whether this port on the same host proves that the flooding entry has been sent.
@@ -216,10 +233,14 @@ class L2populationMechanismDriver(MechanismDriver):
                 context, topics.L2POP_UPDATE, method, arguments, host=host, fanout=fanout
             )
 
-    def _neighbours(self, context: PortContext, placement: _Placement) -> list[ActivePort]:
+    def _neighbours(
+        self, context: PortContext, placement: _Placement, among: list[str] | None = None
+    ) -> list[ActivePort]:
         """The ports that are ACTIVE on that host and kind of segment now, not at the change."""
         network_id, network_type = context.current["network_id"], placement.segment["network_type"]
-        ports = self.core.get_active_ports(context.plugin_context, [network_id], placement.host)
+        ports = self.core.get_active_ports(
+            context.plugin_context, [network_id], placement.host, among
+        )
         return [port for port in ports if port.bottom_segment["network_type"] == network_type]
 
     def _address(self, context: PortContext, placement: _Placement) -> str | None:
