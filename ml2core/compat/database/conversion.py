@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
-from ml2core.api import Document, parsers
+from ml2core.api import Document, Segment, parsers
 from ml2core.server import Server
 
 from .report import Feature, Report
@@ -137,6 +137,11 @@ def pick(row: Row, *names: str) -> Document:
 def flags(row: Row, *names: str) -> Document:
     """MySQL keeps a boolean as a number."""
     return {name: bool(row[name]) for name in names}
+
+
+def as_segment(row: Row) -> Segment:
+    names = ("id", "network_id", "network_type", "segmentation_id")
+    return cast(Segment, pick(row, *names) | {"physical_network": row["physical_network"] or None})
 
 
 def mac(text: str) -> str:

@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from ipaddress import ip_address
 from operator import itemgetter
-from typing import cast
 
-from ml2core.api import Document, Segment
+from ml2core.api import Document
 from ml2core.plugin.segments import with_segments
 
-from ..conversion import Conversion, Page, flags, pick
+from ..conversion import Conversion, Page, as_segment, flags, pick
 from ..report import Feature
-from ..source import Row
-from . import dns, qos
+from . import dns, ovn, qos
 
 PORT_SECURITY = Feature(
     "port-security",
@@ -32,11 +30,6 @@ def port_security(enabled: object) -> Document:
     return {} if enabled in (None, True) else {"port_security_enabled": False}
 
 
-def as_segment(row: Row) -> Segment:
-    names = ("id", "network_id", "network_type", "segmentation_id")
-    return cast(Segment, pick(row, *names) | {"physical_network": row["physical_network"] or None})
-
-
 def _pools(page: Page) -> Iterator[Document]:
     prefixes = page.values("subnetpoolprefixes", "subnetpool_id", "cidr")
     for row, pool in page:
@@ -53,6 +46,7 @@ def _networks(page: Page) -> Iterator[Document]:
     domains = page.one("networkdnsdomains", "network_id")
     automatic = page.one("auto_allocated_topologies", "network_id")
     schedules = page.schedules("networkdhcpagentbindings", "network_id", "dhcp_agent_id")
+    ovn.check_networks(page)
     _check_segments(page.of(row for rows in segments.values() for row in rows))
     for row, network in page:
         own_id = row["id"]

@@ -6,10 +6,10 @@ from operator import itemgetter
 from ml2core.api import BindingLevel, Document, constants, stored
 from ml2core.plugin.binding.model import Binding
 
-from ..conversion import Conversion, Page, flags, mac, pick
+from ..conversion import Conversion, Page, as_segment, flags, mac, pick
 from ..source import Row
-from . import dns, qos, routers, trunks
-from .networks import PORT_SECURITY, as_segment, port_security
+from . import dns, ovn, qos, routers, trunks
+from .networks import PORT_SECURITY, port_security
 from .security_groups import SECURITY_GROUPS
 
 
@@ -23,7 +23,7 @@ def _ports(page: Page) -> Iterator[Document]:
     blocks = page.values("provisioningblocks", "standard_attr_id", "entity", "standard_attr_id")
     names = page.one("portdnses", "port_id")
     in_trunks = trunks.memberships(page)
-    bindings = _Bindings(page)
+    bindings, on_ovn = _Bindings(page), ovn.Ports(page)
     centralized = routers.centralized(page, key="device_id")
     for row, port in page:
         own_id = row["id"]
@@ -49,7 +49,7 @@ def _ports(page: Page) -> Iterator[Document]:
             "qos_policy_id": policies.get(own_id),
             "_blocks": blocks[row["standard_attr_id"]],
         }
-        port = bindings.stored_in(port)
+        port = on_ovn.adopted(bindings.stored_in(port))
         if row["device_owner"] in routers.HELPER_OWNERS:
             page.report.lose(routers.DISTRIBUTED, "port", own_id)
         elif row["device_id"] in centralized and row["device_owner"].startswith("network:"):

@@ -10,7 +10,7 @@ from ..conversion import Conversion, Page, flags, pick, service
 from ..leftovers import FLAVORS
 from ..report import Feature
 from ..source import Row
-from . import qos
+from . import ovn, qos
 
 ROUTERS = service("routers", "Routers and floating IPs stop working.", "router")
 DISTRIBUTED = Feature(
@@ -44,9 +44,10 @@ _GATEWAY, _INTERFACE = (
 
 
 def centralized(page: Page, key: str = "id") -> set[str]:
-    """The routers that run on several hosts, and will run on one."""
+    """The routers that run on several hosts, and will run on one. OVN's have the same flags."""
     extras = page.one("router_extra_attributes", "router_id", key)
-    return {own_id for own_id, row in extras.items() if row["distributed"] or row["ha"]}
+    flagged = {own_id for own_id, row in extras.items() if row["distributed"] or row["ha"]}
+    return flagged - ovn.known(page, key)
 
 
 def as_plain_port(port: Document) -> Document:
@@ -65,7 +66,7 @@ def _routers(page: Page) -> Iterator[Document]:
     port_ids = page.values("routerports", "router_id", "port_id")
     gateways = [row["gw_port_id"] for row in page.rows]
     ports = page.imported("port", [*gateways, *(i for ids in port_ids.values() for i in ids)])
-    moved, scopes = centralized(page), _scopes(page, ports)
+    moved, scopes, on_ovn = centralized(page), _scopes(page, ports), ovn.known(page)
     for row, router in page:
         own_id, extra = row["id"], extras.get(row["id"], {})
         gateway = ports.get(row["gw_port_id"])
@@ -76,7 +77,9 @@ def _routers(page: Page) -> Iterator[Document]:
             FLAVORS: row["flavor_id"],
             _GATEWAYS: any(port["device_owner"] == _GATEWAY for port in inside)
             or any(extra.get(f"enable_default_route_{each}") for each in ("ecmp", "bfd")),
-            _SCOPES_APART: _joins_scopes([*inside, gateway] if gateway else inside, scopes),
+            # OVN has never kept them apart.
+            _SCOPES_APART: own_id not in on_ovn
+            and _joins_scopes([*inside, gateway] if gateway else inside, scopes),
         }
         for feature in filter(lost.get, lost):
             page.report.lose(feature, "router", own_id)
