@@ -9,6 +9,7 @@ from random import Random
 
 import pytest
 
+from ml2core.api import ServiceUnavailable
 from ml2core.testing.contract.difference import describe
 from ml2drivers.mechanism.ovn.driver import OvnMechanismDriver
 from tests.conftest import PHYSICAL_NETWORKS
@@ -145,6 +146,28 @@ def test_on_each_database(ovn, start, database):
     assert ovn.nb.row("Logical_Switch_Port", type="virtual")["name"] == moving["id"]
     before = ovn.contents()
     assert after_a_fresh_resync(cloud, ovn) == before
+
+
+def test_not_even_a_resync_empties_a_cloud_that_was_not_imported(ovn, start, caplog):
+    name, revision = f"neutron-{uuid.uuid4()}", 'external_ids:"neutron:revision_number"=1'
+    ovn.nb.ctl("ls-add", name, "--", "set", "Logical_Switch", name, revision)
+    before = ovn.snapshot()
+    cloud = start("audit_interval = 0.1", background=True)
+    eventually(lambda: "`ml2 db import`" in caplog.text)
+    cloud.network()
+    with pytest.raises(ServiceUnavailable, match="ml2 db import"):
+        cloud.driver("ovn").finish_resync_postcommit(None)
+    assert ovn.snapshot() == before
+
+
+def test_an_empty_database_removes_not_even_a_small_cloud(cloud, ovn, start, tmp_path, caplog):
+    cloud.port()
+    cloud.drain()
+    before = ovn.snapshot()
+    empty = f"[database]\nconnection = sqlite:///{tmp_path}/empty.db"
+    start(f"audit_interval = 0.1\n{empty}", background=True)
+    eventually(lambda: "Check [database] connection" in caplog.text)
+    assert ovn.snapshot() == before
 
 
 def test_with_ovn_down_the_api_works_and_nothing_is_lost(cloud, ovn):

@@ -9,7 +9,7 @@ from .resources import METADATA_OWNER, Resources, is_metadata
 
 
 def provide(core: Core, network_id: str, write: Write) -> None:
-    """Give the network that port, with an address on each subnet that has DHCP."""
+    """Give the network that port, with an address on each IPv4 subnet that has DHCP."""
     if not (network := write.lock("network", [network_id]).get(network_id)):
         return
     device = {"device_owner": METADATA_OWNER, "device_id": f"ovnmeta-{network_id}"}
@@ -33,8 +33,10 @@ def provide(core: Core, network_id: str, write: Write) -> None:
 
 
 def _lacking(port: Document, subnets: Iterable[Document]) -> list[str]:
+    """Over IPv6, guests reach the proxy by its link-local address."""
     served = {ip["subnet_id"] for ip in port["fixed_ips"]}
-    return [each["id"] for each in subnets if each["enable_dhcp"] and each["id"] not in served]
+    needy = (each["id"] for each in subnets if each["enable_dhcp"] and each["ip_version"] == 4)
+    return [each for each in needy if each not in served]
 
 
 def unprovided(everything: Resources) -> list[str]:

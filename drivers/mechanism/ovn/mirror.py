@@ -17,7 +17,18 @@ from .options import Settings
 from .ovsdb import Database, Record, Refused, Session
 from .plan import plan
 from .resources import Reader, Resources, Scope
-from .rows import NAT, ROUTER, ROUTER_PORT, SWITCH, Key, Row, name_of
+from .rows import (
+    DROP_GROUP,
+    NAT,
+    PORT_GROUP,
+    REVISION,
+    ROUTER,
+    ROUTER_PORT,
+    SWITCH,
+    Key,
+    Row,
+    name_of,
+)
 from .translation import groups, translate
 
 LOG = logging.getLogger(__name__)
@@ -39,7 +50,10 @@ class Mirror:
         self.settings = Settings.of(core.conf)
 
     def mend(self, scope: Scope, *, trusting: bool = False) -> Outcome:
-        """Unless `trusting`, it refuses to remove most of a cloud that it has never heard of."""
+        """Unless `trusting`, it refuses to remove most of a cloud that it has never heard of.
+
+        A cloud that is still Neutron's, and of which it knows nothing, it never removes.
+        """
         with self._northbound.session() as session:
             outcome = None if scope.is_everything else self._mend_part(session, scope)
             return outcome or self._mend_everything(session, scope, trusting)
@@ -72,8 +86,7 @@ class Mirror:
         resources = self._reader.read_everything()
         wanted = translate(resources, self.settings)
         rows = self._match(session, wanted, found, resources)
-        if not trusting:
-            _check_is_our_cloud(rows, scope)
+        _check_is_our_cloud(rows, scope, trusting)
         session.write(operations := plan(wanted, rows))
         if operations:
             self._forget_neighbours(claims.gained(wanted, rows))
@@ -109,12 +122,23 @@ class Mirror:
                 session.write(deletes)
 
 
-def _check_is_our_cloud(rows: present.Present, scope: Scope) -> None:
+def _check_is_our_cloud(rows: present.Present, scope: Scope, trusting: bool) -> None:
     """A server that is started on the wrong database must not empty OVN."""
     deleted = {name_of(each) for kind in ("network", "router") for each in scope.ids[kind]}
     known = sum(key[0] in (SWITCH, ROUTER) for key in rows.matched)
     strays = [r for t, r in rows.surplus if t in (SWITCH, ROUTER) and r["name"][0] not in deleted]
-    if len(strays) > max(known, 2):
+    is_neutrons = groups.MARKER not in rows.matched and any(
+        REVISION in each["external_ids"] for each in strays
+    )
+    if is_neutrons and not known:
+        raise ServiceUnavailable(
+            f"OVN has the rows of a Neutron, such as {strays[0]['name'][0]}, and this server's "
+            "database has none of their networks, so OVN is left as it is. Check [database] "
+            "connection, and carry the cloud over with `ml2 db import`."
+        )
+    # A few may be waiting for their deletes. But then a project's group, at least, is known.
+    has_groups = any(key[0] == PORT_GROUP and key[1] != DROP_GROUP for key in rows.matched)
+    if not trusting and len(strays) > (max(known, 2) if known or has_groups else 0):
         raise ServiceUnavailable(
             f"OVN has {len(strays)} networks and routers that this server's database lacks, such "
             f"as {strays[0]['name'][0]}, so it is left as it is. Check [database] connection. To "
