@@ -64,5 +64,5 @@ def owners(*, light: bool = False) -> Iterator[Owner]:
 
 
 def _usual_name_first(point: metadata.EntryPoint) -> tuple[bool, str]:
-    """A name such as odl-router_v2 is another project's name for one of our plugins."""
-    return point.name.endswith("_v2"), point.name
+    """Names such as ovn-router and firewall_v2 are variants of a plugin with a plainer name."""
+    return "-" in point.name or point.name.endswith("_v2"), point.name
