@@ -4,6 +4,7 @@ Run it as root. The ports are on one VXLAN network, in the default security grou
 """
 
 import argparse
+import contextlib
 import os
 import signal
 import statistics
@@ -20,12 +21,13 @@ from ml2core.lab.processes import Daemon
 
 from .labs import one_host_lab
 
+DEFAULTS = {o.name: o.default for o in AGENT_OPTIONS["agent"] if o.name.endswith("_interval")}
+
 
 def restart_with_defaults(lab):
     """The lab's agents report more often than an operator's."""
-    defaults = {o.name: o.default for o in AGENT_OPTIONS["agent"] if o.name.endswith("_interval")}
     # But within the lab's short agent_down_time, or ports would wait for a "dead" agent.
-    defaults["report_interval"] = 15
+    defaults = DEFAULTS | {"report_interval": 15}
     agent = next(agent for agent in services.agents(lab) if agent.name == "l2")
     Daemon(lab, agent.host.name, "l2").stop(signal.SIGTERM)
     ini = {**agent.ini, "agent": {**agent.ini["agent"], **defaults}}
@@ -52,17 +54,24 @@ def seconds_to_active(lab, network, count):
     return time.monotonic() - started
 
 
+def cpu_with_tools(pid):
+    """The seconds of a process, of its children that have ended, and of those that run."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    seconds = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        # A thread or a tool may end meanwhile.
+        with contextlib.suppress(OSError):
+            seconds += sum(map(cpu_with_tools, children.read_text().split()))
+    return seconds
+
+
 def idle_percent(agent, seconds):
     """Of one core, with the tools that the agent runs."""
-
-    def used():
-        fields = Path(f"/proc/{agent.pid}/stat").read_text().rpartition(")")[2].split()
-        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-
-    time.sleep(5)
-    before = used()
+    # The first two repairs after a change still read the host, to check it.
+    time.sleep(2 * DEFAULTS["repair_interval"] + 2)
+    before = cpu_with_tools(agent.pid)
     time.sleep(seconds)
-    return 100 * (used() - before) / seconds
+    return 100 * (cpu_with_tools(agent.pid) - before) / seconds
 
 
 def measure(lab, args):
