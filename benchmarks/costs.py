@@ -153,7 +153,7 @@ CROWDS = {
 
 
 def crowds(only=CROWDS):
-    """A server with some of a thing and one with ten times as many take turns."""
+    """A server with some of a thing and one with ten times as many take turns, in CPU time."""
     for name in only:
         prepare, count = CROWDS[name]
         with contextlib.ExitStack() as stack:
@@ -165,10 +165,10 @@ def crowds(only=CROWDS):
                 )
                 sides.append((prepare(cloud, size), collections.defaultdict(list)))
             for _, (calls, times) in itertools.product(range(40), sides):
-                started = time.perf_counter()
+                started = time.thread_time()
                 for label in calls():
-                    times[label].append((time.perf_counter() - started) * 1000)
-                    started = time.perf_counter()
+                    times[label].append((time.thread_time() - started) * 1000)
+                    started = time.thread_time()
         print(f"{name}, {count} and {10 * count}:")
         for label in sides[0][1]:
             few, many = (statistics.median(times[label]) for _, times in sides)
