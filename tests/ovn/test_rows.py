@@ -243,6 +243,25 @@ def test_a_port_that_only_claims_a_router_is_not_plugged_into_it(cloud, ovn):
     assert switch_port(ovn, port)["type"] == "" and ovn.nb.rows("Logical_Router_Port") == []
 
 
+def test_a_gateway_that_an_older_neutron_placed_gets_a_group_in_that_order(cloud, ovn):
+    for host in ("g1", "g2"):
+        ovn.add_chassis(host, gateway=True)
+    cloud.subnet(outside := cloud.network(EXTERNAL), "203.0.113.0/24")
+    made = router(cloud, outside)
+    cloud.drain()
+    name = ovn.nb.row("Logical_Router_Port")["name"]
+    ovn.nb.ctl("clear", "Logical_Router_Port", name, "ha_chassis_group")
+    ovn.nb.ctl("ha-chassis-group-del", f"neutron-{made['id']}")
+    priorities = {"chassis-g1": 4, "chassis-g2": 5}
+    for chassis, priority in priorities.items():
+        ovn.nb.ctl("lrp-set-gateway-chassis", name, chassis, str(priority))
+    resync(cloud)
+    assert {row["chassis_name"]: row["priority"] for row in ovn.nb.rows("HA_Chassis")} == priorities
+    group = ovn.nb.row("HA_Chassis_Group")["_uuid"]
+    assert ovn.nb.row("Logical_Router_Port")["ha_chassis_group"] == group
+    assert ovn.nb.rows("Gateway_Chassis") == []
+
+
 def test_gateways_are_spread_and_stay_where_they_are(cloud, ovn):
     for host in ("g1", "g2"):
         ovn.add_chassis(host, gateway=True)

@@ -13,7 +13,7 @@ from .rows import CHASSIS, CHASSIS_GROUP, ROUTER, ROUTER_PORT, Key, Row, name_of
 from .translation.switches import physical_network
 
 _GROUP_SIZE = 5
-_COLUMN = "ha_chassis_group"
+_COLUMN, _OLDER_COLUMN = "ha_chassis_group", "gateway_chassis"
 
 #: Priorities by chassis name.
 Members = dict[str, int]
@@ -39,6 +39,18 @@ def read_groups(session: Session) -> dict[str, Members]:
     return groups_in({CHASSIS_GROUP: groups, CHASSIS: members})
 
 
+def read_older_choices(session: Session, found: dict[str, list[Record]]) -> dict[str, Members]:
+    """By router port. Older releases of Neutron list the chassis in the port itself."""
+    if not (ports := [row for row in found[ROUTER_PORT] if row[_OLDER_COLUMN]]):
+        return {}
+    [rows] = session.read([select("Gateway_Chassis", ["chassis_name", "priority"])])
+    members = {row["_uuid"]: (row["chassis_name"][0], row["priority"][0]) for row in rows}
+    return {
+        port["name"][0]: dict(members[each] for each in port[_OLDER_COLUMN] if each in members)
+        for port in ports
+    }
+
+
 def ranked(members: Members) -> list[str]:
     return sorted(members, key=lambda name: (-members[name], name))
 
@@ -56,16 +68,22 @@ class Scheduler:
         self._load: Counter[tuple[str, int]] | None = None
 
     def add_groups(
-        self, wanted: dict[Key, Row], found: dict[str, list[Record]], resources: Resources
+        self,
+        wanted: dict[Key, Row],
+        found: dict[str, list[Record]],
+        resources: Resources,
+        older: dict[str, Members],
     ) -> None:
+        """An `older` choice becomes a group with the same order."""
         groups = groups_in(found)
-        # Neutron has two other ways to place a gateway, and OVN takes only one at a time.
-        placed = {r["name"][0] for r in found[ROUTER_PORT] if r["gateway_chassis"]}
-        placed |= {r["name"][0] for r in found[ROUTER] if "chassis" in r["options"]}
+        # Neutron pins a whole router whose external network is a tunnel. OVN allows no group then.
+        pinned = {r["name"][0] for r in found[ROUTER] if "chassis" in r["options"]}
         for row in list(wanted.values()):
             if not (key := row.references.get(_COLUMN)) or key in wanted:
                 continue
-            if placed & {row.key[1], key[1]}:
+            if row.key[1] in older:
+                groups[key[1]], row.columns[_OLDER_COLUMN] = older[row.key[1]], []
+            if key[1] in pinned:
                 del row.references[_COLUMN]
                 members = groups.get(key[1])
             else:

@@ -101,7 +101,7 @@ class Mirror:
     ) -> present.Present:
         every_group = functools.partial(gateways.read_groups, session)
         scheduler = gateways.Scheduler(functools.cache(self._chassis), every_group)
-        scheduler.add_groups(wanted, found, resources)
+        scheduler.add_groups(wanted, found, resources, gateways.read_older_choices(session, found))
         return present.match(found, wanted)
 
     def _chassis(self) -> list[Chassis] | None:
