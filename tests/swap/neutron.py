@@ -54,8 +54,8 @@ def end(process):
 
 
 class NeutronServer(Neutron):
-    def __init__(self, folder, settings, database_url):
-        self._folder, self._venv, self._port = folder, installation(), free_port()
+    def __init__(self, folder, settings, database_url, port=None):
+        self._folder, self._venv, self._port = folder, installation(), port or free_port()
         super().__init__(f"http://127.0.0.1:{self._port}")
         self._config, self._processes = folder / "neutron.conf", []
         folder.mkdir()
