@@ -150,7 +150,7 @@ def test_it_follows_its_own_chassis_over_tls_and_across_an_outage(southbound, lo
     files = (
         f"ovn_sb_{name} = {database.pem}" for name in ("private_key", "certificate", "ca_cert")
     )
-    remotes = f"unix:{tmp_path}/gone,ssl:127.0.0.1:{database.port}"
+    remotes = f"unix:{tmp_path}/gone,ssl:localhost:{database.port}"
     conf = settings(load, "\n".join([f"ovn_sb_connection = {remotes}", *files]))
     southbound.set_up_tls(conf)
     follower = southbound.Southbound(conf, "here", views.append)

@@ -1,6 +1,8 @@
 """Follow one chassis in OVN's southbound database, and show there that the agent lives."""
 
+import contextlib
 import logging
+import socket
 import ssl
 import time
 import uuid
@@ -21,7 +23,7 @@ LOG = logging.getLogger(__name__)
 _ID_KEY, _SEEN_KEY = "neutron:ovn-metadata-id", "neutron:ovn-metadata-sb-cfg"
 #: Neutron's agent derives its id from this, so a host keeps its place in the list of agents.
 _ID_ROOT = uuid.UUID("d34bf9f6-da32-4871-9af8-15a4626b41ab")
-_PATIENCE_SECONDS = 10
+_PATIENCE_SECONDS = _LOOK_UP_SECONDS = 10
 
 _TEXT = {"type": "string"}
 _TEXTS = {"type": {"key": "string", "min": 0, "max": "unlimited"}}
@@ -60,21 +62,31 @@ class Southbound:
         self, conf: cfg.ConfigOpts, chassis: str, publish: Callable[[Networks], None]
     ) -> None:
         """`publish` is given only a whole view, and none while the chassis is not registered."""
+        self._remotes: list[str] = conf.ovn.ovn_sb_connection
+        self._probe_interval: int = conf.ovn.ovsdb_probe_interval
+        self._chassis, self._publish = chassis, publish
+        self._write_at = self._look_up_at = 0.0
+        self._complain_at: float | None = time.monotonic() + _PATIENCE_SECONDS
+        self._open(_addresses(self._remotes) or self._remotes)
+
+    def _open(self, addresses: list[str]) -> None:
         tables = {name: {"columns": columns} for name, columns in _TABLES.items()}
         schema = idl.SchemaHelper(schema_json={"name": "OVN_Southbound", "tables": tables})
         schema.register_all()
-        self._remote = ",".join(conf.ovn.ovn_sb_connection)
-        self._idl = idl.Idl(self._remote, schema, conf.ovn.ovsdb_probe_interval, leader_only=False)
+        self._idl = idl.Idl(",".join(addresses), schema, self._probe_interval, leader_only=False)
         for table in ("Chassis", "Chassis_Private"):
-            self._idl.cond_change(table, [["name", "==", chassis]])
+            self._idl.cond_change(table, [["name", "==", self._chassis]])
         self._idl.cond_change("Port_Binding", [False])
-        self._chassis, self._publish = chassis, publish
+        self._addresses = addresses
         self._published: object = None
-        self._write_at = 0.0
-        self._complain_at: float | None = time.monotonic() + _PATIENCE_SECONDS
 
     def follow(self) -> None:
         """Take in what has changed, then wait for more, for up to a second."""
+        if time.monotonic() > self._look_up_at:
+            self._look_up_at = time.monotonic() + _LOOK_UP_SECONDS
+            if (addresses := _addresses(self._remotes)) not in ([], self._addresses):
+                self.close()
+                self._open(addresses)
         self._idl.run()
         if self._idl.state == self._idl.IDL_S_MONITORING and self._rows("Chassis"):
             self._complain_at = time.monotonic() + _PATIENCE_SECONDS
@@ -85,7 +97,7 @@ class Southbound:
             LOG.warning(
                 "Waiting for chassis %s at %s; do the database and ovn-controller run?",
                 self._chassis,
-                self._remote,
+                ",".join(self._remotes),
             )
         waiting = poller.Poller()
         self._idl.wait(waiting)
@@ -132,6 +144,20 @@ class Southbound:
             row.setkey("external_ids", _ID_KEY, ids.get(_ID_KEY) or _agent_id(self._chassis))
             row.setkey("external_ids", _SEEN_KEY, str(row.nb_cfg))
             transaction.commit()
+
+
+def _addresses(remotes: list[str]) -> list[str]:
+    """The `ovs` package looks up no host names by itself."""
+    found = []
+    for remote in remotes:
+        scheme, *host, port = remote.split(":")
+        if scheme == "unix":
+            found.append(remote)
+            continue
+        with contextlib.suppress(OSError):
+            places = socket.getaddrinfo(":".join(host).strip("[]"), port, type=socket.SOCK_STREAM)
+            found += (f"{scheme}:[{place[4][0]}]:{port}" for place in places)
+    return sorted(found)
 
 
 def _agent_id(chassis: str) -> str:
