@@ -178,7 +178,8 @@ def _slip(opt: cfg.Opt, setting: Setting) -> str | None:
         return None
     if mark := re.search("[\u2010-\u2015\u2212\u3001\uff0c\uff1a\uff1b]", value):
         return f"{mark[0]} is a typographic character. Type a plain hyphen, comma or colon."
-    if getattr(getattr(opt.type, "item_type", None), "has_semicolons", False):
+    item_type = getattr(opt.type, "item_type", None) or getattr(opt.type, "value_type", None)
+    if getattr(item_type, "has_semicolons", False):
         return None
     bracketed = re.fullmatch(r"\[[^:]*\]", value) and not getattr(opt.type, "bounds", False)
     if bracketed or re.search(r"[^\s,:=]\s+[^\s,:=]|;|\\$", value, re.M):

@@ -1,15 +1,20 @@
 """TLS and clusters, on real servers."""
 
 import re
+import signal
 import subprocess
+import time
 
 import pytest
 
-from ml2core.api import ConfigError
-from tests.journal.support import owed
+from ml2core.api import ConfigError, ServiceUnavailable
+from ml2drivers.mechanism.ovn import mirror
+from ml2drivers.mechanism.ovn.ovsdb import Database
+from tests.journal.support import catch_up, owed
 from tests.processes import ServerProcess, eventually, free_port
 
 from .central import NAMES, SCHEMAS, Server
+from .conftest import resync
 
 pytestmark = pytest.mark.ovn
 
@@ -23,13 +28,13 @@ def key_pair(folder, name):
     return files
 
 
-def test_tls_with_a_certificate_for_each_database(empty, start):
+def test_tls_to_a_host_name_with_a_certificate_for_each_database(empty, start):
     ini = ""
     for server in empty.servers:
         side, port = server.side, free_port()
         (key, own), (client_key, client) = (key_pair(empty.folder, f"{n}-{side}") for n in "sc")
         server.arguments = [f"--remote=pssl:{port}:127.0.0.1", "-p", key, "-c", own, "-C", client]
-        ini += f"ovn_{side}_connection = ssl:127.0.0.1:{port}\novn_{side}_ca_cert = {own}\n"
+        ini += f"ovn_{side}_connection = ssl:localhost:{port}\novn_{side}_ca_cert = {own}\n"
         ini += f"ovn_{side}_private_key = {client_key}\novn_{side}_certificate = {client}\n"
     empty.create()
     empty.add_chassis("h1")
@@ -89,6 +94,44 @@ def test_clusters_lose_their_leaders(empty, start):
                 for members in (north, south)
             )
     eventually(lambda: empty.nb.rows("Logical_Router") and not owed(cloud))
+
+
+def test_a_worker_that_hangs_delays_the_others_once_and_never_writes(ovn, start):
+    cloud = start("ovsdb_connection_timeout = 1")
+    late = {"op": "insert", "table": "Logical_Switch", "row": {"name": "late"}}
+    hung = Database(cloud.core.conf.ovn, "nb").session()
+    with pytest.raises(ServiceUnavailable, match="not owner"), hung as session:
+        cloud.network()
+        cloud.drain()
+        # Any further wait would outlast the test.
+        cloud.driver("ovn")._northbound._timeout = 3600
+        cloud.network()
+        cloud.drain()
+        session.write([late])
+    assert len(ovn.nb.rows("Logical_Switch")) == 2
+
+
+def test_a_frozen_database_only_delays_the_calls(ovn, start):
+    cloud = start("ovsdb_connection_timeout = 1")
+    ovn.nb.process.send_signal(signal.SIGSTOP)
+    port = cloud.port()
+    cloud.drain()
+    assert "timed out" in owed(cloud)[0].last_error
+    ovn.nb.process.send_signal(signal.SIGCONT)
+    catch_up(cloud)
+    assert not owed(cloud) and ovn.nb.rows("Logical_Switch_Port", name=port["id"])
+
+
+def test_a_long_comparison_outlasts_the_servers_probes(empty, start, monkeypatch):
+    port = free_port()
+    empty.nb.arguments = ["--remote=db:OVN_Northbound,NB_Global,connections"]
+    empty.create()
+    empty.nb.ctl("--inactivity-probe=1000", "set-connection", f"ptcp:{port}:127.0.0.1")
+    cloud = start(f"ovn_nb_connection = tcp:127.0.0.1:{port}")
+    translate = mirror.translate
+    monkeypatch.setattr(mirror, "translate", lambda *given: time.sleep(3) or translate(*given))
+    resync(cloud)
+    assert not owed(cloud) and empty.nb.rows("Port_Group")
 
 
 @pytest.mark.parametrize(

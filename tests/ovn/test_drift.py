@@ -1,8 +1,7 @@
 """The northbound database ends up as the resources say, whatever befalls it or the calls."""
 
-import json
 import os
-import socket
+import shlex
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
@@ -12,6 +11,7 @@ import pytest
 from ml2core.api import ServiceUnavailable
 from ml2core.testing.contract.difference import describe
 from ml2drivers.mechanism.ovn.driver import OvnMechanismDriver
+from ml2drivers.mechanism.ovn.ovsdb import Refused, Session
 from tests.conftest import PHYSICAL_NETWORKS
 from tests.journal.support import VLAN_100, catch_up, owed
 from tests.processes import ServerProcess, eventually
@@ -106,6 +106,8 @@ def test_what_is_not_ours_is_left_alone(cloud, ovn):
         f"lsp-add {switch} theirs -- pg-set-ports theirs theirs {it.port['id']}",
         f"ls-lb-add {switch} theirs -- qos-add {switch} from-lport 5 ip4 dscp=8",
         "acl-add neutron_pg_drop to-lport 2000 tcp drop",
+        "acl-add neutron_pg_drop to-lport 900 'outport == @neutron_pg_drop && ip' reject",
+        f"--route-table=theirs lr-route-add {own_router} 10.9.0.0/16 10.0.0.9",
         f"lrp-add {own_router} lrp-theirs 02:00:00:00:00:01 10.6.0.1/24",
         f"lr-route-add {own_router} 10.7.0.0/24 10.6.0.2",
         f"lr-nat-add {own_router} snat 10.6.0.1 10.7.0.0/24",
@@ -113,10 +115,10 @@ def test_what_is_not_ours_is_left_alone(cloud, ovn):
         "create Address_Set name=theirs -- create DNS records:a=b",
         f"set Logical_Switch_Port {it.port['id']} options:theirs=1 external_ids:theirs=1",
         f"set Logical_Switch {switch} other_config:mcast_snoop=true",
-        f'set DHCP_Options {subnet} options:server_mac="02:00:00:00:00:02"',
+        f"""set DHCP_Options {subnet} 'options:server_mac="02:00:00:00:00:02"'""",
         f"ha-chassis-group-add-chassis {own_router} chassis-g1 77",
     ):
-        ovn.nb.ctl(*command.split())
+        ovn.nb.ctl(*shlex.split(command))
     before = ovn.snapshot()
     resync(cloud)
     for kind, resource in (("router", it.router), ("subnet", it.subnet), ("port", it.port)):
@@ -220,16 +222,92 @@ def test_a_call_that_is_behind_the_resources_doubles_nothing(heard, cloud, ovn, 
     assert heir["id"] in str(ovn.contents()) and doubles(ovn) == set()
 
 
-def test_a_worker_that_hangs_loses_its_turn(ovn, start):
-    cloud = start("ovsdb_connection_timeout = 1")
-    with socket.socket(socket.AF_UNIX) as hung:
-        hung.connect(str(ovn.nb.path))
-        hung.sendall(json.dumps({"id": 0, "method": "lock", "params": ["ml2core"]}).encode())
-        assert b"true" in hung.recv(1000)
-        cloud.network()
-        cloud.drain()
-        assert b"stolen" in hung.recv(1000)
-    assert ovn.nb.rows("Logical_Switch")
+def test_a_row_that_ovn_refuses_holds_back_only_its_own_call(cloud, ovn):
+    it = populate(cloud)
+    spare = cloud.call("POST", "address-groups", {"address_group": {}})
+    cloud.drain()
+    held = ovn.nb.row("Address_Set", name=f"ag_{spare['id']}_ip4".replace("-", "_"))["_uuid"]
+    ovn.nb.ctl("lr-add", "theirs", "--", "lr-nat-add", "theirs", "snat", "10.6.0.1", "10.7.0.0/24")
+    theirs = ovn.nb.row("NAT", external_ip="10.6.0.1")["_uuid"]
+    ovn.nb.ctl("set", "NAT", theirs, f"allowed_ext_ips={held}")
+    ovn.nb.ctl("ls-del", f"neutron-{it.network['id']}", "--", "pg-del", "neutron_pg_drop")
+    cloud.call("DELETE", f"address-groups/{spare['id']}")
+    cloud.delete("router", router(cloud, it.outside))
+    # This one needs the comparison of all rows.
+    limit = f"qos/policies/{it.policy['id']}/bandwidth_limit_rules/{it.limit['id']}"
+    cloud.call("PUT", limit, {"bandwidth_limit_rule": {"max_kbps": 7}})
+    cloud.drain()
+    [call] = owed(cloud)
+    assert call.resource_id == spare["id"]
+    assert "refuses to remove the Address_Set ag_" in call.last_error
+    assert "referential integrity" in call.last_error
+    assert ovn.nb.row("QoS")["bandwidth"] == {"rate": 7}
+    before = ovn.contents()
+    with pytest.raises(Refused, match="Address_Set"):
+        cloud.driver("ovn").finish_resync_postcommit(None)
+    ovn.nb.ctl("clear", "NAT", theirs, "allowed_ext_ips")
+    catch_up(cloud)
+    resync(cloud)
+    assert not owed(cloud)
+    assert {t for t, rows in ovn.contents().items() if rows != before[t]} == {"NAT", "Address_Set"}
+
+
+def test_deletes_do_not_wait_for_a_call_that_waits_for_them(cloud, ovn, start):
+    """After a restart, a call that compares all rows finds mostly networks that are gone."""
+    policy = cloud.call("POST", "qos/policies", {"policy": {}})
+    ports = [cloud.port(cloud.network()) for _ in range(3)]
+    cloud.drain()
+    ovn.nb.stop()
+    for port in ports:
+        cloud.delete("port", port)
+    cloud.call("PUT", f"qos/policies/{policy['id']}", {"policy": {"shared": True}})
+    cloud.drain()
+    for port in ports:
+        cloud.delete("network", {"id": port["network_id"]})
+    cloud.drain()
+    ovn.nb.start()
+    restarted = start()
+    for _ in range(2):
+        catch_up(restarted)
+    assert not owed(cloud) and not ovn.nb.rows("Logical_Switch")
+
+
+def test_a_database_that_is_restored_from_a_backup_is_mended_unasked(ovn, start):
+    cloud = start("audit_interval = 0.1", background=True)
+    _, *gone = (cloud.network() for _ in range(5))
+    eventually(lambda: len(ovn.nb.rows("Logical_Switch")) == 5 and not owed(cloud))
+    ovn.nb.stop()
+    backup = ovn.nb.file.read_bytes()
+    ovn.nb.start()
+    for network in gone:
+        cloud.delete("network", network)
+    eventually(lambda: not owed(cloud))
+    ovn.nb.stop()
+    ovn.nb.file.write_bytes(backup)
+    ovn.nb.start()
+    eventually(lambda: len(ovn.nb.rows("Logical_Switch")) == 1)
+
+
+def test_a_ports_calls_scan_for_its_name_only_if_neutron_wrote_its_row(cloud, ovn, monkeypatch):
+    network, scanned, read = cloud.network(), [], Session.read
+
+    def spy(self, selects):
+        wheres = (w for s in selects if s["table"] == "Logical_Switch_Port" for w in s["where"])
+        scanned.extend(value for column, _, value in wheres if column == "name")
+        return read(self, selects)
+
+    cloud.drain()
+    monkeypatch.setattr(Session, "read", spy)
+    port = cloud.port(network)
+    cloud.drain()
+    cloud.update("port", port, name="ours")
+    cloud.drain()
+    assert scanned == []
+    ovn.nb.ctl("lsp-del", port["id"])
+    ovn.nb.ctl("lsp-add", f"neutron-{network['id']}", port["id"])
+    cloud.update("port", port, name="adopted")
+    cloud.drain()
+    assert scanned == [port["id"]] and "adopted" in str(ovn.nb.rows("Logical_Switch_Port"))
 
 
 def after_a_fresh_resync(cloud, ovn):

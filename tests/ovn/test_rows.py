@@ -162,6 +162,16 @@ def test_a_dhcp_option_is_only_ever_a_value(cloud, ovn, name, value, expected):
     assert f"offerip = {address(port)}" in ovn.trace(network, discover(port))
 
 
+def test_options_for_every_subnet_need_no_quotes(ovn, start):
+    ovn.start_northd()
+    cloud = start("ovn_dhcp4_global_options = wpad:http://a/b,ntp_server:192.0.2.1;192.0.2.2")
+    cloud.subnet(network := cloud.network())
+    port = cloud.port(network)
+    cloud.drain()
+    offer = ovn.trace(network, discover(port))
+    assert 'wpad = "http://a/b"' in offer and "ntp_server = {192.0.2.1, 192.0.2.2}" in offer
+
+
 def test_names_and_hosts_stay_text(cloud, ovn):
     text = '"}]} \\ ü 😀 && 1, h2'
     cloud.subnet(network := cloud.network(name=text))
@@ -289,6 +299,10 @@ def test_gateways_are_spread_and_stay_where_they_are(cloud, ovn):
     ovn.sb.ctl("chassis-del", "chassis-g1")
     resync(cloud)
     assert list(orders().values()) == [["g2", "g3"]] * 4
+    for host in ("g2", "g3"):
+        ovn.sb.ctl("remove", "Chassis", f"chassis-{host}", "other_config", "ovn-cms-options")
+    resync(cloud)
+    assert list(orders().values()) == [[]] * 4
 
 
 def test_a_floating_ip_is_distributed_while_its_port_has_a_host(ovn, start):

@@ -30,8 +30,9 @@ from .audit import Audit
 from .chassis import AGENT_TYPES, CONTROLLER, GATEWAY
 from .mirror import Mirror, Outcome
 from .options import GLOBAL_OPTIONS, OPTIONS, check_connection
-from .ovsdb import Database
+from .ovsdb import Database, Refused
 from .placement import Placement
+from .refusals import Refusal
 from .resources import Scope
 from .status import Status
 from .translation import groups, routers
@@ -110,21 +111,28 @@ class OvnMechanismDriver(MechanismDriver):
 
     def postcommit_batch(self, calls: Sequence[tuple[str, ResourceContext]]) -> None:
         scope = Scope()
-        for _, context in calls:
+        for hook, context in calls:
+            if hook == "create_port_postcommit":
+                scope.new.add(context.current["id"])
             if context.kind == "agent":
                 self.delete_agent_postcommit(context)
             else:
                 scope.add_change(context)
-        self._follow(self._mirror.mend(scope))
+        outcome = self._mirror.mend(scope)
+        for refusal in outcome.refusals:
+            if any(refusal.concerns(context.current["id"]) for _, context in calls):
+                raise Refused(str(refusal))
+        self._follow(outcome)
 
     def _mend(self, context: ResourceContext) -> None:
-        scope = Scope()
-        scope.add_change(context)
-        self._follow(self._mirror.mend(scope))
+        self.postcommit_batch([("", context)])
+
+    def create_port_postcommit(self, context: PortContext) -> None:
+        self.postcommit_batch([("create_port_postcommit", context)])
 
     create_network_postcommit = update_network_postcommit = delete_network_postcommit = _mend
     create_subnet_postcommit = update_subnet_postcommit = delete_subnet_postcommit = _mend
-    create_port_postcommit = update_port_postcommit = delete_port_postcommit = _mend
+    update_port_postcommit = delete_port_postcommit = _mend
     create_trunk_postcommit = update_trunk_postcommit = delete_trunk_postcommit = _mend
     create_router_postcommit = update_router_postcommit = delete_router_postcommit = _mend
     create_floatingip_postcommit = update_floatingip_postcommit = _mend
@@ -134,7 +142,8 @@ class OvnMechanismDriver(MechanismDriver):
     delete_address_group_postcommit = update_qos_policy_postcommit = _mend
 
     def finish_resync_postcommit(self, context: ResourceContext) -> None:
-        self._mend_everything(trusting=True)
+        if refusals := self._mend_everything(trusting=True):
+            raise Refused(f"{refusals[0]} (rows refused in all: {len(refusals)})")
 
     def delete_agent_postcommit(self, context: ResourceContext) -> None:
         if context.current["agent_type"] in (CONTROLLER, GATEWAY) and not context.current["alive"]:
@@ -150,15 +159,18 @@ class OvnMechanismDriver(MechanismDriver):
                 # The watcher asks for an audit when it is back.
                 LOG.debug("The status of ports stays as it is for now: %s", error)
 
-    def _mend_everything(self, *, trusting: bool) -> None:
+    def _mend_everything(self, *, trusting: bool) -> Sequence[Refusal]:
         outcome = self._mirror.mend(Scope(is_everything=True), trusting=trusting)
-        if outcome.operations:
+        for refusal in outcome.refusals:
+            LOG.warning("%s", refusal)
+        if outcome.operations and not outcome.refusals:
             LOG.info("Brought OVN in step, with %d operations", outcome.operations)
         self._follow(outcome)
         if self.core.conf.ovn.ovn_metadata_enabled:
             for network_id in metadata.unprovided(outcome.resources):
                 with contextlib.suppress(InvalidInput):
                     self._provide_metadata(RequestContext(), network_id)
+        return outcome.refusals
 
     # What happens in the transaction.
 

@@ -103,7 +103,9 @@ class Scheduler:
         preferred = [c.name for c in reaching if c.serves_external_ports and not is_gateway]
         fit = preferred or [c.name for c in reaching if c.is_gateway]
         if not fit:
-            return members
+            # One that is absent may be restarting. One that is there has been told to stop.
+            unfit = {c.name for c in self._chassis() or ()}
+            return {name: rank for name, rank in members.items() if name not in unfit}
         order = [name for name in ranked(members) if name in fit]
         kept = len(order)
         while len(order) < min(_GROUP_SIZE, len(fit)):

@@ -7,15 +7,17 @@ the difference. So whichever worker of whichever server writes last has read las
 import contextlib
 import functools
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ml2core.api import Core, ServiceUnavailable
+from ml2core.api import Conflict, Core, ServiceUnavailable
 
 from . import claims, gateways, present
 from .chassis import Chassis, read_chassis
 from .options import Settings
 from .ovsdb import Database, Record, Refused, Session
 from .plan import plan
+from .refusals import Refusal, write_the_rest
 from .resources import Reader, Resources, Scope
 from .rows import (
     DROP_GROUP,
@@ -33,7 +35,7 @@ from .translation import groups, translate
 
 LOG = logging.getLogger(__name__)
 
-#: Finding a port's row scans the table, so beyond this many it is quicker to read them all.
+#: Finding a port's rows scans some tables, so beyond this many it is quicker to read them all.
 _MANY_PORTS = 1000
 
 
@@ -41,6 +43,7 @@ _MANY_PORTS = 1000
 class Outcome:
     resources: Resources
     operations: int
+    refusals: Sequence[Refusal] = ()
 
 
 class Mirror:
@@ -48,6 +51,7 @@ class Mirror:
         self._northbound, self._southbound = northbound, southbound
         self._reader = Reader(core)
         self.settings = Settings.of(core.conf)
+        self._was_in_step = False
 
     def mend(self, scope: Scope, *, trusting: bool = False) -> Outcome:
         """Unless `trusting`, it refuses to remove most of a cloud that it has never heard of.
@@ -56,7 +60,10 @@ class Mirror:
         """
         with self._northbound.session() as session:
             outcome = None if scope.is_everything else self._mend_part(session, scope)
-            return outcome or self._mend_everything(session, scope, trusting)
+            if outcome:
+                return outcome
+            with session.kept_alive():
+                return self._mend_everything(session, scope, trusting)
 
     def _mend_part(self, session: Session, scope: Scope) -> Outcome | None:
         """None if the rows outside the scope matter too."""
@@ -86,11 +93,16 @@ class Mirror:
         resources = self._reader.read_everything()
         wanted = translate(resources, self.settings)
         rows = self._match(session, wanted, found, resources)
-        _check_is_our_cloud(rows, scope, trusting)
-        session.write(operations := plan(wanted, rows))
+        _check_is_our_cloud(rows, scope, trusting, self._was_in_step)
+        operations, refusals = plan(wanted, rows), []
+        try:
+            session.write(operations)
+        except Refused:
+            refusals = write_the_rest(session, operations, wanted, rows)
+        self._was_in_step = True
         if operations:
             self._forget_neighbours(claims.gained(wanted, rows))
-        return Outcome(resources, len(operations))
+        return Outcome(resources, len(operations), refusals)
 
     def _match(
         self,
@@ -122,7 +134,9 @@ class Mirror:
                 session.write(deletes)
 
 
-def _check_is_our_cloud(rows: present.Present, scope: Scope, trusting: bool) -> None:
+def _check_is_our_cloud(
+    rows: present.Present, scope: Scope, trusting: bool, was_in_step: bool
+) -> None:
     """A server that is started on the wrong database must not empty OVN."""
     deleted = {name_of(each) for kind in ("network", "router") for each in scope.ids[kind]}
     known = sum(key[0] in (SWITCH, ROUTER) for key in rows.matched)
@@ -138,8 +152,13 @@ def _check_is_our_cloud(rows: present.Present, scope: Scope, trusting: bool) -> 
         )
     # A few may be waiting for their deletes. But then a project's group, at least, is known.
     has_groups = any(key[0] == PORT_GROUP and key[1] != DROP_GROUP for key in rows.matched)
-    if not trusting and len(strays) > (max(known, 2) if known or has_groups else 0):
-        raise ServiceUnavailable(
+    is_familiar = known or has_groups
+    # The server's database has been the right one, so it is OVN's that went back to a backup.
+    if trusting or (was_in_step and is_familiar):
+        return
+    if len(strays) > (max(known, 2) if is_familiar else 0):
+        # Not ServiceUnavailable: that would hold back the whole batch, with the strays' deletes.
+        raise Conflict(
             f"OVN has {len(strays)} networks and routers that this server's database lacks, such "
             f"as {strays[0]['name'][0]}, so it is left as it is. Check [database] connection. To "
             "remove them, run `ml2 drivers resync ovn`."

@@ -15,6 +15,11 @@ _REMOTE = re.compile(r"unix:.+|(tcp|ssl):([\w.-]+|\[[0-9a-fA-F:.]+\]):\d{1,5}")
 TLS_FILES = ("private_key", "certificate", "ca_cert")
 
 
+class _DhcpValue(types.String):
+    #: They separate its addresses, so the check of ini files lets them pass.
+    has_semicolons = True
+
+
 def _connection_options(side: str, title: str, port: int) -> list[cfg.Opt]:
     return [
         cfg.ListOpt(
@@ -72,13 +77,19 @@ OPTIONS = [
         default=[],
         help="For subnets that name none. Unset, they get those of this machine's resolv.conf.",
     ),
-    cfg.DictOpt(
+    cfg.Opt(
         "ovn_dhcp4_global_options",
+        type=types.Dict(_DhcpValue()),
         default={},
         help="Further DHCP options for every subnet, by OVN's names and in its syntax: "
         "ntp_server:192.0.2.1;192.0.2.2. An empty value removes one.",
     ),
-    cfg.DictOpt("ovn_dhcp6_global_options", default={}, help="The same for DHCPv6."),
+    cfg.Opt(
+        "ovn_dhcp6_global_options",
+        type=types.Dict(_DhcpValue()),
+        default={},
+        help="The same for DHCPv6.",
+    ),
     cfg.BoolOpt(
         "disable_ovn_dhcp_for_baremetal_ports",
         default=False,

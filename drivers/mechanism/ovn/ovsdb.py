@@ -1,7 +1,8 @@
 """Transactions on an OVSDB database (RFC 7047).
 
 An IDL would keep a copy of the whole database in every worker, and parse each change there. A
-session reads only the rows that it is about to write, and leaves nothing behind.
+session reads only the rows that it is about to write, and leaves nothing behind. The `ovs`
+package's own connection parses JSON in Python, has no timeouts, and has one TLS key for a process.
 """
 
 import contextlib
@@ -10,6 +11,8 @@ import json
 import os
 import socket
 import ssl
+import threading
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -23,12 +26,23 @@ from .options import TLS_FILES
 Record = dict[str, Any]
 Operation = dict[str, Any]
 
-_LOCK = "ml2core"
+#: Sessions queue for the first of these, or for the second while a hung one has the first.
+_QUEUE, _SPARE_QUEUE = "ml2core", "ml2core_spare"
+#: The right to write. It is only ever stolen, since the server gives back a lock that was asked
+#: for, and a session that woke up with it would write what it had read long ago.
+_PEN = "ml2core_writer"
 _CONNECT_SECONDS = 5
+#: By default a server drops a TCP client that has been silent for 10 seconds.
+_ECHO_SECONDS = 0.5
+#: Errors that are no fault of the rows.
+_OUTAGES = (
+    *("not owner", "not leader", "cluster error", "not allowed", "permission error"),
+    *("I/O error", "resources exhausted", "timed out"),
+)
 
 
 class Refused(Exception):
-    """The server has rolled a transaction back."""
+    """The server has rolled a transaction back, because of what was in it."""
 
 
 def select(table: str, columns: Iterable[str], *where: Sequence[Any]) -> Operation:
@@ -68,6 +82,7 @@ class Session:
     def __init__(self, connection: socket.socket, database: str) -> None:
         self._socket, self._database = connection, database
         self._ids = itertools.count()
+        self._calling = threading.Lock()
         self._unread = bytearray()
         self._messages: list[dict[str, Any]] = []
 
@@ -84,7 +99,7 @@ class Session:
     def write(self, operations: Sequence[Operation]) -> None:
         """All or nothing, and only while this session has the lock."""
         if operations:
-            self._transact(self._database, [{"op": "assert", "lock": _LOCK}, *operations])
+            self._transact(self._database, [{"op": "assert", "lock": _PEN}, *operations])
 
     def schema(self) -> Any:
         return self._call("get_schema", self._database)
@@ -94,29 +109,61 @@ class Session:
         rows = self._transact("_Server", [query])[0]["rows"]
         return any(r["connected"] and (r["leader"] or r["model"] != "clustered") for r in rows)
 
-    def lock(self) -> None:
-        """Take turns with every other session of ours. One that hangs loses its turn."""
-        if self._call("lock", _LOCK)["locked"]:
-            return
+    def lock(self, is_jammed: bool) -> bool:
+        """Take turns with every other session of ours. One that hangs loses its turn.
+
+        It returns whether one hangs. Pass that on, and the next session does not wait for it.
+        """
+        if self._call("lock", _QUEUE)["locked"]:
+            is_jammed = False
+        elif is_jammed or not self._await_lock():
+            is_jammed = True
+            self._call("unlock", _QUEUE)
+            if not self._call("lock", _SPARE_QUEUE)["locked"]:
+                self._await_lock()
+        self._call("steal", _PEN)
+        return is_jammed
+
+    def _await_lock(self) -> bool:
+        with contextlib.suppress(TimeoutError):
+            deadline = time.monotonic() + (self._socket.gettimeout() or 0)
+            # The server's probes end each wait, so the socket's own timeout may never come.
+            while time.monotonic() < deadline:
+                if self._receive().get("method") == "locked":
+                    return True
+        return False
+
+    @contextlib.contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        """For work that leaves the connection unattended for long."""
+        is_over = threading.Event()
+
+        def echo() -> None:
+            with contextlib.suppress(OSError):
+                while not is_over.wait(_ECHO_SECONDS):
+                    self._call("echo")
+
+        (thread := threading.Thread(target=echo, name="ovsdb-echo", daemon=True)).start()
         try:
-            while self._receive().get("method") != "locked":
-                pass
-        except TimeoutError:
-            self._call("unlock", _LOCK)
-            self._call("steal", _LOCK)
+            yield
+        finally:
+            is_over.set()
+            thread.join()
 
     def _transact(self, database: str, operations: Sequence[Operation]) -> Any:
         results = self._call("transact", database, *operations) if operations else []
         for result in results:
             if result and "error" in result:
-                raise Refused(f"{database}: {result['error']}: {result.get('details', '')}"[:500])
+                failure = ConnectionError if result["error"] in _OUTAGES else Refused
+                raise failure(f"{result['error']}: {result.get('details', '')}"[:500])
         return results
 
     def _call(self, method: str, *params: Any) -> Any:
-        call_id = next(self._ids)
-        self._send({"id": call_id, "method": method, "params": params})
-        while (reply := self._receive()).get("id") != call_id:
-            pass
+        with self._calling:
+            call_id = next(self._ids)
+            self._send({"id": call_id, "method": method, "params": params})
+            while (reply := self._receive()).get("id") != call_id:
+                pass
         if reply.get("error"):
             raise ConnectionError(f"{method} failed: {reply['error']}")
         return reply["result"]
@@ -155,6 +202,7 @@ class Database:
         self.tls_files: list[str] = [options[f"ovn_{side}_{each}"] for each in TLS_FILES]
         self._timeout: int = options.ovsdb_connection_timeout
         self._leader = ""
+        self._is_jammed = False
 
     @contextlib.contextmanager
     def session(self, *, locked: bool = True) -> Iterator[Session]:
@@ -163,12 +211,23 @@ class Database:
         try:
             connection.settimeout(self._timeout)
             if locked:
-                session.lock()
+                self._is_jammed = session.lock(self._is_jammed)
             yield session
         except OSError as error:
             raise ServiceUnavailable(f"{self.name} at {self._leader} failed: {error}") from None
         finally:
             connection.close()
+
+    def addresses(self) -> list[str]:
+        """The remotes for the `ovs` package, which looks up no host names by itself."""
+        found = [each for each in self.remotes if each.startswith("unix:")]
+        for remote in set(self.remotes) - set(found):
+            scheme, _, address = remote.partition(":")
+            host, _, port = address.rpartition(":")
+            with contextlib.suppress(OSError):
+                places = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+                found += (f"{scheme}:[{place[4][0]}]:{port}" for place in places)
+        return sorted(found)
 
     def _find_leader(self) -> tuple[socket.socket, Session]:
         problems = []

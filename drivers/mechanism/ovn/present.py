@@ -42,7 +42,12 @@ def read_everything(session: Session) -> dict[str, list[Record]]:
 
 def read(session: Session, scope: Scope, wanted: Collection[Key]) -> dict[str, list[Record]]:
     found: dict[str, list[Record]] = {table: [] for table in TABLES}
-    _add(found, session, [select(t, columns_of(t), where) for t, where in _wheres(scope, wanted)])
+    ports = scope.ids["port"] | {key[1] for key in wanted if key[0] == tables.SWITCH_PORT}
+    _add(found, session, [select(t, columns_of(t), where) for t, where in _wheres(scope, ports)])
+    # The server finds a UUID at once, but scans the table for a name. Neutron's rows need that.
+    unfound = ports - scope.new - {row["name"][0] for row in found[tables.SWITCH_PORT]}
+    columns = columns_of(tables.SWITCH_PORT)
+    _add(found, session, [select(tables.SWITCH_PORT, columns, ["name", "==", p]) for p in unfound])
     # A network's rows include the copies that its other ports have.
     own = {None, *scope.ids["port"]}
     found[tables.DHCP] = [r for r in found[tables.DHCP] if r["external_ids"].get("port_id") in own]
@@ -62,7 +67,7 @@ def _add(found: dict[str, list[Record]], session: Session, selects: list[Operati
         found[query["table"]] += rows
 
 
-def _wheres(scope: Scope, wanted: Collection[Key]) -> Iterator[tuple[str, list[object]]]:
+def _wheres(scope: Scope, ports: Collection[str]) -> Iterator[tuple[str, list[object]]]:
     def named(table: str, name: str) -> tuple[str, list[object]]:
         return table, ["name", "==", name]
 
@@ -72,8 +77,8 @@ def _wheres(scope: Scope, wanted: Collection[Key]) -> Iterator[tuple[str, list[o
         yield named(tables.SWITCH, name_of(each))
         yield named(tables.CHASSIS_GROUP, name_of(each))
         yield tables.DHCP, tagged("neutron:network_id", each)
-    for each in ids["port"] | {key[1] for key in wanted if key[0] == tables.SWITCH_PORT}:
-        yield named(tables.SWITCH_PORT, each)
+    for each in ports:
+        yield tables.SWITCH_PORT, by_uuid(uuid_of((tables.SWITCH_PORT, each)))
         yield from ((table, tagged("neutron:port_id", each)) for table in (tables.QOS, tables.DNS))
     for each in ids["security_group"]:
         yield named(tables.PORT_GROUP, tables.group_name(each))
@@ -97,17 +102,22 @@ def match(found: dict[str, list[Record]], wanted: dict[Key, Row]) -> Present:
     }
     present, others = Present({}, [], has_twins=False), []
     for table, rows in found.items():
-        identify = TABLES[table].identify
-        # Of twins, the one with more ports is in use.
-        for row in sorted(rows, key=lambda each: (-len(each.get("ports", ())), each["_uuid"])):
+        identify, is_ours = TABLES[table].identify, TABLES[table].is_ours
+        # Of twins, the one with more ports is in use. One without our marks is someone else's.
+        for row in sorted(rows, key=lambda r: (-len(r.get("ports", ())), r["_uuid"])):
             key = (table, *identify(row, holders.get(row["_uuid"], "")))
-            if key in present.matched:
+            if key not in wanted:
+                others.append((table, row))
+            elif (first := present.matched.setdefault(key, row)) is row:
+                continue
+            elif not is_ours(row):
+                others.append((table, row))
+            elif not is_ours(first):
+                present.matched[key] = row
+                others.append((table, first))
+            else:
                 present.has_twins = True
                 present.surplus.append((table, row))
-            elif key in wanted:
-                present.matched[key] = row
-            else:
-                others.append((table, row))
     missing = {uuid_of(key): key for key in wanted.keys() - present.matched.keys() if others}
     gateways = {
         (holders.get(row["_uuid"]), network.partition("/")[0])

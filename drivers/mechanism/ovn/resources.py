@@ -24,6 +24,8 @@ class Scope:
     with_ports: set[str] = field(default_factory=set)
     #: Each network and address that an allowed address pair names, or has named.
     paired: set[tuple[str, str]] = field(default_factory=set)
+    #: The resources that were just created, and so have no rows of Neutron's.
+    new: set[str] = field(default_factory=set)
     is_everything: bool = False
 
     def add_change(self, context: ResourceContext) -> None:

@@ -104,7 +104,7 @@ def _is_named(prefix: str) -> Callable[[Record], object]:
 def _acl(row: Record, holder: str) -> tuple[str, ...]:
     """The drop group's ACLs come from no rule."""
     rule_id = row["external_ids"].get("neutron:security_group_rule_id")
-    return (rule_id,) if rule_id else (holder, *row["match"])
+    return (rule_id,) if rule_id else (holder, *row["match"], *map(str, row["priority"]))
 
 
 def _nat(row: Record, holder: str) -> tuple[str, ...]:

@@ -27,6 +27,7 @@ _COLUMNS = {
 }
 _POLL_MILLISECONDS = 200
 _RETRY_SECONDS = 1
+_LOOK_UP_SECONDS = 10
 
 
 class _Replica(connection.OvsdbIdl):  # type: ignore[misc]
@@ -76,10 +77,11 @@ class Watcher:
         problem = ""
         while not self._stopping.is_set():
             try:
-                replica = self._connect()
+                addresses = self._southbound.addresses()
+                replica = self._connect(addresses)
                 try:
                     problem = ""
-                    self._follow(replica)
+                    self._follow(replica, addresses)
                 finally:
                     replica.close()
             except ApiError as error:
@@ -89,7 +91,7 @@ class Watcher:
                 LOG.exception("Following the southbound database failed, and starts again")
             self._stopping.wait(_RETRY_SECONDS)
 
-    def _connect(self) -> _Replica:
+    def _connect(self, addresses: list[str]) -> _Replica:
         with self._southbound.session(locked=False) as session:
             helper = idlutils.create_schema_helper(session.schema())
         for table, columns in _COLUMNS.items():
@@ -99,14 +101,16 @@ class Watcher:
         Stream.ssl_set_private_key_file(key)
         Stream.ssl_set_certificate_file(certificate)
         Stream.ssl_set_ca_cert_file(authority)
-        remotes = ",".join(self._southbound.remotes)
-        replica = _Replica(remotes, helper, probe_interval=self._probe_interval, leader_only=False)
+        replica = _Replica(
+            ",".join(addresses), helper, probe_interval=self._probe_interval, leader_only=False
+        )
         # A port that no chassis has costs nothing here.
         replica.cond_change("Port_Binding", [["chassis", "!=", ["set", []]]])
         return replica
 
-    def _follow(self, replica: _Replica) -> None:
-        report_at = rest_until = 0.0
+    def _follow(self, replica: _Replica, addresses: list[str]) -> None:
+        """Until it is stopped, or the servers' names lead elsewhere."""
+        report_at = rest_until = look_up_at = 0.0
         while not self._stopping.is_set():
             replica.run()
             if replica.changed_ports:
@@ -119,6 +123,10 @@ class Watcher:
                 # A thousand chassis echo at once, and each report looks at all of them.
                 rest_until = now + 10 * (time.monotonic() - now)
                 report_at = now + self._report_seconds
+            if now > look_up_at:
+                look_up_at = now + _LOOK_UP_SECONDS
+                if self._southbound.addresses() not in ([], addresses):
+                    return
             poller = Poller()
             replica.wait(poller)
             poller.timer_wait(_POLL_MILLISECONDS)

@@ -117,7 +117,7 @@ def subnet_row(
     options["dns_server"] = _braced(servers) if servers else None
     for name, value in settings.ovn[f"ovn_dhcp{version}_global_options"].items():
         if name not in _NOT_GLOBAL:
-            options[name] = _braced(value.split(";")) if ";" in value else value or None
+            options[name] = _global_value(version, name, value) if value else None
     tags = {
         "subnet_id": subnet["id"],
         "neutron:network_id": network["id"],
@@ -127,6 +127,13 @@ def subnet_row(
     server = {"server_mac" if version == 4 else "server_id": _mac(subnet, settings.base_mac)}
     columns = {"cidr": subnet["cidr"], "options": options, "external_ids": tags}
     return Row((DHCP, subnet["id"], ""), columns, defaults={"options": server})
+
+
+def _global_value(version: int, name: str, value: str) -> str:
+    """Text gets its quotes, without which OVN would serve no subnet at all."""
+    if any(each == name and spell is _text for each, spell, _ in _OPTIONS[version]):
+        return _text(value.replace(";", ",") if "search" in name else value)
+    return _braced(value.split(";")) if ";" in value else value
 
 
 def _ipv4_options(

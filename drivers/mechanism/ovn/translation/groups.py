@@ -31,15 +31,15 @@ _ALWAYS = (
     f"{_TO} && (nd || nd_ra || mldv1 || mldv2)",
 )
 #: Neutron has no such row. Without it, the database has been wiped or is still Neutron's.
-MARKER = (ACL, DROP_GROUP, _ALWAYS[0])
+MARKER = (ACL, DROP_GROUP, _ALWAYS[0], str(_ALLOW))
 
 
 def rows(resources: Resources) -> Iterator[Row]:
     yield Row((PORT_GROUP, DROP_GROUP), {"name": DROP_GROUP})
     for match in (f"{_FROM} && ip", f"{_TO} && ip"):
-        yield _acl((ACL, DROP_GROUP, match), DROP_GROUP, _DROP, match, "drop")
+        yield _acl((ACL, DROP_GROUP, match, str(_DROP)), DROP_GROUP, _DROP, match, "drop")
     for match in _ALWAYS:
-        yield _acl((ACL, DROP_GROUP, match), DROP_GROUP, _ALLOW, match, "allow")
+        yield _acl((ACL, DROP_GROUP, match, str(_ALLOW)), DROP_GROUP, _ALLOW, match, "allow")
     for group in resources.groups.values():
         yield from _group(group)
     for group in resources.address_groups.values():
