@@ -16,9 +16,20 @@ class Dataplane:
     remote_groups_cover_pairs: bool = True
     #: Beside the driver's `agent_type`, the types of the agents that wire its ports.
     other_agent_types: tuple[str, ...] = ()
+    #: A network of the type `local` does not leave its host.
+    keeps_local_networks_local: bool = True
+    #: A port that no driver has bound passes nothing, even if a host has its device.
+    needs_binding: bool = True
+    #: IPv6 neighbour discovery is answered by the host's agent, and so fails while that is dead.
+    agent_finds_neighbours: bool = False
     #: It answers DHCP itself, with no agent.
     answers_dhcp: bool = False
     #: Its routers enforce firewall groups.
     has_firewall: bool = True
     #: Source NAT also covers subnets that a router reaches through other routers.
     snat_covers_routed_subnets: bool = True
+    #: Its routers translate only what crosses their gateway port, on the way there and back.
+    translates_only_at_gateway: bool = False
+    #: A VM's packet for a forwarded port is translated at the VM's own port, if its network is on
+    #: the router. Nothing answers a ping to such a floating IP.
+    forwards_ports_at_sender: bool = False

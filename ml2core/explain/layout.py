@@ -82,6 +82,18 @@ def gateway_of(cloud: Inventory, router: Document) -> Document | None:
     return cloud.get("port", router.get("_gateway"))
 
 
+def gateway_agents(cloud: Inventory, router: Document) -> list[Document] | None:
+    """Where a driver has put the router's gateway, the best first. None if it does not tell.
+
+    The backend is asked, so this may raise `ServiceUnavailable`.
+    """
+    driver = cloud.drivers.get(cloud.routing_driver or "")
+    if not (driver and driver.router_placement and router.get("_gateway")):
+        return None
+    ranks = driver.router_placement.priorities().get(router["id"], {})
+    return cloud.get_all("agent", sorted(ranks, key=lambda each: -ranks[each]))
+
+
 def interfaces_of(cloud: Inventory, router: Document) -> list[Document]:
     return cloud.get_all("port", router.get("_interfaces", ()))
 

@@ -64,6 +64,16 @@ def inward(floating: Document, packet: Packet) -> Packet | None:
     )
 
 
+def at_sender(cloud: Inventory, port: Document, packet: Packet) -> tuple[Document, Packet] | None:
+    """The floating IP of a router on the port's network that forwards this, and the result."""
+    for router, _ in layout.routers_on(cloud, port["network_id"]):
+        for floating in layout.floating_ips_of(cloud, router):
+            is_for_it = address_of(floating) == packet.destination and not floating["port_id"]
+            if is_for_it and (forwarded := inward(floating, packet)):
+                return floating, forwarded
+    return None
+
+
 def floating_source(cloud: Inventory, router: Document, source: Address) -> Document | None:
     """The router's floating IP that stands for this fixed address."""
     floating = layout.floating_ips_of(cloud, router)

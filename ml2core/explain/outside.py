@@ -29,7 +29,8 @@ class Outside:
 
     def leave(self, sender: Document, next_hop: Address, packet: Packet, goal: End) -> None:
         cloud, network = self._cloud, layout.network_of(self._cloud, sender)
-        self._exit = self._exit or sender
+        if not packet.is_reply:
+            self._exit = self._exit or sender
         is_neighbour, doubt = next_hop == packet.destination, None
         if not is_neighbour and not layout.is_external(network) and self._has_routes is None:
             doubt = f"no port has {next_hop}. If a router outside the cloud does, {_TELL}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from ipaddress import ip_address
 
-from ml2core.api import Document, constants, stored
+from ml2core.api import Document, ServiceUnavailable, constants, stored
 from ml2core.inventory import Inventory, agent_fault, port_fault, router_agents, router_fault
 
 from . import firewall as firewalls
@@ -103,9 +103,25 @@ def router(cloud: Inventory, router: Document) -> Iterator[str]:
         yield f"The {name} is down: {fault}."
     if cloud.routing_driver:
         yield f"The {name} runs in the backend of {cloud.routing_driver}."
+        yield from _gateway_hosts(cloud, router)
     elif hosts:
         yield f"The {name} runs on {hosts}."
     yield from (f"  {agent(each)}" for each in router_agents(cloud, router))
+
+
+def _gateway_hosts(cloud: Inventory, router: Document) -> Iterator[str]:
+    try:
+        agents = layout.gateway_agents(cloud, router)
+    except ServiceUnavailable as error:
+        yield f"  Where its gateway is cannot be known: {error}"
+        return
+    if agents is not None:
+        yield (
+            "  Its gateway is on the first of these that is up:"
+            if agents
+            else "  No host has its gateway."
+        )
+        yield from (f"  {agent(each)}" for each in agents)
 
 
 def router_port(cloud: Inventory, router: Document, port: Document) -> str:

@@ -76,7 +76,7 @@ class Ports:
             self._trail.passed("binding", port, f"{name} is up{where}", doubt)
             return
         if not binding.is_bound:
-            doubt = None
+            doubt = self._why_wired_anyway(port)
         elif port["status"] == constants.PORT_STATUS_BUILD:
             doubt = "its agent is at work on it; ask again in a moment"
         elif blocks and constants.L2_AGENT_ENTITY not in blocks:
@@ -87,8 +87,26 @@ class Ports:
         cure = Cure(advice=f"`ml2 explain {port['id']}` says what the port is waiting for.")
         self._trail.stopped("binding", port, f"{name} is down: {fault}", cure, doubt)
 
+    def _why_wired_anyway(self, port: Document) -> str | None:
+        """For an unbound port. One that no VM has is on no host."""
+        if port["device_id"] and not port["binding:host_id"]:
+            for name, driver in self._cloud.drivers.items():
+                if driver.dataplane and not driver.dataplane.needs_binding:
+                    return f"the backend of {name} wires it on any host that has its device"
+        return None
+
     def send(self, port: Document, packet: Packet) -> None:
         self.check_state(port)
+        if (
+            packet.version == 6
+            and dataplane_of(self._cloud, drivers_of(port)).agent_finds_neighbours
+        ):
+            for agent in (each for each in agents_of(self._cloud, port) if not each["alive"]):
+                text = f"the {agent['agent_type']} on {agent['host']} is dead"
+                doubt = (
+                    "without that agent, a VM reaches only the IPv6 neighbours that it remembers"
+                )
+                self._trail.passed("agent", agent, text, doubt)
         if self._is_secured(port):
             self._check_source(port, packet)
             self._check_groups(port, packet, "egress")
@@ -97,6 +115,15 @@ class Ports:
         self.check_state(port)
         if self._is_secured(port):
             self._check_groups(port, packet, "ingress")
+
+    def lets_out(self, port: Document, packet: Packet) -> bool:
+        """Whether it is unfiltered, or a stateful rule allows this. No hop is listed."""
+        cloud, dataplane = self._cloud, dataplane_of(self._cloud, drivers_of(port))
+        if why_unsecured(cloud, port) or why_no_groups(cloud, port):
+            return True
+        stateful = (each for each in groups.groups_of(cloud, port) if each.get("stateful", True))
+        rules = groups.rules_of(stateful, "egress")
+        return any(groups.allows(cloud, rule, packet, dataplane) for rule in rules)
 
     def _is_secured(self, port: Document) -> bool:
         if reason := why_unsecured(self._cloud, port):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ml2core.api import Document
+from ml2core.api import Document, ServiceUnavailable
 from ml2core.inventory import Inventory, router_agents, router_fault, router_ports
 
 from . import cures, layout, nat, routes
@@ -53,7 +53,7 @@ class Routers:
         # A router takes a UDP reply that it did not expect for a new connection.
         is_new = not packet.is_reply or (not known and packet.protocol == "udp")
         routed = self._translate_destination(router, packet) if is_new else packet
-        if known:
+        if known and self._translates_back(known):
             routed = known.entered.reply()
             if routed != packet:
                 self._trail.passed("nat", router, f"{label('router', router)} makes it {routed}")
@@ -61,9 +61,14 @@ class Routers:
             self._unanswered.append(_Connection(router, packet, routed, routed))
             return None, routed
         route = self._route(router, routed, goal)
+        gateway = layout.gateway_of(self._cloud, router)
+        if gateway and not packet.is_reply and (gateway in (entry, route.port) or routed != packet):
+            self._check_gateway(router)
         left = self._translate_source(router, entry, route, packet, routed) if is_new else routed
         if entry is None:
             return route, left
+        if packet.is_reply and routed == packet:
+            self._check_untranslated(router, route, packet)
         doubt = _REDIRECTED if entry is route.port and left == packet else None
         guards = tuple(filter(None, map(self._firewall.guarding, (entry, route.port))))
         if is_new:
@@ -94,6 +99,12 @@ class Routers:
                 return each
         return None
 
+    def _translates_back(self, known: _Connection) -> bool:
+        if not self._dataplane.translates_only_at_gateway:
+            return True
+        found = routes.best(routes.of_router(self._cloud, known.router), known.left.source)
+        return any(each.port is layout.gateway_of(self._cloud, known.router) for each in found)
+
     def _check_state(self, router: Document) -> None:
         if router["id"] in self._checked:
             return
@@ -113,6 +124,22 @@ class Routers:
             trail.passed("router", router, f"{name} runs {where}", doubt)
         trail.detour = trail.detour or doubt
 
+    def _check_gateway(self, router: Document) -> None:
+        trail, name = self._trail, f"the gateway of {label('router', router)}"
+        try:
+            agents = layout.gateway_agents(self._cloud, router)
+        except ServiceUnavailable as error:
+            trail.passed("agent", router, f"{name} needs a host", f"the backend is silent: {error}")
+            return
+        if agents:
+            best = next((each for each in agents if each["alive"]), agents[0])
+            doubt = None if best["alive"] else "its agents are all dead, and it needs one for ARP"
+            trail.passed("agent", best, f"{name} is on host {best['host']}", doubt)
+        elif agents is not None:
+            cure = Cure(advice="A gateway needs a gateway host that reaches its physical network.")
+            doubt = self._doubts.about_router(router, [router])
+            trail.stopped("agent", router, f"{name} is on no host", cure, doubt)
+
     def _is_own(self, router: Document, packet: Packet) -> bool:
         own = [a for port in router_ports(self._cloud, router) for a in layout.addresses_of(port)]
         floating = layout.floating_ips_of(self._cloud, router)
@@ -127,7 +154,7 @@ class Routers:
     def _through(self, router: Document, floating: Document, packet: Packet) -> Packet:
         trail, name = self._trail, f"floating IP {packet.destination}"
         if not (routed := nat.inward(floating, packet)):
-            if packet.protocol == "icmp":
+            if packet.protocol == "icmp" and not self._dataplane.forwards_ports_at_sender:
                 return packet
             advice = "Add one with `openstack floating ip port forwarding create`."
             text = f"{name} has no port forwarding for {packet}"
@@ -172,7 +199,8 @@ class Routers:
             trail.passed("nat", floating, f"{packet.source} becomes its floating IP {address}")
             return replace(packet, source=address)
         outer = layout.addresses_of(gateway, 4)
-        if not outer or not (turns_back or layout.has_snat(router)):
+        is_forced = turns_back and not self._dataplane.translates_only_at_gateway
+        if not outer or not (is_forced or layout.has_snat(router)):
             trail.passed("nat", router, f"{name} has no source NAT, so {packet.source} stays")
             return packet
         if not (self._dataplane.snat_covers_routed_subnets) and not nat.is_on_router(
@@ -183,6 +211,17 @@ class Routers:
             return packet
         trail.passed("nat", router, f"{packet.source} becomes the gateway's address {outer[0]}")
         return replace(packet, source=outer[0])
+
+    def _check_untranslated(self, router: Document, route: routes.Route, reply: Packet) -> None:
+        """A reply that leaves by the gateway from a fixed address."""
+        cloud = self._cloud
+        if not self._dataplane.translates_only_at_gateway or reply.protocol == "icmp":
+            return
+        is_covered = nat.floating_source(cloud, router, reply.source) or layout.has_snat(router)
+        if reply.version == 4 and is_covered and route.port is layout.gateway_of(cloud, router):
+            doubt = "some releases of the backend translate it all the same, which spoils it"
+            text = f"{label('router', router)} should leave the reply's source as it is"
+            self._trail.passed("nat", router, text, doubt)
 
     def _judge_reply(self, known: _Connection, entry: Document, way_out: Document) -> None:
         """A group judges a reply as it would the request, so one that saw that has nothing new."""

@@ -1,7 +1,7 @@
 """Follow a packet from one end to the other, and its reply back."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ml2core.api import Document
 from ml2core.api.datapath import Address
@@ -9,7 +9,7 @@ from ml2core.inventory import Inventory
 from ml2core.plugin.binding.model import Binding
 
 from . import layout, nat, routes
-from .doubts import Doubts
+from .doubts import Doubts, dataplane_of, drivers_of
 from .joining import Joining
 from .outside import Outside
 from .packet import End, Packet
@@ -44,6 +44,7 @@ class Walk:
         self._ports = Ports(cloud, trail, self._doubts, ends)
         self._routers = Routers(cloud, trail, self._doubts)
         self._outside = Outside(cloud, trail, has_routes)
+        self._forwarded: Packet | None = None
         with contextlib.suppress(DeadEnd):
             self._there_and_back()
 
@@ -55,8 +56,10 @@ class Walk:
             return
         receiver, request = self._travel(source.port, self.packet, target)
         self.finds_way, trail.leg, self._routers.crossed = True, "reply", []
+        if self._forwarded and receiver is source.port:
+            return
         _, reply = self._travel(receiver, request.reply(), source)
-        if reply != self.packet.reply():
+        if reply != (self._forwarded or self.packet).reply():
             advice = "The reply must return through the router that translated the request."
             text = f"the reply comes as {reply}, which the sender does not expect"
             trail.stopped("nat", source.port, text, Cure(advice=advice))
@@ -99,7 +102,24 @@ class Walk:
             return self._on_route(route, packet)
         route = self._route_of_vm(port, packet, goal)
         self._ports.send(port, packet)
-        return self._on_route(route, packet)
+        frame = self._on_route(route, packet)
+        return frame if packet.is_reply else replace(frame, packet=self._forward(port, packet))
+
+    def _forward(self, port: Document, packet: Packet) -> Packet:
+        """Port forwarding, where the backend does that as the packet leaves the VM."""
+        is_here = dataplane_of(self._cloud, drivers_of(port)).forwards_ports_at_sender
+        if not is_here or not (found := nat.at_sender(self._cloud, port, packet)):
+            return packet
+        floating, forwarded = found
+        if forwarded.destination == packet.source:
+            forwarded = replace(forwarded, source=packet.destination)
+        doubt = None
+        if not self._ports.lets_out(port, forwarded):
+            doubt = "the sender's groups may also judge it as translated, and do not allow that"
+        text = f"floating IP {packet.destination} makes it {forwarded}"
+        self.trail.passed("nat", floating, text, doubt)
+        self._forwarded = forwarded
+        return forwarded
 
     def _route_of_vm(self, port: Document, packet: Packet, goal: End) -> routes.Route:
         cloud, name = self._cloud, label("port", port)
@@ -188,7 +208,8 @@ class Walk:
         if not (one.levels and other.levels) or one.host == other.host:
             return
         text = f"{label('network', network)} takes it from host {one.host} to {other.host}"
-        if one.segments[0]["network_type"] == "local":
+        dataplane = dataplane_of(self._cloud, drivers_of(sender))
+        if one.segments[0]["network_type"] == "local" and dataplane.keeps_local_networks_local:
             text = f"{label('network', network)} is local, and does not leave host {one.host}"
             cure = Cure(advice="Put both ports on one host, or use a network of another type.")
             self.trail.stopped("network", network, text, cure)

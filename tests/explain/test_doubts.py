@@ -1,10 +1,12 @@
 """Where the database does not tell what becomes of a packet."""
 
 from ipaddress import ip_address
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
-from ml2core.api import Dataplane, FirewallNotificationDriver, RequestContext
+from ml2core.api import Dataplane, FirewallNotificationDriver, RequestContext, ServiceUnavailable
 from tests.recorder import Recorder, bind_first_segment
 
 from .test_command import address
@@ -77,6 +79,21 @@ def test_a_third_partys_routers(build):
     acme.runs_routers = True
     scene = build("[ml2]\nmechanism_drivers = openvswitch,acme", acme=acme)
     assert unknown(scene.ask("web", "db"), "acme does not declare")
+
+
+def test_a_driver_says_where_a_routers_gateway_is(build):
+    acme, ranks = Recorder(), {}
+    acme.runs_routers, acme.dataplane = True, Dataplane()
+    acme.router_placement = SimpleNamespace(priorities=lambda: {scene.router["id"]: ranks})
+    scene = build("[ml2]\nmechanism_drivers = openvswitch,acme", acme=acme)
+    ends = ("web", "198.51.100.7")
+    assert scene.ask("web", "db").arrives and "on no host" in scene.ask(*ends).stopped_by["text"]
+    ranks[scene.cloud.search("agent", "host=h2")[0]["id"]] = 1
+    assert scene.ask(*ends).arrives
+    scene.agents["h2"].die()
+    assert unknown(scene.ask(*ends), "all dead")
+    acme.router_placement.priorities = Mock(side_effect=ServiceUnavailable("no answer"))
+    assert unknown(scene.ask(*ends), "no answer")
 
 
 def test_a_third_partys_firewall(build):

@@ -57,13 +57,14 @@ def ask(server, cases):
             yield case
 
 
-def wait_until_settled(server):
+def wait_until_settled(cloud, server):
     def is_settled():
         groups = Inventory(server.plugin).find("firewall_group")
         is_loaded = all(each["_loaded"] for each in groups) or not has_firewall(server)
         return is_loaded and not Backlog(server.database).drivers()
 
     eventually(is_settled, 60)
+    cloud.settle()
 
 
 def has_firewall(server):
@@ -78,7 +79,8 @@ def fair_sample(cases):
     for case in cases:
         by_outcome[case.outcome].append(case)
     arriving, unknown = by_outcome.pop("arrives")[: CASES // 2], by_outcome.pop("unknown", [])
-    assert len(unknown) < len(cases) / 20, "\n".join(unknown[0].answer.lines)
+    print(len(unknown), "of", len(cases), "verdicts are null")
+    assert len(unknown) < len(cases) / 10, "\n".join(unknown[0].answer.lines)
     # One obstacle alone tests more: with two, a wrong verdict on either would go unnoticed.
     for stopped in by_outcome.values():
         stopped.sort(key=lambda case: sum(hop["passes"] is False for hop in case.answer.hops))
@@ -134,7 +136,7 @@ def open_a_path(trial, server, cases, tried):
     if "openstack floating ip create" in kinds_of(case):
         case.receiver = case.answer.packet["destination"]["port_id"]
         case.question = replace(case.question, target=case.receiver)
-    wait_until_settled(server)
+    wait_until_settled(trial.cloud, server)
     try:
         eventually(lambda: next(ask(server, [case])).answer.arrives, 20)
     except AssertionError:
@@ -142,10 +144,36 @@ def open_a_path(trial, server, cases, tried):
     compare(trial, [case])
 
 
+def compare_with_dead_agents(trial, server, cases):
+    """What they have wired keeps working. After a change the verdict is unknown, and rightly so."""
+    cloud = trial.cloud
+    daemons = [("ovs2", cloud.wirer), *([] if cloud.lab.has_ovn else [("ovs1", "l3")])]
+
+    def dead():
+        return [each for each in cloud.api.find("agents") if not each["alive"]]
+
+    cloud.cleanup.callback(eventually, lambda: not dead())
+    # A change that is newer than an agent's last heartbeat would count as missed.
+    now = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime())
+    eventually(lambda: all(a["heartbeat_timestamp"] >= now for a in cloud.api.find("agents")))
+    with contextlib.ExitStack() as stack:
+        for daemon in daemons:
+            stack.enter_context(cloud.killed(*daemon))
+        eventually(lambda: len(dead()) >= len(daemons), 60)
+        relying = [c for c in ask(server, cases) if "is dead" in str(c.answer.notes)]
+        compare(trial, relying)
+        print(len(relying), "cases with dead agents:", dict(Counter(c.outcome for c in relying)))
+        there = {each["id"] for each in cloud.api.find("ports", **{"binding:host_id": "ovs2"})}
+        case = next(c for c in relying if c.answer.arrives and c.sender in there)
+        cloud.update("ports", case.sender, admin_state_up=False)
+        assert next(ask(server, [case])).answer.arrives is None
+        eventually(lambda: trial.probe([case]) == [True])
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_verdicts_agree_with_packets_and_commands_open_the_path(cloud, server, tried, seed):
     trial = Trial(cloud, random.Random(seed), has_firewall=has_firewall(server))
-    wait_until_settled(server)
+    wait_until_settled(cloud, server)
     cases = fair_sample(list(ask(server, [trial.case() for _ in range(3 * CASES)])))
     outcomes = Counter(case.outcome for case in cases)
     print(len(cases), "cases:", dict(outcomes))
@@ -154,3 +182,5 @@ def test_verdicts_agree_with_packets_and_commands_open_the_path(cloud, server, t
     for _ in range(CURES):
         open_a_path(trial, server, cases[CASES // 2 :], tried)
     print("Commands run so far:", dict(tried))
+    if seed == SEEDS[0]:
+        compare_with_dead_agents(trial, server, cases)

@@ -70,8 +70,13 @@ class OvnMechanismDriver(MechanismDriver):
         self.dataplane = Dataplane(
             remote_groups_cover_pairs=False,
             other_agent_types=(GATEWAY,),
+            keeps_local_networks_local=False,
+            needs_binding=False,
+            agent_finds_neighbours=True,
             answers_dhcp=True,
             has_firewall=False,
+            translates_only_at_gateway=True,
+            forwards_ports_at_sender=True,
             snat_covers_routed_subnets=conf.ovn.ovn_router_indirect_snat,
         )
 

@@ -218,6 +218,8 @@ class Builder:
         self.stranger = self._port(10, 11, "blue", ips=twin, port_security_enabled=False)
         # Each of these is spoilt once its VM runs.
         self.spoilt = [self._port(dice.randint(2, 4), last, **everything) for last in (31, 32)]
+        self.unused = self._port(2, 33, **everything)
+        self.vms.remove(self.unused)
         self.parent, self.subport = self._port(2, 41), self._port(dice.choice([3, 5]), 42)
         subport = {"port_id": self.subport["id"], "segmentation_type": "vlan", "segmentation_id": 7}
         self.create("trunks", port_id=self.parent["id"], sub_ports=[subport])

@@ -6,7 +6,6 @@ who answered each, or null; and the tokens of the pings that this machine has he
 
 import contextlib
 import json
-import os
 import socket
 import struct
 import sys
@@ -57,7 +56,7 @@ def hear_ping(raw, heard):
 
 def ping(source, destination, token):
     protocol, request, reply = _ICMP[family_of(source)]
-    body = os.urandom(4) + token.encode()
+    body = struct.pack("!HH", int(token) % 0x10000, 1) + token.encode()
     checksum = 0xFFFF - int.from_bytes(bytes([request, 0]) + body) % 0xFFFF
     with socket.socket(family_of(source), socket.SOCK_RAW, protocol) as raw:
         raw.bind((source, 0))
@@ -80,7 +79,7 @@ def call(protocol, source, source_port, destination, port):
         client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         client.settimeout(SECONDS)
-        client.bind((source, source_port or 0))
+        client.bind((source, source_port))
         client.connect((destination, port))
         client.send(b"who?")
         return client.recv(100).decode()
@@ -98,6 +97,10 @@ def send(probe, answers):
 
 def main(name, addresses, ports):
     heard = set()
+    # A connection that was blocked halfway must not go on sending.
+    for key, value in (("tcp_synack_retries", "0"), ("tcp_orphan_retries", "1")):
+        with open(f"/proc/sys/net/ipv4/{key}", "w") as setting:
+            setting.write(value)
     threading.stack_size(256 * 1024)
     for family, (protocol, _, _) in _ICMP.items():
         forever(hear_ping, socket.socket(family, socket.SOCK_RAW, protocol), heard)

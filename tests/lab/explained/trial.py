@@ -24,6 +24,7 @@ class Case:
     sender: str
     receiver: str | None
     answer: Answer | None = None
+    tries: int = 0
 
     @property
     def outcome(self):
@@ -41,7 +42,9 @@ class Trial:
         self.cloud, self.dice = cloud, dice
         self.built = Builder(cloud, dice, has_firewall=has_firewall)
         self._probers, self._tokens = {}, itertools.count()
-        self._source_ports = iter(dice.sample(range(40000, 50000), 10000))
+        self._source_ports = iter(dice.sample(range(40005, 50000, 25), 400))
+        others = [*range(32768, 40000), *range(50001, 61000)]
+        self._any_port = itertools.cycle(dice.sample(others, len(others)))
         self._plug_vms()
         self._prepare_outside()
         self._spoil()
@@ -105,6 +108,8 @@ class Trial:
         built, outside, undo = self.built, self.cloud.machine(OUTSIDE), self.cloud.cleanup.callback
         for address in FAR:
             undo(outside.run, "ip", "address", "delete", address, "dev", "eth0")
+        # An earlier cloud's routers had the same addresses.
+        outside.run("ip", "neighbour", "flush", "all")
         self._start_prober(OUTSIDE, outside, NEAR, FAR)
         if not built.is_routed:
             return
@@ -175,6 +180,7 @@ class Trial:
                 *[(port["id"], port["id"])] * 7,
                 *[(neighbour["name"], neighbour["id"])] * 3,
                 (fixed(port)[-version], None),
+                (built.unused["id"], None),
                 *[(floating["floating_ip_address"], floating["port_id"])] * 4,
                 *[(dice.choice([NEAR, FAR])[version], OUTSIDE)] * 3,
                 (next(a for a in dice.choice(routers) if (":" in a) == version), None),
@@ -187,11 +193,13 @@ class Trial:
         tokens = [f"{next(self._tokens):08}" for _ in cases]
         batches = {name: [] for name in self._probers}
         for token, case in zip(tokens, cases, strict=True):
-            packet = case.answer.packet
-            ends = [
-                packet[end][key] for end in ("source", "destination") for key in ("address", "port")
-            ]
-            batches[case.sender].append([token, packet["protocol"], *ends])
+            source, target = (case.answer.packet[end] for end in ("source", "destination"))
+            # In user space, Open vSwitch 3.1 can crash if a connection repeats one that has just
+            # expired. So each try takes another port, and no rule tells those apart.
+            port = source["port"] + case.tries % 20 if source["port"] else next(self._any_port)
+            case.tries += 1
+            ends = [source["address"], port, target["address"], target["port"]]
+            batches[case.sender].append([token, case.question.protocol, *ends])
         answers = {k: v for said, _ in self._exchange(batches).values() for k, v in said.items()}
         heard = {
             name: pings for name, (_, pings) in self._exchange(dict.fromkeys(batches, ())).items()
