@@ -27,6 +27,8 @@ INI = """
 service_plugins = qos
 [ml2]
 extension_drivers = port_security,qos
+[ml2_type_geneve]
+vni_ranges = 1:10
 [quotas]
 quota_port = -1
 quota_security_group_rule = -1
@@ -119,6 +121,20 @@ def test_a_port_that_comes_up_reaches_only_the_hosts_with_a_part_in_it(cloud, ru
     settle(cloud)
     heard = [["l2population", "network"], ["security_group_members"], ["security_group"], []]
     assert list(map(feeds_heard, agents[1:])) == heard
+
+
+def test_asking_about_a_port_that_cannot_be_bound_brings_no_news_to_ask_about(cloud, run):
+    agent, network = run(1), cloud.network({"provider:network_type": "geneve"})
+    attach(agent, port := cloud.port(network, host="h1"))
+    assert port["binding:vif_type"] == "binding_failed"
+    eventually(lambda: agent.bus.received and "get_devices_details_list" in agent.bus.calls)
+    settle(cloud)
+    agent.bus.received.clear()
+    agent.bus.calls.clear()
+    agent.review_soon()
+    eventually(lambda: "get_devices_details_list" in agent.bus.calls)
+    settle(cloud)
+    assert agent.bus.received == []
 
 
 def test_an_idle_agent_only_checks_one_digest(cloud, run):
