@@ -128,10 +128,12 @@ def restart_broker(fleet):
                 times.setdefault(each.host, each.at - returned)
         return sorted(times.values())
 
+    fleet.tell("refuse_calls", True)
     fleet.broker.stop()
     stopped, cpu = time.monotonic(), cpu_seconds(fleet.server)
     fleet.broker.start()
     returned = time.monotonic()
+    fleet.tell("refuse_calls", False)
     events = fleet.events_until(lambda events: len(caught_up(events)) == fleet.hosts)
     events, times = [each for each in events if each.at > returned], caught_up(events)
     calls = [each for each in events if each.kind not in ("reconnected", "failed", "update")]

@@ -75,7 +75,7 @@ class Fleet:
             rack.pipe.send((method, *arguments))
         return [each for rack in self._racks for each in rack.pipe.recv() or ()]
 
-    def events_until(self, is_enough, seconds=300):
+    def events_until(self, is_enough, seconds=120):
         events, deadline = [], time.monotonic() + seconds
         while not is_enough(events):
             assert time.monotonic() < deadline, collections.Counter(each.kind for each in events)

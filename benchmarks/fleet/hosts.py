@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 from ml2core import config
 from ml2core.agent.l2.agent import L2Agent
-from ml2core.api import constants
+from ml2core.api import ServiceUnavailable, constants
 from ml2core.api.datapath import Datapath
 from ml2core.rpc import MessageBus
 from tests.processes import eventually, install
 
 ENTRY_POINT = f"[ml2core.agent.datapaths]\nnothing = {__name__}:Nothing"
+# Fewer than oslo.messaging's pool has connections.
+CALLS_AT_ONCE = 16
 
 
 class Event(NamedTuple):
@@ -67,6 +69,21 @@ class _NoWork:
     start = stop = wait = lambda self: None
 
 
+class SharedBus(MessageBus):
+    """A rack's. Hundreds of threads that all try to connect would take every core."""
+
+    def __init__(self, conf):
+        super().__init__(conf)
+        self.is_refused = False
+        self._places = threading.Semaphore(CALLS_AT_ONCE)
+
+    def call(self, *arguments, **options):
+        with self._places:
+            if self.is_refused:
+                raise ServiceUnavailable("The broker is down.")
+            return super().call(*arguments, **options)
+
+
 class NotingBus:
     """One host's use of the bus. It has no other method, so no message passes unnoted."""
 
@@ -109,7 +126,7 @@ class Rack:
         install(folder, "nothing", "", ENTRY_POINT)
         sys.path.append(str(folder))
         logging.basicConfig(filename=folder / "log", format="%(asctime)s %(name)s %(message)s")
-        self._bus = MessageBus(self._conf(folder.name))
+        self._bus = SharedBus(self._conf(folder.name))
         self._datapaths, self._events = {}, []
         self._awaited, self._reached = None, set()
 
@@ -137,6 +154,10 @@ class Rack:
         if datapath := self._datapaths.get(host):
             datapath.taps = {name: 1 for name in datapath.taps if name != tap}
             datapath.changed()
+
+    def refuse_calls(self, is_refused):
+        """While the broker is down, calls fail without trying it. Subscribers do try."""
+        self._bus.is_refused = is_refused
 
     def events(self):
         """Those since the last call."""
@@ -188,6 +209,8 @@ class RackProcess:
 
 
 def _serve(pipe, folder, transport_url):
+    # Each thread that waits for the interpreter wakes this often, and there are a thousand.
+    sys.setswitchinterval(0.1)
     rack = Rack(folder, transport_url)
     try:
         while True:
