@@ -43,7 +43,7 @@ def _matches(pattern: str, physnet: str) -> bool:
     except re2.error:
         LOG.warning(
             "A Hyper-V agent reports the mapping %.100r, which is too large or is not a regular "
-            "expression of RE2. It matches nothing. Mend physical_network_vswitch_mappings there.",
+            "expression of RE2. It matches nothing. Fix physical_network_vswitch_mappings there.",
             pattern,
         )
         return False

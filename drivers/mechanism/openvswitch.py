@@ -35,7 +35,7 @@ class OpenVSwitchMechanismDriver(SimpleAgentMechanismDriverBase):
                 "vnic_type_prohibit_list",
                 item_type=types.String(choices=constants.VNIC_TYPES),
                 default=[],
-                help="Vnic types that the openvswitch driver leaves to other drivers.",
+                help="VNIC types that the openvswitch driver leaves to other drivers.",
             ),
             cfg.BoolOpt(
                 "ovs_create_tap",

@@ -34,7 +34,7 @@ class SriovMechanismDriver(SimpleAgentMechanismDriverBase):
                 "vnic_type_prohibit_list",
                 item_type=types.String(choices=_VNIC_TYPES),
                 default=[],
-                help="Vnic types that the sriovnicswitch driver leaves to other drivers.",
+                help="VNIC types that the sriovnicswitch driver leaves to other drivers.",
             )
         ]
     }

@@ -55,8 +55,8 @@ class FlatTypeDriver(TypeDriver):
         physical = segment["physical_network"]
         if not self._pool(segment).take(0):
             raise FlatNetworkInUse(
-                f"Physical network {physical} has a flat network already, or a driver has yet to "
-                "hear that it was deleted."
+                f"Physical network {physical} has a flat network already, or its delete has not "
+                "yet reached every driver."
             )
         return {**segment, "segmentation_id": None, "mtu": self.get_mtu(physical)}
 

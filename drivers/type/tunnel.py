@@ -41,7 +41,7 @@ class _IdRange(types.String):
 
 
 def _ranges_option(name: str, largest: int, default: list[str]) -> cfg.Opt:
-    summary = f"MIN:MAX for each range of ids to hand out, from 1 to {largest}."
+    summary = f"MIN:MAX for each range of ids to allocate, from 1 to {largest}."
     return cfg.ListOpt(name, item_type=_IdRange(largest), default=default, help=summary)
 
 
@@ -95,8 +95,8 @@ class _TunnelTypeDriver(TypeDriver):
             )
         if not self._pool().take(number):
             raise TunnelIdInUse(
-                f"The {self.network_type} id {number} is in use, or is held until a driver has "
-                "heard that it was freed."
+                f"The {self.network_type} id {number} is in use, or was freed and is held until "
+                "a driver has received that change."
             )
         return self._segment(number)
 

@@ -26,7 +26,7 @@ _LARGEST = 4094
 
 
 def _parse_entry(entry: str) -> tuple[str, Range]:
-    """A name alone stands for every VLAN."""
+    """A name alone means every VLAN."""
     name, colon, span = (part.strip() for part in entry.partition(":"))
     if not 1 <= len(name) <= 64:
         raise ValueError(
@@ -52,8 +52,8 @@ class VlanTypeDriver(TypeDriver):
                 "network_vlan_ranges",
                 item_type=_Entry(),
                 default=[],
-                help="NAME:MIN:MAX for each range of VLANs to hand out, used up in this order. "
-                "A NAME alone gives 1 to 4094.",
+                help="NAME:MIN:MAX for each range of VLANs to allocate, used up in this order. A "
+                "NAME alone gives 1 to 4094.",
             )
         ]
     }
@@ -89,8 +89,8 @@ class VlanTypeDriver(TypeDriver):
         if physical and number is not None:
             if not self._pool(physical).take(number):
                 raise VlanIdInUse(
-                    f"VLAN {number} on physical network {physical} is in use, or is held until a "
-                    "driver has heard that it was freed."
+                    f"VLAN {number} on physical network {physical} is in use, or was freed and "
+                    "is held until a driver has received that change."
                 )
             return self._segment(physical, number)
         if chosen := self._take_free([physical] if physical else list(self._ranges)):

@@ -64,8 +64,9 @@ def default_policy(plugin: Ml2Plugin) -> Defaults:
     for action in actions:
         if action.rule not in found:
             raise ConfigError(
-                f"the action {action.method} {action.path} has the rule {action.rule}, which does "
-                "not exist, so nobody could use it. Give it a default, such as rules.MEMBER."
+                f"the action {action.method} {action.path} has the rule {action.rule}, which "
+                "does not exist, so no one could use it. Give it a default, such as "
+                "rules.MEMBER."
             )
     return Defaults(found, checkable | found.keys(), renamed)
 

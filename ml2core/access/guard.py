@@ -71,7 +71,7 @@ class PolicyGuard(Guard):
         # What the request refers to. A hidden one is not found, whatever the rule would say.
         self._named: set[str] = set()
         self._parents: dict[tuple[str, str], ResourceDict] = {}
-        # The views that are being judged, whose parents are read together.
+        # The views that are being checked, whose parents are read together.
         self._page: Sequence[ResourceDict] = ()
         # By rule: the target's keys that it has looked at, and its verdict for their values. So a
         # list of a thousand ports costs a few evaluations.

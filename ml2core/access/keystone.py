@@ -53,7 +53,7 @@ class Keystone:
             "delay_auth_decision": False,
             "include_service_catalog": True,
         }
-        # By default it would wait for a frozen Keystone for ever.
+        # By default it would wait for a frozen Keystone indefinitely.
         if "http_connect_timeout" not in written:
             settings["http_connect_timeout"] = 10
         self._checkers = ThreadPoolExecutor(_CHECKS_AT_ONCE, "keystone")

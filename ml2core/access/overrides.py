@@ -103,7 +103,7 @@ def _doubt(name: str, check: str, checkable: Collection[str]) -> str | None:
         # A stray plural, as in create_routers, is a mistake while its resource is there.
         if _OPTIONAL_OPERATION.fullmatch(operation) and operation[:-1] not in checkable:
             return None
-        return f"is ignored, so it restricts nobody: nothing that is loaded checks it.{guess}"
+        return f"is ignored, so it restricts nobody: no loaded plugin or driver checks it.{guess}"
     if _OPTIONAL_ATTRIBUTE.fullmatch(attribute):
         return None
     # It may be for a part of an attribute, or for an attribute that a driver does not declare.

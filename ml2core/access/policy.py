@@ -43,7 +43,9 @@ class _Credentials(dict[str, Any]):
 
 
 class Policy:
-    """The files are read once, so a mistake in one stops the start and not the requests."""
+    """The API's policy rules. The files are read once, so a mistake in one keeps the server from
+    starting, and never fails a request.
+    """
 
     def __init__(self, conf: cfg.ConfigOpts, defaults: Defaults) -> None:
         self._enforcer = oslo.Enforcer(cfg.ConfigOpts(), use_conf=False)

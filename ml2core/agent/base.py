@@ -54,7 +54,7 @@ class Agent(ABC):
     binary: str
     topic = "N/A"
     availability_zone: str | None = None
-    #: It hears of all changes through `feeds`, and so need not ask for everything now and then.
+    #: Whether it gets all changes through `feeds`, and so needs no periodic full resync.
     follows_feeds = False
 
     def __init__(self, conf: cfg.ConfigOpts, bus: Bus, commands: Commands | None = None) -> None:

@@ -33,7 +33,7 @@ class AgentExtension:
     #: These are set before any hook runs. `resources` has `pull` and `bulk_pull`.
     conf: cfg.ConfigOpts
     resources: ConsumerRegistry
-    #: To `follow` tables with. The host then hears of those, and of no others.
+    #: Use it to `follow` tables. The host then gets updates to those tables only.
     feeds: Subscription
 
     def consume_api(self, agent_api: Any) -> None:

@@ -1,4 +1,6 @@
-"""A daemon in a namespace. It outlives the agent, which finds it again by its command line."""
+"""A daemon in a namespace. It keeps running when the agent stops, and the agent finds it again by
+its command line.
+"""
 
 import contextlib
 import os

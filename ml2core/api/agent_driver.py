@@ -8,7 +8,7 @@ from . import constants
 from .contexts import PortContext, ResourceDict, Segment
 from .mechanism_driver import MechanismDriver
 
-# Nobody waits to boot on these ports, so nothing holds them back from ACTIVE.
+# No VM waits to boot on these ports, so they become ACTIVE with no provisioning block.
 _UNBLOCKED_OWNERS = (
     "",
     constants.DEVICE_OWNER_DHCP,
@@ -19,7 +19,9 @@ _UNBLOCKED_OWNERS = (
 
 
 class AgentMechanismDriverBase(MechanismDriver, ABC):
-    """Offers each segment to each live agent of one type on the port's host."""
+    """A mechanism driver that offers each segment to each live agent of one type on the port's
+    host.
+    """
 
     def __init__(self, agent_type: str, supported_vnic_types: Sequence[str] | None = None) -> None:
         self.agent_type = agent_type
@@ -39,7 +41,7 @@ class AgentMechanismDriverBase(MechanismDriver, ABC):
         vnic_type = context.current["binding:vnic_type"]
         if vnic_type not in self.supported_vnic_types:
             supported = ", ".join(self.supported_vnic_types)
-            context.decline(f"it does not bind vnic type {vnic_type}; it binds {supported}")
+            context.decline(f"it does not bind VNIC type {vnic_type}; it binds {supported}")
             return
         agents = context.host_agents(self.agent_type)
         if not agents:
@@ -56,7 +58,9 @@ class AgentMechanismDriverBase(MechanismDriver, ABC):
                     return
 
     def update_port_precommit(self, context: PortContext) -> None:
-        """Hold a port that is being bound to such an agent until the agent has wired it."""
+        """Keep a port that is being bound to such an agent from becoming ACTIVE until the agent has
+        wired it.
+        """
         port = context.current
         if (
             context.binding_levels
@@ -72,7 +76,9 @@ class AgentMechanismDriverBase(MechanismDriver, ABC):
 
 
 class SimpleAgentMechanismDriverBase(AgentMechanismDriverBase):
-    """Binds a segment if the agent carries its type and, for flat and VLAN, its network."""
+    """A mechanism driver that binds a segment if the agent carries its type and, for flat and VLAN,
+    its network.
+    """
 
     #: What the agent's own configuration calls an entry of `get_mappings`.
     mapping_name = "mapping"

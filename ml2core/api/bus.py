@@ -13,13 +13,15 @@ RpcMethod = Callable[..., Any]
 
 class Listener(Protocol):
     def wait_ready(self, timeout: float) -> bool:
-        """Wait until it receives. False if the broker has not been reached in that time."""
+        """Wait until the listener is receiving. False if the broker has not been reached in that
+        time.
+        """
 
     def catch_up(self) -> None:
         """Have `on_connect` run again, soon."""
 
     def stop(self) -> None:
-        """Receive no more."""
+        """Stop receiving."""
 
 
 class Subscriber(Protocol):
@@ -30,11 +32,15 @@ class Subscriber(Protocol):
         """
 
     def stop(self) -> None:
-        """Receive no more."""
+        """Stop receiving."""
 
 
 class Bus(Protocol):
-    """Sending raises `ServiceUnavailable` if the broker is down; receiving outlasts that."""
+    """The message bus, for calls and casts between the server and agents.
+
+    If the broker is down, sending raises `ServiceUnavailable`, and receiving resumes when it is
+    back.
+    """
 
     def call(
         self,
@@ -48,7 +54,9 @@ class Bus(Protocol):
         timeout: float | None = None,
         namespace: str | None = None,
     ) -> Any:
-        """Ask one server of the topic, or the one on `host`. Its `ApiError` is raised here."""
+        """Call one server of the topic, or the one on `host`, and return its answer. If it raises
+        an `ApiError`, so does this.
+        """
 
     def cast(
         self,
@@ -61,7 +69,8 @@ class Bus(Protocol):
         host: str | None = None,
         fanout: bool = False,
     ) -> None:
-        """Tell one listener of the topic, the one on `host`, or with `fanout` all of them.
+        """Send a message that needs no answer to one listener of the topic, to the one on `host`,
+        or with `fanout` to all.
 
         Listeners on one host take turns, unless the cast has both `host` and `fanout`.
         """
@@ -90,8 +99,8 @@ class Bus(Protocol):
     ) -> Listener:
         """Receive fanout casts, and those for `host` (by default this one), one at a time.
 
-        Messages sent while the listener was away are lost. So `on_connect` runs each time that
-        it has joined the bus, and again until it returns. No message is handled meanwhile.
+        Messages sent while the listener was disconnected are lost. So `on_connect` runs each time
+        that it has joined the bus, and again until it returns. No message is handled meanwhile.
         """
 
     def subscribe(
@@ -100,14 +109,15 @@ class Bus(Protocol):
         receive: Callable[[Mapping[str, Any]], object],
         on_return: Callable[[], object],
     ) -> Subscriber:
-        """Hand `receive` the arguments of each cast whose `host` is one of a changing set of keys.
+        """Pass `receive` the arguments of each cast whose `host` is one of a changing set of keys.
 
-        All who have a key get the cast. `on_return` runs after each outage of the broker. Neither
-        may block. Feeds are built on this, and also deal with messages that are lost.
+        Every subscriber that has the key gets the cast. `on_return` runs after each outage of the
+        broker. Neither may block. Feeds are built on this, and also deal with messages that are
+        lost.
         """
 
     def is_heard(self, topic_prefix: str) -> bool:
-        """False if nobody can be listening on such a topic, so that a message is wasted work."""
+        """False if no one can be listening on this topic, so that a message can be skipped."""
 
 
 class Producer(Protocol):
@@ -117,7 +127,8 @@ class Producer(Protocol):
         """Offer agents tables to follow. Unlike a push, a change reaches only those who do."""
 
     def touch(self, feed: str, items: Iterable[tuple[str, str]]) -> None:
-        """Have these items of a feed, by key and name, read and sent, where no `Change` tells.
+        """Read and send these items of a feed, given by key and name. Use it when no `Change`
+        covers them.
 
         It is written to the journal, in the transaction if one is open.
         """
@@ -141,7 +152,7 @@ class Producer(Protocol):
     def republish(self, kind: str, affected: Callable[[Change], Iterable[str]]) -> None:
         """Also push a published kind when something else changes what its objects carry.
 
-        `affected` gives the ids to push for a change. It is asked inside the transaction.
+        `affected` gives the ids to push for a change. It is called inside the transaction.
         """
 
     def add_consumers(self, versions: Callable[[], Iterable[Mapping[str, str]]]) -> None:

@@ -1,4 +1,4 @@
-"""A committed change, and those who must hear of it."""
+"""A committed change, and the recipients that must be told of it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -40,7 +40,7 @@ class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     original_inactive_bindings: list[dict[str, Any]] = []
     #: It only reflects another change, as a network lists a new subnet. No driver's hook fires.
     derived: bool = False
-    #: Only for a network's refresh, which is owed to mechanism drivers alone. See `HostContext`.
+    #: Only for a network's refresh, which only mechanism drivers get. See `HostContext`.
     host: str = ""
     original_agent: ResourceDict | None = None
     original_ports: list[ActivePort] = []
@@ -75,8 +75,8 @@ class Recipient(ABC):
     #: The most changes in one `deliver`. They succeed or fail together, but see `BadChange`.
     batch_size: int = 1
 
-    #: The kinds whose changes it hears of in the order of their references: each after what it
-    #: refers to, and a delete after all that referred to it.
+    #: The kinds of resource whose changes it gets in dependency order: a resource after those that
+    #: it refers to, and a delete after the resources that referred to it.
     ordered_kinds: Collection[str] = ()
     #: Whether a resync replays those kinds to it.
     needs_replay: bool = True

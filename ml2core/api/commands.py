@@ -92,10 +92,10 @@ class Commands:
     def stay_connected(
         self, words: Sequence[str], on_output: Callable[[], None], *, with_stderr: bool = False
     ) -> Worker:
-        """Like `watch`, for the monitor of a daemon that may be away.
+        """Like `watch`, for the monitor of a daemon that may be down.
 
-        It tries the monitor several times a second, and calls `on_output` only when it prints.
-        What it prints on standard error counts only `with_stderr`.
+        It tries the monitor several times a second, and calls `on_output` only when it prints. What
+        it prints on standard error counts only `with_stderr`.
         """
         stderr = subprocess.STDOUT if with_stderr else subprocess.DEVNULL
         return _Monitor(self._tethered(words), on_output, lambda: None, pause=0.2, stderr=stderr)
@@ -116,7 +116,7 @@ class Commands:
             return thread.submit(inside).result()
 
     def _tethered(self, words: Sequence[str]) -> list[str]:
-        """A monitor must not outlive a process that is killed."""
+        """A monitor must exit when its parent process is killed."""
         return self._argv(("setpriv", "--pdeathsig", "TERM", *words))
 
     def _argv(self, words: Sequence[object]) -> list[str]:

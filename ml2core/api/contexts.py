@@ -19,7 +19,7 @@ ResourceDict = dict[str, Any]
 
 
 class ActivePort(NamedTuple):
-    """The little that forwarding needs of a port, so that thousands are quick to read."""
+    """The few attributes of a port that forwarding needs, so that thousands are quick to read."""
 
     id: str
     network_id: str
@@ -71,7 +71,10 @@ class RequestContext:
 
 
 class ResourceContext(ABC):
-    """Each driver gets its own copy: what it does to these dicts reaches nobody else."""
+    """The context that a hook gets for a resource's change.
+
+    Each driver gets its own copy, so changes to these dicts affect no one else.
+    """
 
     #: As in the name of the hook, such as "port" or "qos_policy".
     kind: str
@@ -195,7 +198,7 @@ class PortContext(ResourceContext):
 
     @abstractmethod
     def release_dynamic_segment(self, segment_id: str) -> None:
-        """Free a dynamic segment, whoever else uses it. An unknown id is ignored."""
+        """Free a dynamic segment, even if other ports use it. An unknown id is ignored."""
 
     @property
     def status(self) -> str:

@@ -90,7 +90,7 @@ class Core(Protocol):
         """The pool of this name, which starts empty. Outside a transaction it can only count.
 
         With `exclusive=False` other writes can take from it meanwhile, and so do not wait for this
-        one. A number that is given back is then free only after the commit.
+        one. A number that is released is then free only after the commit.
         """
 
     def get_resource(self, context: RequestContext, kind: str, resource_id: str) -> ResourceDict:
@@ -99,7 +99,7 @@ class Core(Protocol):
     def get_resources(
         self, context: RequestContext, kind: str, filters: Filters | None = None
     ) -> list[ResourceDict]:
-        """Those of every project. A kind that is turned off has none."""
+        """The resources of a kind, from every project. A kind that is turned off has none."""
 
     def update_status(
         self, context: RequestContext, kind: str, resource_id: str, status: str
@@ -117,13 +117,13 @@ class Core(Protocol):
         """
 
     def request_resync(self, driver: Any) -> None:
-        """Replay all that exists to this mechanism driver, usually `self`, in the background.
+        """Replay every resource to this mechanism driver, usually `self`, in the background.
 
-        It survives a restart. Requests made while one is under way add up to one more, after it.
+        It survives a restart. Requests made while one is under way are merged into one more resync.
         """
 
     def get_network(self, context: RequestContext, network_id: str) -> Network:
-        """Raises `NotFound`, as `get_subnet` and `get_port` do."""
+        """The network with this id. Raises `NotFound`, as `get_subnet` and `get_port` do."""
 
     def get_subnet(self, context: RequestContext, subnet_id: str) -> Subnet: ...
 
@@ -172,9 +172,9 @@ class Core(Protocol):
         wanted: Callable[[Document], Document],
         keep: Callable[[Write, Document, Document], _D],
     ) -> _D:
-        """Have the drivers bind a port, and leave it to the caller what becomes of the result.
+        """Have the drivers bind a port, and let the caller decide what to do with the result.
 
-        `wanted(port)` gives the binding's host, vnic type and profile, or a binding that is bound
+        `wanted(port)` gives the binding's host, VNIC type and profile, or a binding that is bound
         already. `keep(write, port, binding)` gets the result, bound or failed, and its value is
         returned. Both see the locked port and may raise. Drivers are asked again if it changes.
         """
@@ -182,7 +182,9 @@ class Core(Protocol):
     def update_port_status(
         self, context: RequestContext, port_id: str, status: str, host: str | None = None
     ) -> str | None:
-        """Returns the port's id; None, and no change, if it is gone or is not on `host`."""
+        """Set a port's status, and return its id. If the port is gone or is not on `host`, change
+        nothing and return None.
+        """
 
     def add_provisioning_component(
         self, context: RequestContext, object_id: str, object_type: str, entity: str
@@ -203,7 +205,9 @@ class Core(Protocol):
         """
 
     def complete_ports(self, context: RequestContext, port_ids: Iterable[str], entity: str) -> None:
-        """`provisioning_complete` for those of many ports that have the block, in one write."""
+        """Call `provisioning_complete` for many ports in one write. Ports without the block are
+        skipped.
+        """
 
     def is_object_blocked(
         self, context: RequestContext, object_id: str, object_type: str

@@ -261,12 +261,12 @@ class Datapath(ABC):
     sections: ClassVar[Sequence[str]] = ()
     #: The heartbeat's `agent_type`, by which a mechanism driver knows the host.
     agent_type: ClassVar[str]
-    #: The `binding:vif_type` of its ports. At its start the agent reports down those of them
-    #: whose devices went while it was away.
+    #: The `binding:vif_type` of its ports. When the agent starts, it reports such a port down if
+    #: its device disappeared while the agent was stopped.
     vif_types: ClassVar[Sequence[str]] = ()
-    #: Which of a port's optional fields it enforces: "sources", "rules" and "qos". With
-    #: "stateless" it also heeds `Rule.stateful`.
-    #: It gets `incoming` ports only with "incoming", and subports only with "trunks".
+    #: Which of a port's optional fields it enforces: "sources", "rules" and "qos". With "stateless"
+    #: it also obeys `Rule.stateful`. It gets `incoming` ports only with "incoming", and subports
+    #: only with "trunks".
     features: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self, conf: cfg.ConfigOpts, commands: Commands) -> None:
@@ -289,7 +289,7 @@ class Datapath(ABC):
         """The devices on the host that may be ports, wired or not.
 
         A key is a port's id, `tap_name`, MAC address or `function_name`. Its value, such as an
-        ifindex, changes when the device is made anew.
+        ifindex, changes when the device is created again.
         """
 
     def watch(self, changed: Callable[[], None]) -> Sequence[Worker]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 
 class ConfigError(Exception):
-    """The process cannot start as configured. The message names the cause and the cure."""
+    """The process cannot start as configured. The message names the cause and the fix."""
 
 
 class PermanentFailure(Exception):
@@ -64,7 +64,7 @@ class Conflict(ApiError):
 
 
 class InUse(Conflict):
-    """Something else holds what the request wants to take or to remove."""
+    """Something else is using what the request wants to take or to remove."""
 
 
 class Prerequisite(Conflict):

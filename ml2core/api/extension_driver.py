@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 
 class ExtensionDriver(Driver):
-    """Declaring `attributes` is enough: the core validates, stores, shows and filters them.
+    """A driver that adds attributes to networks, subnets or ports.
+
+    Declaring `attributes` is enough: the core validates, stores, shows and filters them.
 
     `process_*` runs in the transaction, after the row is written and before the precommit hooks.
     `data` is the request, without what it omits; `result` is the resource. Raise to refuse the

@@ -1,4 +1,4 @@
-"""Feeds, by which a host hears only of what it uses."""
+"""Feeds, through which a host gets updates only for what it uses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping

@@ -20,22 +20,25 @@ from .router_placement import RouterPlacement
 
 
 class MechanismDriver(Driver):
-    """Override only the hooks that you need. Every driver hears of every resource.
+    """A driver that binds ports, or applies networks and ports to a backend.
 
-    Every kind of resource has the six hooks that are spelt out here for networks, subnets and
-    ports: define `create_security_group_postcommit`, `delete_router_precommit` and so on. Those
-    get a `ResourceContext`.
+    Override only the hooks that you need. Every driver is called for every resource.
+
+    Every kind of resource has the six hooks that are listed here for networks, subnets and ports:
+    define `create_security_group_postcommit`, `delete_router_precommit` and so on. Those get a
+    `ResourceContext`.
 
     A precommit hook runs inside the transaction. It checks the change and writes the driver's own
     tables; it must not block or talk to anything outside, and may run again after a deadlock.
     Raising rolls the whole request back.
 
     A postcommit hook tells the backend. It is called at least once for every committed change, in
-    order, and again if it raises; so it must bear a repeat, and a delete for what it never saw.
+    order, and again if it raises; so it must be idempotent. A delete hook must succeed even if the
+    create never reached the backend.
     """
 
-    #: Serve the postcommit hooks in the background. They then never delay a request, undo a
-    #: create or hold back a freed id.
+    #: Run the postcommit hooks in the background. They then never delay a request, undo a create or
+    #: keep a freed id from being reused.
     deferred: bool = False
 
     #: Its backend runs the routers, so none is given to an L3 agent.
@@ -76,7 +79,9 @@ class MechanismDriver(Driver):
         """
 
     def check_vlan_transparency(self, context: NetworkContext) -> bool | None:
-        """Whether the network can carry its ports' VLAN tags. None abstains."""
+        """Whether the network can carry its ports' VLAN tags. None leaves the decision to other
+        drivers.
+        """
         return None
 
     def get_standard_device_mappings(self, agent: ResourceDict) -> Mapping[str, list[str]]:
@@ -102,35 +107,37 @@ class MechanismDriver(Driver):
     def order_key(self, context: Any) -> str | None:
         """Postcommit calls with the same key arrive one at a time, in the order of their commits.
 
-        Calls for one resource always do. It is asked inside the transaction, with the context of
+        Calls for one resource always do. It is called inside the transaction, with the context of
         each postcommit hook that the driver has; `context.kind` tells them apart.
         """
         return None
 
     def wants_postcommit(self, context: Any) -> bool:
-        """False spares the driver, and the journal, the postcommit call for this change.
+        """Return False to skip the postcommit call for this change, and its journal entry.
 
-        It is asked as `order_key` is.
+        It is called at the same point as `order_key`.
         """
         return True
 
     def postcommit_batch(self, calls: Sequence[tuple[str, ResourceContext]]) -> None:
         """For a deferred driver: take several calls at once, in place of their hooks.
 
-        Each is a hook's name and its context, and they are in order. If this raises
-        `ServiceUnavailable`, all are made again later. After any other error they go to their
-        hooks one by one, as a call that comes alone does.
+        Each is a hook's name and its context, and they are in order. If this method raises
+        `ServiceUnavailable`, all are made again later. After any other error they go to their hooks
+        one by one, as a single call does.
         """
 
     def refresh_network_postcommit(self, context: HostContext) -> None:
-        """A host's agent may have lost what it was told of a network on which it has ports.
+        """Called when a host's agent may have lost its state for a network on which it has ports.
 
-        It has appeared, restarted, revived, changed its settings or been deleted, or it has wired
-        an ACTIVE port again. The call is always made in the background.
+        The agent has appeared, restarted, come back from being dead, changed its settings or been
+        deleted, or it has wired an ACTIVE port again. The call is always made in the background.
         """
 
     def finish_resync_postcommit(self, context: ResourceContext) -> None:
-        """A resync has replayed all that exists, so what else the backend has can be removed."""
+        """Called when a resync has replayed every resource. Anything else in the backend can now be
+        removed.
+        """
 
     def create_network_precommit(self, context: NetworkContext) -> None:
         pass

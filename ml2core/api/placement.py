@@ -140,7 +140,8 @@ def tunnel_option() -> cfg.Opt:
     return cfg.StrOpt(
         "tunnelled_network_rp_name",
         default="rp_tunnelled",
-        help=f"The device in {BANDWIDTHS} that stands for the tunnels. The same on every host.",
+        help=f"The device in {BANDWIDTHS} that represents the tunnels. It must be the same on "
+        "every host.",
     )
 
 
@@ -166,7 +167,8 @@ def with_options(options: Mapping[str, list[cfg.Opt]], section: str) -> dict[str
         cfg.DictOpt(
             DEFAULTS,
             default={"allocation_ratio": "1.0", "min_unit": "1", "step_size": "1", "reserved": "0"},
-            help="For each inventory: allocation_ratio, min_unit, max_unit, reserved, step_size.",
+            help="The settings of each inventory in Placement: allocation_ratio, min_unit, "
+            "max_unit, reserved, step_size.",
         ),
     ]
     added = {section: own, "ml2": [tunnel_option()]}

@@ -45,8 +45,8 @@ STANDARD_ATTRIBUTES = (
 class Reference:
     """An attribute that holds the id, or a list of the ids, of another resource.
 
-    A client may name only what it can see. What is named is locked until the commit. Drivers hear
-    of it first, and of its delete last.
+    A client may refer only to a resource that it can see. That resource is locked until the commit.
+    Drivers get its create before this resource's, and its delete after this resource's.
     """
 
     #: The attribute. "fixed_ips.subnet_id" is a key of the objects in it.
@@ -54,8 +54,9 @@ class Reference:
     #: The kind of resource that it names.
     kind: str
     _: KW_ONLY
-    #: "shared" lets other writes use it meanwhile, and "exclusive" does not. With "parent", its
-    #: lock stands for this resource's own too. None checks nothing, and only orders the calls.
+    #: How the other resource is locked. "shared" lets other writes use it meanwhile, and
+    #: "exclusive" does not. With "parent", its lock also covers this resource. None checks nothing,
+    #: and only orders the calls.
     lock: Literal["shared", "exclusive", "parent"] | None = "shared"
     #: What becomes of its delete: it is refused, or deletes this resource too. None leaves that
     #: to the service.
@@ -86,7 +87,7 @@ class Action:
     #: Takes the context and the request's JSON (None without one). Returning None gives 204.
     run: Callable[..., Mapping[str, Any] | None]
     _: KW_ONLY
-    #: The name of the policy's rule. It judges the resource with the path's `{id}`.
+    #: The name of the policy's rule. It is checked against the resource with the path's `{id}`.
     rule: str
     #: That rule's default, such as `rules.MEMBER`, unless it is another route's too.
     default: str | None = None
@@ -122,7 +123,7 @@ class ResourceExtension(Generic[_W]):
         """Complete the requests in place. What they refer to exclusively is locked by now."""
 
     def before_delete(self, write: _W, document: Document) -> None:
-        """Remove what should not stand in the way of this locked resource's delete."""
+        """Remove anything that should not block the delete of this resource, which is locked."""
 
     def prepare(self, write: _W, edits: Sequence[Edit]) -> None:
         """Alter documents before they are stored, or raise an `ApiError` to refuse the change."""
@@ -134,7 +135,7 @@ class ResourceExtension(Generic[_W]):
         """Add the attributes that are computed on reading, for a page of resources at once."""
 
     def recompute(self, documents: Sequence[Document]) -> Iterable[Document]:
-        """The documents, with what they copy from other resources worked out anew.
+        """Return the documents, with the values that they copy from other resources computed again.
 
         `ml2 db verify` compares the result with what is stored, and an import stores it.
         """
@@ -216,11 +217,11 @@ class Resource(ResourceExtension[_W]):
         self.delete(write, document)
 
     def lock_guard(self, write: _W, ids: Collection[str]) -> bool:
-        """Lock something that stands for these resources' own locks, and return True."""
+        """To use one lock in place of these resources' own, take it and return True."""
         return False
 
     def before_search(self, context: RequestContext, filters: Filters) -> None:
-        """Make what a list must find, though nobody has created it."""
+        """Create any default resources that a list must show."""
 
     def computed(self, document: Document) -> Mapping[str, Any]:
         """Attributes that follow from the document alone, such as from its hidden keys."""

@@ -8,7 +8,7 @@ ADMIN: Final = "rule:admin_only"
 #: Another service, such as Nova or Ironic, acts for every project.
 ADMIN_OR_SERVICE: Final = f"{ADMIN} or rule:service_api"
 
-#: An admin, or whoever has this role in the resource's project.
+#: An admin, or anyone with this role in the resource's project.
 MANAGER: Final = f"{ADMIN} or (role:manager and rule:owner)"
 MEMBER: Final = f"{ADMIN} or (role:member and rule:owner)"
 READER: Final = f"{ADMIN} or (role:reader and rule:owner)"

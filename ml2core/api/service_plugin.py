@@ -15,9 +15,11 @@ if TYPE_CHECKING:
 
 
 class ServicePlugin(Driver):
-    """Turned on by `[DEFAULT] service_plugins`, and initialized after all the drivers.
+    """A plugin that adds resources or routes to the API.
 
-    The `get_api_*` methods and `get_recipients` are asked once, before `initialize`. They have
+    It is turned on by `[DEFAULT] service_plugins`, and initialized after all the drivers.
+
+    The `get_api_*` methods and `get_recipients` are called once, before `initialize`. They have
     `self.core`, but must not use the database.
     """
 
@@ -25,25 +27,27 @@ class ServicePlugin(Driver):
     extension_aliases: Sequence[str] | Mapping[str, str] = ()
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:
-        """Its own resources, and its extensions of others'."""
+        """The plugin's own resources, and its extensions of other resources."""
         return ()
 
     def get_api_actions(self) -> Sequence[Action]:
-        """Its routes that belong to no resource."""
+        """The plugin's routes that belong to no resource."""
         return ()
 
     def get_recipients(self) -> Sequence[Recipient]:
-        """Whom the journal must tell of changes after their commit."""
+        """The recipients to which the journal delivers changes after their commit."""
         return ()
 
     def get_metrics(self) -> Iterable[Metric]:
-        """Its part of /metrics. It is asked at each scrape, and may read the database."""
+        """The plugin's part of /metrics. It is called at each scrape, and may read the database."""
         return ()
 
     def on_heartbeat(self, agent: Document, started: bool) -> None:
-        """An agent has reported, and perhaps just `started`. It must not block."""
+        """Called for each heartbeat. `started` is true if the agent has just started. It must not
+        block.
+        """
 
     def on_notification(
         self, write: Write, event_type: str, payload: Mapping[str, Any], ids: Sequence[str]
     ) -> None:
-        """Hears each `Write.notify`, in its transaction."""
+        """Called for each `Write.notify`, inside its transaction."""

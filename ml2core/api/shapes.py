@@ -47,7 +47,7 @@ class _Standard(TypedDict):
     tags: list[str]  # The user's labels.
     revision_number: int  # Grows with each change.
     created_at: str  # In UTC, as 2026-01-31T12:00:00Z.
-    updated_at: str  # Likewise.
+    updated_at: str  # In UTC, like `created_at`.
 
 
 # Keys with a colon cannot be written in a class.
@@ -68,7 +68,9 @@ _Bound = TypedDict(
         "binding:vnic_type": str,  # How it is to be attached, such as "normal" or "direct".
         "binding:profile": dict[str, Any],  # What the client tells the drivers.
         "binding:vif_type": str,  # The driver's answer, or "unbound" or "binding_failed".
-        "binding:vif_details": dict[str, Any],  # What the driver tells whoever plugs it.
+        "binding:vif_details": dict[
+            str, Any
+        ],  # The driver's details for the service that plugs the port, such as Nova.
     },
 )
 
@@ -109,7 +111,7 @@ class Subnet(_Standard, _External):
     ip_version: int  # 4 or 6.
     cidr: str  # Such as "192.0.2.0/24".
     gateway_ip: str | None  # None if it has no gateway.
-    allocation_pools: list[_Pool]  # The addresses that are handed out.
+    allocation_pools: list[_Pool]  # The ranges from which addresses are allocated.
     dns_nameservers: list[str]  # Told to guests, in this order.
     host_routes: list[_Route]  # Told to guests.
     enable_dhcp: bool  # Whether DHCP serves it.

@@ -22,7 +22,11 @@ class PoolUsage:
 
 
 class TypeDriver(Driver, ABC):
-    """`session` is the write's transaction, and `filters` holds the network's `project_id`."""
+    """A driver that allocates the segments of one network type.
+
+    In its methods, `session` is the write's transaction, and `filters` holds the network's
+    `project_id`.
+    """
 
     #: While such a driver is loaded, one write at a time takes segments, so it may read what is
     #: free and then take it. Set it to False if `core.pool` is all that the driver keeps.
@@ -44,7 +48,9 @@ class TypeDriver(Driver, ABC):
     def reserve_provider_segment(
         self, session: Session, segment: Segment, filters: Mapping[str, Any] | None = None
     ) -> Segment:
-        """Take the segment and return it whole, or raise `SegmentInUse` or `NoNetworkAvailable`."""
+        """Reserve the segment and return it with every field filled in, or raise `SegmentInUse` or
+        `NoNetworkAvailable`.
+        """
 
     @abstractmethod
     def allocate_tenant_segment(
@@ -54,7 +60,9 @@ class TypeDriver(Driver, ABC):
 
     @abstractmethod
     def release_segment(self, session: Session, segment: Segment) -> None:
-        """Free a segment. It is called once no driver is owed the change that gave it up."""
+        """Free a segment. It is called once the change that released it has been delivered to every
+        driver.
+        """
 
     def allocate_project_segment(
         self, session: Session, filters: Mapping[str, Any] | None = None
@@ -63,7 +71,9 @@ class TypeDriver(Driver, ABC):
         return self.allocate_tenant_segment(session, filters)
 
     def get_mtu(self, physical: str | None) -> int | None:
-        """The largest MTU on this physical network. 0 or None is no limit of the driver's own."""
+        """The largest MTU on this physical network. 0 or None means that the driver sets no
+        limit.
+        """
         return None
 
     def get_pool_usage(self) -> Sequence[PoolUsage]:

@@ -35,27 +35,30 @@ class Edit:
 
 
 class Write(Protocol):
-    """One transaction. Its methods take many resources of a kind, so a bulk costs what one does.
+    """One transaction. Its methods take many resources of a kind, so a bulk request needs no more
+    statements than a single one.
 
     Its code may run again from the start, so it must do nothing outside the database.
     """
 
     @property
     def context(self) -> RequestContext:
-        """Who asked."""
+        """The context of the request that made this write."""
 
     @property
     def connection(self) -> sa.Connection:
-        """For SQL on the service's own tables."""
+        """The transaction's connection, for SQL on the service's own tables."""
 
     def get(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:
-        """Those that exist, by id. Another write may change what this one has not locked."""
+        """The resources that exist, by id. Another write may change what this one has not
+        locked.
+        """
 
     def get_one(self, kind: str, resource_id: str) -> Document:
         """Like `get`, or raise `NotFound`."""
 
     def find(self, kind: str, *where: sa.ColumnElement[bool], **values: Any) -> list[Document]:
-        """Those whose rows meet the conditions.
+        """The resources whose rows meet the conditions.
 
         It is quickest with conditions that were built once, and the `values` of their `bindparam`s.
         """
@@ -81,13 +84,15 @@ class Write(Protocol):
         """
 
     def lock_name(self, name: str, *more: str) -> None:
-        """Take turns with every write that locks one of these names: for what has no row yet."""
+        """Lock these names, so that writes that use one take turns. Use it for something that has
+        no row yet.
+        """
 
     def view(self, kind: str, resource_id: str) -> ResourceDict:
         """The resource as the API shows it."""
 
     def create(self, kind: str, requests: Sequence[Request]) -> list[Document]:
-        """Create resources as a POST would, but with no policy or quota in the way."""
+        """Create resources as a POST would, but without checking policy or quotas."""
 
     def update(self, kind: str, resource_id: str, request: Request) -> Document:
         """Change a resource as a PUT would."""
@@ -120,15 +125,17 @@ class Write(Protocol):
         """Tell extensions and drivers, and remove the rows of locked documents."""
 
     def amend(self, kind: str, document: Document) -> None:
-        """Store bookkeeping in a locked document. It is no new revision, and nobody is told."""
+        """Store internal data in a locked document. The revision does not change, and no hook is
+        called.
+        """
 
     def announce(self, change: Change) -> None:
-        """Offer the journal's recipients a change of the service's own making, such as a notice."""
+        """Offer the journal's recipients a change that the service defines, such as a notice."""
 
     def notify(self, event_type: str, payload: Mapping[str, Any], *ids: str) -> None:
         """Tell billing and audit what a client has done, if notifications are on.
 
-        Those about one of these resources keep their order. The server itself notifies of a
+        Notifications about the same resource keep their order. The server itself notifies of a
         client's create, update and delete, so this is for actions.
         """
 
@@ -136,7 +143,7 @@ class Write(Protocol):
         """Run `step` after the commit, as for a line in the log. A crash may lose it."""
 
     def is_waiting(self, recipient: str, resource_id: str) -> bool:
-        """Whether the recipient is owed a call about this resource that has not begun."""
+        """Whether the recipient has a pending call about this resource that has not started."""
 
     def charge_quota(self, kind: str, documents: Sequence[Document]) -> None:
         """Count resources that the request did not ask for against their projects' quotas."""
@@ -152,10 +159,10 @@ class Store(Protocol):
         """Run `work` in a transaction, deliver its changes, and return its result."""
 
     def get(self, kind: str, ids: Iterable[str]) -> dict[str, Document]:
-        """Those that exist, by id."""
+        """The resources that exist, by id."""
 
     def find(self, kind: str, *where: sa.ColumnElement[bool], **values: Any) -> list[Document]:
-        """Those whose rows meet the conditions. `values` are as for `Write.find`."""
+        """The resources whose rows meet the conditions. `values` are as for `Write.find`."""
 
     def select(self, query: sa.Executable) -> Sequence[Any]:
         """The rows of a query."""

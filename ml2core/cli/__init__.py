@@ -1,4 +1,4 @@
-"""The ml2 command. Its modules import what is heavy only when they run."""
+"""The ml2 command. Each subcommand imports its slow modules only when it runs."""
 
 import sys
 from collections.abc import Callable

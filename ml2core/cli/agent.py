@@ -56,7 +56,7 @@ def dhcp(args: argparse.Namespace) -> None:
 
 
 def metadata(args: argparse.Namespace) -> None:
-    """Pass guests' requests for their metadata on to Nova."""
+    """Forward guests' metadata requests to Nova."""
     from ml2core.agent.metadata.agent import MetadataAgent
 
     _run(args, MetadataAgent)

@@ -18,7 +18,10 @@ def add_commands(group: Subparsers) -> None:
     new = add_command(group, "new", new_driver)
     new.add_argument("name", metavar="NAME", help="the driver's name in the ini file")
     new.add_argument(
-        "--kind", choices=scaffold.KINDS, default="mechanism", help="(default: %(default)s)"
+        "--kind",
+        choices=scaffold.KINDS,
+        default="mechanism",
+        help="the kind of driver or plugin to write (default: %(default)s)",
     )
     test = add_command(group, "test", test_driver, table=True)
     test.add_argument("name", metavar="NAME", help="the driver's entry-point name")

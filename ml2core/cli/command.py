@@ -28,7 +28,9 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **settings)
 
     def error(self, message: str) -> NoReturn:
-        """argparse repeats what it cannot place, which may be a URL with a password."""
+        """Hide passwords: argparse repeats arguments that it does not know, and one may be
+        a URL.
+        """
         super().error(re.sub(r"://.*@", "://***@", message))
 
 
@@ -94,7 +96,7 @@ def print_json(value: Any) -> None:
 
 
 def printable(text: object) -> str:
-    """Users' text, with nothing that a terminal would obey."""
+    """Users' text, made safe for a terminal: it has no control characters."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 

@@ -9,7 +9,7 @@ from .command import Subparsers, add_command
 
 def add_commands(commands: Subparsers) -> None:
     parser = add_command(commands, "completion", completion)
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="the shell that will run it")
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="the shell to complete in")
 
 
 def completion(args: argparse.Namespace) -> None:

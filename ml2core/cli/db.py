@@ -8,7 +8,7 @@ from .command import CommandError, Subparsers, add_command, add_group, build_ser
 
 
 def add_commands(commands: Subparsers) -> None:
-    group = add_group(commands, "db", "Look after the database.")
+    group = add_group(commands, "db", "Create, upgrade, check or import the database.")
     add_command(group, "upgrade", upgrade)
     add_command(group, "current", current, table=True)
     add_command(group, "check", check)
@@ -31,13 +31,15 @@ def current(args: argparse.Namespace) -> None:
 
 
 def check(args: argparse.Namespace) -> None:
-    """Fail unless the schema is the one that the code needs."""
+    """Check that the schema is up to date. Exits with 1 if it is not."""
     build_server(args).schema.check()
     print("The schema is up to date.")
 
 
 def verify(args: argparse.Namespace) -> None:
-    """Fail unless the pools, indexes and references agree with the documents."""
+    """Check that the pools, indexes and references agree with the stored resources. Exits with 1 if
+    they do not.
+    """
     from ml2core.verify import faults
 
     server = build_server(args)

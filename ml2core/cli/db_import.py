@@ -18,7 +18,7 @@ def add_to(group: Subparsers) -> None:
         "url", metavar="URL", help="Neutron's [database] connection, or - to read it from stdin"
     )
     parser.add_argument(
-        "--dry-run", action="store_true", help="tell what an import would do, and change nothing"
+        "--dry-run", action="store_true", help="report what an import would do, and change nothing"
     )
     parser.add_argument(
         "--leave-behind",
@@ -26,7 +26,7 @@ def add_to(group: Subparsers) -> None:
         type=lambda names: names.split(","),
         default=[],
         metavar="FEATURE,...",
-        help="go on without these, as --dry-run names them",
+        help="import without these features; --dry-run lists their names",
     )
 
 

@@ -31,27 +31,39 @@ def add_commands(commands: Subparsers) -> None:
         help="the id or name of a port, network, subnet, router, floating IP, agent or host; or "
         "an address. With --to, the port or address that sends the packet",
     )
-    parser.add_argument("--kind", choices=_KINDS, help="what WHAT is, if two kinds share its name")
+    parser.add_argument(
+        "--kind", choices=_KINDS, help="the kind of resource, if two resources have the name WHAT"
+    )
     add = parser.add_argument_group("following a packet").add_argument
     add("--to", metavar="TO", help="the port, floating IP or address that the packet is for")
     add(
         "--protocol",
         type=str.lower,
         choices=("tcp", "udp", "icmp"),
-        help="icmp is a ping. The default is tcp with --port, and icmp without",
+        help="the packet's protocol; icmp is a ping. The default is tcp with --port, and icmp "
+        "without",
     )
-    add("--port", type=port_number, help="the TCP or UDP port that it is sent to")
-    add("--source-port", type=port_number, help="by default, any from 32768 to 60999")
+    add("--port", type=port_number, help="the packet's destination port, for TCP or UDP")
+    add(
+        "--source-port",
+        type=port_number,
+        help="the packet's source port (default: any from 32768 to 60999)",
+    )
     add(
         "--source-address",
         type=ipaddress.ip_address,
-        help="what the port sends from, if not its fixed address",
+        help="the packet's source address (default: the port's fixed address)",
     )
-    add("--ip-version", type=int, choices=(4, 6), help="by default 4, if both ends have it")
+    add(
+        "--ip-version",
+        type=int,
+        choices=(4, 6),
+        help="the packet's IP version (default: 4, if both ends have an IPv4 address)",
+    )
     add(
         "--outside-routes",
         choices=("yes", "no"),
-        help="whether the routers outside the cloud have routes to its own subnets",
+        help="whether the routers outside the cloud have routes to the cloud's subnets",
     )
 
 
@@ -62,7 +74,9 @@ def port_number(text: str) -> int:
 
 
 def explain(args: argparse.Namespace) -> None:
-    """Say what matters about a resource or an address, or whether a packet arrives and why not."""
+    """Explain the state of a resource or an address, or whether a packet arrives and what
+    stops it.
+    """
     from ml2core.explain import answer, describe
     from ml2core.inventory import Inventory
 

@@ -17,7 +17,7 @@ _TABLE_ROWS = 50
 
 
 def add_commands(commands: Subparsers) -> None:
-    group = add_group(commands, "journal", "See and act on the calls that drivers are owed.")
+    group = add_group(commands, "journal", "List, retry or drop drivers' pending calls.")
     parser = add_command(group, "list", list_calls, table=True)
     parser.add_argument("--driver", type=_name, metavar="NAME", help="only this driver's calls")
     parser.add_argument(
@@ -48,7 +48,7 @@ def _name(text: str) -> str:
 
 
 def list_calls(args: argparse.Namespace) -> None:
-    """Show what each driver is owed, since when, and the last error."""
+    """List each driver's pending calls, with their age and last error."""
     from ml2core.engine.write import timestamp
     from ml2core.journal.backlog import Selection
 
@@ -64,10 +64,10 @@ def list_calls(args: argparse.Namespace) -> None:
             rows.append(row | ({"configured": configured} if args.json else {"driver": name}))
         shown = f" The oldest {limit} are shown; see --limit." if owed.calls > len(calls) else ""
         summaries.append(
-            f"{name} is owed {_calls(owed.calls)}, the oldest for {owed.oldest_seconds:.0f} s: "
-            f"{owed.failing} failed, {owed.parked} parked.{shown}"
+            f"{name} has {_calls(owed.calls)} pending, the oldest for {owed.oldest_seconds:.0f} "
+            f"s: {owed.failing} failed, {owed.parked} parked.{shown}"
         )
-    print_table(args, rows, "No call is owed.")
+    print_table(args, rows, "No call is pending.")
     if summaries and not args.json:
         print("", *summaries, sep="\n")
 
@@ -87,7 +87,7 @@ def retry(args: argparse.Namespace) -> None:
 
 
 def drop(args: argparse.Namespace) -> None:
-    """Forget calls for good, so that what they held back can go ahead."""
+    """Delete pending calls permanently, so that the calls that they block can go ahead."""
     _, backlog, selection = _choose(args)
     print(f"{_calls(backlog.drop(selection))} dropped.")
     if running := backlog.calls(dataclasses.replace(selection, states=["running"])):
@@ -106,8 +106,8 @@ def _open(args: argparse.Namespace) -> tuple[Server, Backlog]:
     known = {*server.engine.journal.recipients, *backlog.drivers()}
     if args.driver and args.driver not in known:
         raise CommandError(
-            f"no driver {args.driver!r} is configured or owed a call. "
-            f"There are: {', '.join(sorted(known)) or 'none'}."
+            f"no driver {args.driver!r} is configured or has a pending call. There are: "
+            f"{', '.join(sorted(known)) or 'none'}."
         )
     return server, backlog
 
@@ -120,8 +120,8 @@ def _choose(args: argparse.Namespace) -> tuple[Server, Backlog, Selection]:
     server, backlog = _open(args)
     selection = Selection(ids=args.ids, driver=args.driver)
     if missing := args.ids and set(args.ids) - {call.id for call in backlog.calls(selection)}:
-        whom = f" to {args.driver}" if args.driver else ""
-        raise CommandError(f"call {min(missing)} is not owed{whom}. See `ml2 journal list`.")
+        whom = f" for {args.driver}" if args.driver else ""
+        raise CommandError(f"call {min(missing)} is not pending{whom}. See `ml2 journal list`.")
     return server, backlog, selection
 
 

@@ -29,12 +29,14 @@ def add_commands(subparsers: Subparsers) -> None:
             "--dir",
             type=lambda text: Path(os.path.realpath(text)),
             default="/var/lib/ml2-lab",
-            help="the lab's folder, which tells it from other labs (default: %(default)s)",
+            help="the lab's folder, which must differ for each lab (default: %(default)s)",
         )
         return parser
 
     parser = add("up", _up)
-    parser.add_argument("--port", type=int, default=9696, help="of the API (default: %(default)s)")
+    parser.add_argument(
+        "--port", type=int, default=9696, help="the API's TCP port (default: %(default)s)"
+    )
     parser.add_argument(
         "--host",
         action="append",
@@ -55,14 +57,18 @@ def add_commands(subparsers: Subparsers) -> None:
     parser = add("exec", _exec)
     parser.add_argument("port", metavar="PORT", help="a port's id or name, or a host's name")
     # Unlike "+", this keeps any "--" of the command's own.
-    parser.add_argument("command", nargs=argparse.PARSER, metavar="-- COMMAND")
+    parser.add_argument("command", nargs=argparse.PARSER, metavar="-- COMMAND", help="what to run")
     add("status", _status, table=True)
     for name, run in (("stop", _stop), ("start", _start), ("restart", _restart)):
         parser = add(name, run)
         parser.add_argument("machine", metavar="MACHINE", help="a host's name, or controller")
-        parser.add_argument("daemon", metavar="DAEMON", help="such as server, l2 or ovs-vswitchd")
+        parser.add_argument(
+            "daemon", metavar="DAEMON", help="the daemon's name, such as server, l2 or ovs-vswitchd"
+        )
         if run is not _start:
-            parser.add_argument("--kill", action="store_true", help="with SIGKILL, as in a crash")
+            parser.add_argument(
+                "--kill", action="store_true", help="use SIGKILL, to simulate a crash"
+            )
     for name, run in (("cut", _cut), ("join", _join)):
         parser = add(name, run)
         parser.add_argument("host", metavar="HOST", help="a host's name")
@@ -111,7 +117,7 @@ def _up(args: argparse.Namespace) -> None:
 
 
 def _plug(args: argparse.Namespace) -> None:
-    """Make a stand-in VM for a port, and wait until it is ACTIVE and has its addresses."""
+    """Simulate a VM on a port, and wait until the port is ACTIVE and the VM has its addresses."""
     from ml2core.lab import lifecycle, vms
     from ml2core.lab.layout import Lab
 
@@ -150,7 +156,7 @@ def _status(args: argparse.Namespace) -> None:
 
 
 def _stop(args: argparse.Namespace) -> None:
-    """Stop one daemon, and wait for its end."""
+    """Stop one daemon, and wait until it has exited."""
     from ml2core.lab import daemons
 
     with _changing(args) as lab:
@@ -159,7 +165,7 @@ def _stop(args: argparse.Namespace) -> None:
 
 
 def _start(args: argparse.Namespace) -> None:
-    """Start a daemon that has stopped, with its ini file as that is now."""
+    """Start a daemon that has stopped. It reads its ini file again."""
     from ml2core.lab import daemons
 
     with _changing(args) as lab:
@@ -174,7 +180,7 @@ def _restart(args: argparse.Namespace) -> None:
 
 
 def _cut(args: argparse.Namespace) -> None:
-    """Pull a host's cables. Its daemons and VMs run on."""
+    """Disconnect a host from the lab's networks. Its daemons and VMs keep running."""
     from ml2core.lab import cables
     from ml2core.lab.layout import NETWORKS
 
@@ -184,7 +190,7 @@ def _cut(args: argparse.Namespace) -> None:
 
 
 def _join(args: argparse.Namespace) -> None:
-    """Put a host's cables back."""
+    """Reconnect a host that was cut off."""
     from ml2core.lab import cables
     from ml2core.lab.layout import NETWORKS
 

@@ -40,7 +40,9 @@ def status(args: argparse.Namespace) -> None:
 
 
 def sync(args: argparse.Namespace) -> int:
-    """Write what differs to Placement now. The status is 1 if an agent could not be synced."""
+    """Update Placement from the agents' reports now. Exits with 1 if an agent could not be
+    synced.
+    """
     service, agents = _open(args)
     rows = []
     for agent in agents:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ml2core.journal.backlog import Backlog
     from ml2core.server import Server
 
-# Servers look for due calls every second.
+# Servers look for calls to deliver every second.
 _TAKE_UP_SECONDS = 3
 
 
@@ -26,7 +26,7 @@ def add_commands(drivers: Subparsers) -> None:
         type=float,
         default=15,
         metavar="SECONDS",
-        help="how long to wait for a driver that only fails (default: %(default)s)",
+        help="how long to wait for a driver that keeps failing (default: %(default)s)",
     )
 
 
@@ -54,7 +54,7 @@ def resync(args: argparse.Namespace) -> None:
         server.initialize()
         bar = stack.enter_context(progress.Progress(*columns))
         task = bar.add_task("Queueing", total=None)
-        # The replay comes after the calls that are owed already, so those must not sleep on.
+        # The replay comes after the calls that are already pending, so retry those now.
         Backlog(server.database).retry(Selection(driver=name), parked=False)
         for queued in queue_everything(server.engine, context, name):
             total += queued
@@ -62,7 +62,7 @@ def resync(args: argparse.Namespace) -> None:
         bar.reset(task, description="Delivering", total=total)
         for left in _follow(server, name, context.request_id, args.patience, stack):
             bar.update(task, completed=total - left)
-    print(f"Driver {name} is in step: {total} calls were delivered.")
+    print(f"Driver {name} is in sync: {total} calls were delivered.")
 
 
 def _follow(
@@ -83,7 +83,7 @@ def _follow(
             moved_at = time.monotonic()
         idle = time.monotonic() - moved_at
         if sweep is None and idle > _TAKE_UP_SECONDS and backlog.is_neglected(name):
-            print("No server takes the calls up, so this command delivers them.")
+            print("No server is delivering the calls, so this command delivers them.")
             sweep = Sweep(server.engine.journal, only=[name])
             stack.callback(sweep.wait)
             stack.callback(sweep.stop)
@@ -96,7 +96,7 @@ def _follow(
 
 
 def _refuse_failing(backlog: Backlog, name: str, left: int) -> None:
-    """A hook that is merely slow is waited for."""
+    """Fail if the driver keeps failing. A hook that is only slow is waited for."""
     from ml2core.journal.backlog import Selection
 
     for call in backlog.calls(Selection(driver=name, states=["retrying", "parked"]), limit=1):

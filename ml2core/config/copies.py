@@ -13,7 +13,7 @@ Values: TypeAlias = dict[str, dict[str, list[str]]]
 
 
 def path_that_reads_as(file: IniFile, values: Values) -> str:
-    """The file's own path if that will do, or else that of a plain copy in memory.
+    """The file's own path if it can be used as it is, or else that of a plain copy in memory.
 
     The copy lasts as long as `file`. It is on no disk, since it may hold passwords.
     """

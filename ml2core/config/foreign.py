@@ -58,7 +58,7 @@ _CHANGE_TRAFFIC = {
     "no macvtap agent comes with ml2core": "macvtap.*",
 }
 
-#: Likewise for security, and for all else that an operator or a client would notice.
+#: The same for security, and for all else that an operator or a client would notice.
 _CHANGE_BEHAVIOUR = {
     "only the defaults of `ml2 policy sample` apply: a user needs the role reader or member, and "
     "admins are bound by your rules too": "enforce_new_defaults=true",
@@ -98,12 +98,12 @@ _CHANGE_BEHAVIOUR = {
         ml2_odl.port_binding_controller=pseudo-agentdb-binding""",
     "no ports are made for OpenDaylight's DHCP service": "ml2_odl.enable_dhcp_service=false",
     "every change is sent to [ml2_odl] url": "ml2_odl.enable_lightweight_testing=false",
-    "OVN's northbound database is mended every [ovn] audit_interval": """
+    "OVN's northbound database is repaired every [ovn] audit_interval": """
         ovn.neutron_sync_mode=repair""",
     "a gateway goes to the chassis that has the fewest": "ovn.ovn_l3_scheduler=leastloaded",
     "Ironic is sent no events": "ironic.enable_notifications=false",
     "errors are logged, and not sent as notifications": "publish_errors=false",
-    "Placement is told of no packet rates": "resource_provider_packet_processing_with*",
+    "packet rates are not reported to Placement": "resource_provider_packet_processing_with*",
     "logs go only to log_file, or else to standard error": """
         use_syslog=false use_journal=false log_config_append per_router_log_files=false
         dnsmasq_base_log_dir""",

@@ -12,35 +12,52 @@ _SHARED = [
     ),
     cfg.StrOpt(
         "metadata_proxy_user",
-        help="The user, by name or number, that the proxies run as and that alone may use the "
-        "socket. Unset, it is haproxy.",
+        help="The user that the metadata proxies run as, by name or number. Only this user may "
+        "use the socket. Unset, it is haproxy.",
     ),
 ]
 
 _AGENT = [
-    cfg.HostAddressOpt("nova_metadata_host", default="127.0.0.1", help="Nova's metadata API."),
-    cfg.PortOpt("nova_metadata_port", default=8775, help="Its TCP port."),
+    cfg.HostAddressOpt(
+        "nova_metadata_host",
+        default="127.0.0.1",
+        help="The host name or address of Nova's metadata API.",
+    ),
+    cfg.PortOpt("nova_metadata_port", default=8775, help="The TCP port of Nova's metadata API."),
     cfg.StrOpt(
-        "nova_metadata_protocol", default="http", choices=["http", "https"], help="Its protocol."
+        "nova_metadata_protocol",
+        default="http",
+        choices=["http", "https"],
+        help="The protocol of Nova's metadata API.",
     ),
     cfg.BoolOpt("nova_metadata_insecure", default=False, help="Do not check Nova's certificate."),
-    cfg.StrOpt("auth_ca_cert", help="The authorities of Nova's certificate, if not the system's."),
-    cfg.StrOpt("nova_client_cert", help="A certificate to show to Nova's metadata API."),
-    cfg.StrOpt("nova_client_priv_key", help="Its private key, unless that file holds it too."),
+    cfg.StrOpt(
+        "auth_ca_cert",
+        help="The CA file with which to check Nova's certificate. Unset, the system's CAs are used.",
+    ),
+    cfg.StrOpt("nova_client_cert", help="The client certificate for Nova's metadata API."),
+    cfg.StrOpt(
+        "nova_client_priv_key",
+        help="The private key of nova_client_cert, unless that file holds it too.",
+    ),
     cfg.StrOpt(
         "metadata_proxy_shared_secret",
         default="",
         secret=True,
-        help="It signs requests, and must equal Nova's option of this name in [neutron].",
+        help="The secret that signs metadata requests. It must equal Nova's option of this name "
+        "in [neutron].",
     ),
 ]
 
 _PROXIES = [
-    cfg.BoolOpt("enable_metadata_proxy", default=True, help="Routers serve metadata."),
+    cfg.BoolOpt(
+        "enable_metadata_proxy", default=True, help="The L3 agent serves metadata in each router."
+    ),
     cfg.BoolOpt(
         "enable_isolated_metadata",
         default=False,
-        help="The DHCP agent serves metadata on subnets whose gateway is no router of the cloud's.",
+        help="The DHCP agent serves metadata on subnets whose gateway is not one of the cloud's "
+        "routers.",
     ),
     cfg.BoolOpt(
         "force_metadata", default=False, help="The DHCP agent serves metadata on every subnet."
@@ -53,9 +70,14 @@ ADDRESS_OPTIONS: list[cfg.Opt] = [
         "metadata_ipv4_address",
         default="169.254.169.254",
         version=4,
-        help="Where guests ask for their metadata, on port 80.",
+        help="The IPv4 address at which guests ask for their metadata, on port 80.",
     ),
-    cfg.IPOpt("metadata_ipv6_address", default="fe80::a9fe:a9fe", version=6, help="Likewise."),
+    cfg.IPOpt(
+        "metadata_ipv6_address",
+        default="fe80::a9fe:a9fe",
+        version=6,
+        help="The IPv6 address at which guests ask for their metadata, on port 80.",
+    ),
 ]
 
 _RATE_LIMITS = [
@@ -64,12 +86,34 @@ _RATE_LIMITS = [
         "ip_versions",
         item_type=types.Integer(choices=[4, 6]),
         default=[4],
-        help="The IP versions that are limited.",
+        help="The IP versions whose metadata requests are limited.",
     ),
-    cfg.IntOpt("base_window_duration", default=10, min=1, max=86400, help="Seconds."),
-    cfg.IntOpt("base_query_rate_limit", default=10, min=1, help="Requests in that window."),
-    cfg.IntOpt("burst_window_duration", default=10, min=1, max=86400, help="A second window."),
-    cfg.IntOpt("burst_query_rate_limit", default=10, min=1, help="Requests in that window."),
+    cfg.IntOpt(
+        "base_window_duration",
+        default=10,
+        min=1,
+        max=86400,
+        help="The length of the base window, in seconds.",
+    ),
+    cfg.IntOpt(
+        "base_query_rate_limit",
+        default=10,
+        min=1,
+        help="How many requests a guest may make in the base window.",
+    ),
+    cfg.IntOpt(
+        "burst_window_duration",
+        default=10,
+        min=1,
+        max=86400,
+        help="The length of the burst window, in seconds.",
+    ),
+    cfg.IntOpt(
+        "burst_query_rate_limit",
+        default=10,
+        min=1,
+        help="How many requests a guest may make in the burst window.",
+    ),
 ]
 
 METADATA_OPTIONS: dict[str, list[cfg.Opt]] = {
@@ -88,13 +132,18 @@ OVN_METADATA_OPTIONS: dict[str, list[cfg.Opt]] = {
             "List each member of a cluster.",
         ),
         cfg.StrOpt("ovn_sb_private_key", help="With ssl:, the PEM file of this host's key."),
-        cfg.StrOpt("ovn_sb_certificate", help="With ssl:, the PEM file of its certificate."),
-        cfg.StrOpt("ovn_sb_ca_cert", help="With ssl:, the authority of the database's."),
+        cfg.StrOpt(
+            "ovn_sb_certificate", help="With ssl:, the PEM file of this host's certificate."
+        ),
+        cfg.StrOpt(
+            "ovn_sb_ca_cert",
+            help="With ssl:, the CA file with which to check the database's certificate.",
+        ),
         cfg.IntOpt(
             "ovsdb_probe_interval",
             default=60000,
             min=0,
-            help="After this many milliseconds of silence a connection is tested. 0 is never.",
+            help="Milliseconds of silence after which a connection is probed. 0 turns probes off.",
         ),
     ],
     "ovs": [

@@ -45,7 +45,7 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.BoolOpt("debug", default=False, help="Log in more detail."),
         cfg.StrOpt("log_file", help="Log to this file instead of standard error."),
-        cfg.StrOpt("log_dir", help="The folder of a relative log_file."),
+        cfg.StrOpt("log_dir", help="The folder for log_file, if that is a relative path."),
         cfg.StrOpt(
             "transport_url",
             regex=rf"^(rabbit|kombu|fake)(\+\w+)?:/(/{_BROKER}(,{_BROKER})*)?(/.*)?$",
@@ -61,7 +61,10 @@ COMMON_OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.StrOpt("control_exchange", default="neutron", help="The broker's exchange."),
         cfg.IntOpt(
-            "rpc_response_timeout", default=60, min=1, help="Seconds to wait for a call's reply."
+            "rpc_response_timeout",
+            default=60,
+            min=1,
+            help="Seconds to wait for the reply to an RPC call.",
         ),
         *ADDRESS_OPTIONS,
     ],
@@ -96,8 +99,10 @@ DEFAULT_QUOTAS = {
 
 SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [
-        cfg.HostAddressOpt("bind_host", default="127.0.0.1", help="The address of the API."),
-        cfg.PortOpt("bind_port", default=9696, help="The TCP port of the API."),
+        cfg.HostAddressOpt(
+            "bind_host", default="127.0.0.1", help="The address on which the API listens."
+        ),
+        cfg.PortOpt("bind_port", default=9696, help="The TCP port on which the API listens."),
         cfg.IntOpt("api_workers", default=1, min=0, help="How many processes serve the API."),
         cfg.Opt(
             "auth_strategy",
@@ -106,7 +111,9 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             "every caller do everything. Unset, it is keystone if [keystone_authtoken] is filled "
             "in; otherwise there is none, and bind_host must be a loopback address.",
         ),
-        cfg.BoolOpt("use_ssl", default=False, help="Serve HTTPS, with the files of [ssl]."),
+        cfg.BoolOpt(
+            "use_ssl", default=False, help="Serve HTTPS, with the certificate and key in [ssl]."
+        ),
         cfg.ListOpt("service_plugins", default=[], help="The service plugins to load."),
         cfg.IntOpt(
             "agent_down_time",
@@ -115,7 +122,11 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             help="Seconds without a heartbeat after which an agent is dead. Keep it at least "
             "twice the agents' report_interval.",
         ),
-        cfg.BoolOpt("enable_new_agents", default=True, help="A new agent's admin_state_up."),
+        cfg.BoolOpt(
+            "enable_new_agents",
+            default=True,
+            help="Whether a new agent starts enabled, with admin_state_up true.",
+        ),
         cfg.IntOpt(
             "global_physnet_mtu",
             default=1500,
@@ -127,13 +138,32 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             "base_mac",
             default="fa:16:3e:00:00:00",
             regex=r"^[0-9a-fA-F]{2}(:[0-9a-fA-F]{2}){5}$",
-            help="New ports' MACs start with its first three octets, and the fourth unless 00.",
+            help="The prefix of new ports' MAC addresses: its first three octets, and the fourth "
+            "unless that is 00.",
         ),
-        cfg.IntOpt("max_dns_nameservers", default=5, min=0, help="The limit for one subnet."),
-        cfg.IntOpt("max_subnet_host_routes", default=20, min=0, help="The limit for one subnet."),
-        cfg.IntOpt("max_allowed_address_pair", default=10, min=0, help="The limit for one port."),
         cfg.IntOpt(
-            "dhcp_agents_per_network", default=1, min=1, help="How many serve each network."
+            "max_dns_nameservers",
+            default=5,
+            min=0,
+            help="The most DNS servers that a subnet may have.",
+        ),
+        cfg.IntOpt(
+            "max_subnet_host_routes",
+            default=20,
+            min=0,
+            help="The most host routes that a subnet may have.",
+        ),
+        cfg.IntOpt(
+            "max_allowed_address_pair",
+            default=10,
+            min=0,
+            help="The most allowed address pairs that a port may have.",
+        ),
+        cfg.IntOpt(
+            "dhcp_agents_per_network",
+            default=1,
+            min=1,
+            help="How many DHCP agents serve each network.",
         ),
         cfg.BoolOpt(
             "allow_automatic_dhcp_failover",
@@ -152,21 +182,37 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             "connection_parameters",
             default="",
             secret=True,
-            help="More of the URL's query, as a=1&b=2, such as the options for TLS.",
+            help="Extra query parameters for the connection URL, as a=1&b=2, such as the options "
+            "for TLS.",
         ),
         cfg.IntOpt(
-            "mysql_wsrep_sync_wait", min=0, max=15, help="Galera's wsrep_sync_wait, per connection."
+            "mysql_wsrep_sync_wait",
+            min=0,
+            max=15,
+            help="The value of Galera's wsrep_sync_wait for each connection.",
         ),
-        cfg.IntOpt("max_pool_size", default=10, min=0, help="Connections that a worker keeps."),
-        cfg.IntOpt("max_overflow", default=50, min=-1, help="Further connections under load."),
-        cfg.IntOpt("pool_timeout", default=30, min=1, help="Seconds to wait for a connection."),
         cfg.IntOpt(
-            "connection_recycle_time", default=3600, help="Seconds before a connection is renewed."
+            "max_pool_size", default=10, min=0, help="How many connections each worker keeps open."
+        ),
+        cfg.IntOpt(
+            "max_overflow",
+            default=50,
+            min=-1,
+            help="How many more connections a worker may open under load.",
+        ),
+        cfg.IntOpt(
+            "pool_timeout", default=30, min=1, help="Seconds to wait for a free connection."
+        ),
+        cfg.IntOpt(
+            "connection_recycle_time",
+            default=3600,
+            help="Seconds after which a connection is replaced.",
         ),
         cfg.BoolOpt(
             "sqlite_synchronous",
             default=True,
-            help="Make SQLite's commits outlive a power cut. They always outlive a crash.",
+            help="Flush each SQLite commit to disk, so that it survives a power cut. Commits "
+            "always survive a crash of the server.",
         ),
     ],
     "healthcheck": [
@@ -175,7 +221,8 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             "disable_by_file_paths",
             item_type=types.String(regex=r"^[0-9]{1,5}:."),
             default=[],
-            help="The same, as PORT:PATH. Only those with this server's bind_port count.",
+            help="Like disable_by_file_path, as a list of PORT:PATH. Only entries with this "
+            "server's bind_port count.",
         ),
         cfg.ListOpt(
             "enable_by_file_paths",
@@ -185,7 +232,8 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.ListOpt(
             "backends",
             default=[],
-            help="oslo.middleware's names for those three checks. Each works without this.",
+            help="The names of oslo.middleware's checks by file. You need not set it: each check "
+            "is on when its own option is set.",
         ),
         cfg.ListOpt(
             "allowed_source_ranges",
@@ -203,17 +251,26 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             "lease_seconds",
             default=30,
             min=0.1,
-            help="How long after a worker's death another one takes over its calls.",
+            help="Seconds after a worker's death until another worker takes over its calls.",
         ),
         cfg.FloatOpt(
             "retry_seconds",
             default=1,
             min=0.001,
-            help="The wait after a call's first failure. It doubles up to a minute.",
+            help="Seconds to wait after a call's first failure. The wait doubles with each "
+            "failure, up to a minute.",
         ),
-        cfg.IntOpt("max_attempts", min=1, help="Park a call after this many failures."),
+        cfg.IntOpt(
+            "max_attempts",
+            min=1,
+            help="Park a call after this many failures. Unset, a failing call is retried until it "
+            "succeeds.",
+        ),
         cfg.ListOpt(
-            "deferred_drivers", default=[], help="Mechanism drivers to serve in the background."
+            "deferred_drivers",
+            default=[],
+            help="The mechanism drivers whose postcommit hooks run in the background, after the "
+            "client has had its answer.",
         ),
     ],
     "oslo_middleware": [
@@ -221,21 +278,21 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             "http_basic_auth_user_file",
             default="/etc/htpasswd",
             deprecated_group="DEFAULT",
-            help="The users of http_basic, as `htpasswd -B` writes them.",
+            help="The file of users for auth_strategy = http_basic, as `htpasswd -B` writes it.",
         ),
         cfg.BoolOpt(
             "enable_proxy_headers_parsing",
             default=False,
-            help="Make links from the Forwarded and X-Forwarded-* headers of a proxy.",
+            help="Use a proxy's Forwarded and X-Forwarded-* headers for the links in responses.",
         ),
     ],
     "oslo_policy": [
         cfg.StrOpt(
             "policy_file",
-            help="Rules that override the default policy. Unset, it is policy.yaml beside the "
-            "ini files, if there is one.",
+            help="A file of rules that override the default policy. Unset, it is policy.yaml "
+            "beside the ini files, if there is one.",
         ),
-        cfg.MultiStrOpt("policy_dirs", default=["policy.d"], help="Folders of further such files."),
+        cfg.MultiStrOpt("policy_dirs", default=["policy.d"], help="Folders of more policy files."),
     ],
     "quotas": [
         *(
@@ -246,12 +303,18 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             )
             for kind, limit in DEFAULT_QUOTAS.items()
         ),
-        cfg.IntOpt("default_quota", default=-1, help="The limit on every other resource."),
+        cfg.IntOpt(
+            "default_quota",
+            default=-1,
+            help="A project's limit on each resource that has no option of its own; -1 for none.",
+        ),
     ],
     "ssl": [
         cfg.StrOpt("cert_file", help="The server's certificate, in PEM."),
-        cfg.StrOpt("key_file", help="Its private key, unless cert_file holds that too."),
-        cfg.StrOpt("ca_file", help="If set, a client needs a certificate from this authority."),
+        cfg.StrOpt("key_file", help="The server's private key, unless cert_file holds that too."),
+        cfg.StrOpt(
+            "ca_file", help="A CA file. If it is set, each client needs a certificate from this CA."
+        ),
     ],
     "ml2": [
         cfg.ListOpt(
@@ -263,11 +326,12 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             "project_network_types",
             default=["vxlan"],
             deprecated_name="tenant_network_types",
-            help="The types to try, in order, for a network that names none. "
+            help="The network types to try, in order, when a request gives none. "
             "tenant_network_types is another name for it.",
         ),
         cfg.StrOpt(
-            "external_network_type", help="The type of an external network that names none."
+            "external_network_type",
+            help="The network type of an external network whose request gives none.",
         ),
         cfg.ListOpt(
             "mechanism_drivers",
@@ -284,19 +348,19 @@ SERVER_OPTIONS: dict[str, list[cfg.Opt]] = {
             "path_mtu",
             default=0,
             min=0,
-            help="The largest packet between tunnel endpoints, if below global_physnet_mtu.",
+            help="The MTU of the path between tunnel endpoints, if it is below global_physnet_mtu.",
         ),
         cfg.ListOpt(
             "physical_network_mtus",
             item_type=_PhysicalNetworkMtu(),
             default=[],
-            help="NAME:MTU for each physical network with less than global_physnet_mtu.",
+            help="NAME:MTU for each physical network whose MTU is below global_physnet_mtu.",
         ),
         cfg.Opt(
             "overlay_ip_version",
             type=types.Integer(choices=[4, 6]),
             default=4,
-            help="The IP version between tunnel endpoints.",
+            help="The IP version of the tunnel endpoints.",
         ),
     ],
 }
@@ -314,7 +378,7 @@ AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {
             default=86400,
             min=-1,
             max=2**31 - 1,
-            help="Seconds that a DHCP lease lasts, at least 120; -1 is for ever.",
+            help="Seconds that a DHCP lease lasts, at least 120; -1 means that it never ends.",
         ),
         cfg.ListOpt(
             "dnsmasq_dns_servers",
@@ -334,7 +398,10 @@ AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.ListOpt("extensions", default=[], help="The agent's extensions, such as qos."),
         cfg.FloatOpt(
-            "extension_timeout", default=5, min=0.01, help="Seconds to wait for an extension."
+            "extension_timeout",
+            default=5,
+            min=0.01,
+            help="Seconds that the agent waits for an extension to handle a change.",
         ),
         cfg.FloatOpt("report_interval", default=30, min=0.1, help="Seconds between heartbeats."),
         cfg.FloatOpt(
@@ -353,7 +420,7 @@ AGENT_OPTIONS: dict[str, list[cfg.Opt]] = {
             "polling_interval",
             default=2,
             min=0.01,
-            help="Seconds between looks for new devices, on a datapath that cannot watch for them.",
+            help="Seconds between scans for new devices, on a datapath that cannot watch for them.",
         ),
     ],
 }

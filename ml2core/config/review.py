@@ -20,7 +20,7 @@ LOG = logging.getLogger(__name__)
 
 @dataclass
 class Report:
-    #: What stops the start.
+    #: The errors that keep the server from starting.
     errors: list[str] = field(default_factory=list)
     #: What is probably a mistake, or makes a difference by being ignored.
     warnings: list[str] = field(default_factory=list)
@@ -77,7 +77,7 @@ def review(conf: cfg.ConfigOpts, declared: Sequence[Owner]) -> Report:
 def _review_setting(setting: Setting, known: "_Known", report: Report) -> None:
     key = (setting.section, setting.name)
     effect = foreign.consequence(setting)
-    # That a library has registered an option does not mean that anything heeds it.
+    # An option may be unused even though a library has registered it.
     if known.in_use.get(key) or (key in known.in_use and not effect):
         if doubt := _doubt(setting, known.in_use[key]):
             report.warnings.append(f"{setting}: {doubt}")
@@ -149,14 +149,15 @@ class _Known:
         """The section that was meant by one that nothing reads."""
         if section in self._sections or foreign.is_section(section):
             return None
-        # A likeness that the options bear out may be fainter.
+        # Accept a weaker match of the section's name if its options match too.
         fitting = [each for each, declared in self._sections.items() if names & declared]
         return _closest(section, fitting, 0.6) or _closest(section, self._sections, 0.85)
 
     def homes(self, setting: Setting) -> str:
         """The sections in which this name would count.
 
-        Many sections have a `host` or a `password`, so from a stranger's only ML2's are claimed.
+        Many sections have a `host` or a `password`, so for an unknown section only ML2's are
+        suggested.
         """
         ours = setting.section in self._sections and setting.section not in foreign.LIBRARY_SECTIONS
         return " or ".join(
@@ -170,7 +171,7 @@ class _Known:
             return None
         if homes := self.homes(setting):
             return f" here. It belongs in {homes}."
-        # ML2's own sections seldom hold a stranger's option, so a fainter likeness will do.
+        # ML2's own sections seldom hold a third party's option, so accept a weaker match.
         cutoff = 0.6 if setting.section.startswith("ml2") else 0.76
         if meant := _closest(setting.name, self._sections.get(setting.section, ()), cutoff):
             return f". Did you mean {meant}?"

@@ -166,7 +166,7 @@ def _slip(opt: cfg.Opt, setting: Setting) -> str | None:
     if value.startswith(tuple(QUOTES)):
         return "the opening quote has no closing one at the end of the value. Add it."
     if value == "<None>":
-        return "<None> stands for no value. Remove the line."
+        return "<None> means no value. Remove the line."
     if not all(character.isprintable() or character.isspace() for character in value):
         return "the value holds an invisible character. Type it again."
     if not is_list:

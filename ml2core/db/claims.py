@@ -59,7 +59,7 @@ class Claims:
                     break
         if passed is None:
             return None
-        # Whoever has that lane may yet roll back, or have taken another number.
+        # The write that has that lane may still roll back, or have taken another number.
         self._wait_for(passed)
         return self.take_free(ranges)
 
@@ -72,7 +72,7 @@ class Claims:
         return self._lock(self._name).count_taken(ranges)
 
     def store(self) -> None:
-        """Lock the pool, and take the numbers for good."""
+        """Lock the pool, and take the numbers permanently."""
         for number in self._numbers[self._stored :]:
             if not self._lock(self._name).take(number):
                 raise RetryRequest(f"a number of the pool {self._name} was taken without its lane")
@@ -83,7 +83,7 @@ class Claims:
 
     def _try(self, lane: str) -> bool:
         if lane not in self._held and lane not in self._busy:
-            # A second number is the sign of a bulk, which gets all the free lanes at once.
+            # A second number means a bulk request, which gets all the free lanes at once.
             wanted = set(_LANES if self._numbers else [lane]) - self._held
             locks.POOLS.expect(self._connection, [self._name])
             if got := self._locks.take_free(locks.NAMES, wanted):

@@ -47,7 +47,7 @@ class DatabaseUnavailable(ServiceUnavailable):
 
     def __init__(self, cause: object, fault: str | None = None) -> None:
         super().__init__(
-            f"The database cannot store changes: {fault}. Its operator must mend that."
+            f"The database cannot store changes: {fault}. Its operator must fix that."
             if fault
             else "The database is unreachable or too busy. Try again shortly."
         )

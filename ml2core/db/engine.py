@@ -126,7 +126,7 @@ def create_engine(conf: cfg.ConfigOpts) -> sa.Engine:
 
 
 def _session_settings(backend: str, conf: cfg.ConfigOpts) -> tuple[str, ...]:
-    # Under READ COMMITTED whoever gets a lock sees what its last holder wrote.
+    # Under READ COMMITTED the transaction that gets a lock sees what its last holder wrote.
     if backend == "postgresql":
         return (
             "SET default_transaction_isolation = 'read committed';"

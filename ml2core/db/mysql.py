@@ -75,7 +75,7 @@ _TLS_OPTIONS = ("ssl", "ssl_disabled", "ssl_key_password", "ssl_verify_cert", "s
 
 
 def _tls_options(options: dict[str, Any]) -> dict[str, Any]:
-    """What the URL says of TLS. SQLAlchemy has gathered ssl_ca and its kin under "ssl".
+    """What the URL says of TLS. SQLAlchemy has gathered ssl_ca and similar options under "ssl".
 
     Given a flag as well, PyMySQL would drop those files, and read the text "false" as true.
     """

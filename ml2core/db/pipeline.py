@@ -1,4 +1,4 @@
-"""A MySQL connection that holds statements back, and sends them with the next that needs an answer.
+"""A MySQL connection that buffers statements, and sends them with the next that needs an answer.
 
 Most of a short statement's cost is its round trip, and most of a write's statements need no answer.
 """
@@ -18,13 +18,13 @@ class Link(pymysql.Connection):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         flags = options.pop("client_flag", 0) | pymysql.constants.CLIENT.MULTI_STATEMENTS
         super().__init__(**options, client_flag=flags, cursorclass=Cursor)
-        #: The statements that are held back, with their values filled in.
+        #: The buffered statements, with their values filled in.
         self.held: list[str] = []
         #: A read that will go behind the next, and then its text with its rows.
         self.expected: str | None = None
         self.answered: tuple[str, Sequence[Any]] | None = None
-        #: The error of one of those. Its sender has not heard of it, so until the rollback every
-        #: statement raises it: no code can catch it and commit the rest.
+        #: The error of a buffered statement. Its sender has not seen it, so until the rollback
+        #: every statement raises it: no code can catch it and commit the rest.
         self.failure: pymysql.Error | None = None
 
     def fetch(self, query: str, values: Any) -> Sequence[Any]:

@@ -22,7 +22,7 @@ from .statements import send
 MOST_RANGES, FEWEST_RANGES = 256, 32
 #: How the names of pages' rows begin.
 PAGES = "pages/"
-#: Work that needs more pages than this, such as a bulk, gets all the rest at once.
+#: Work that needs more pages than this, such as a bulk request, gets all the rest at once.
 _SINGLE_READS = 3
 
 _table = tables.pools
@@ -149,7 +149,7 @@ class Pool:
             return locks.POOLS.read(connection, names)
 
     def _read_at_one_moment(self) -> None:
-        """With no lock, the pages may have been cut anew since the pool's own row was read."""
+        """With no lock, the pages may have been split again since the pool's own row was read."""
         expected = None
         while self._starts != expected:
             expected = self._starts

@@ -90,8 +90,9 @@ class Schema:
                 )
         if self._is_importing():
             raise ConfigError(
-                f"an import into {self._name} is running, or has not finished. Run `ml2 db import` "
-                "again. To start with no data instead, drop the database and create it anew."
+                f"an import into {self._name} is running, or has not finished. Run `ml2 db "
+                "import` again. To start with no data instead, drop the database and create it "
+                "again."
             )
 
     def prepare(self) -> None:

@@ -21,7 +21,7 @@ _FETCH_ROWS = 250
 
 
 class Spool:
-    """Takes all the pieces at once, and gives them back as often as it is asked until `close`."""
+    """Takes all the pieces at once, and replays them as often as it is asked until `close`."""
 
     def __init__(self, pieces: Iterable[bytes]) -> None:
         self.size = 0
@@ -82,7 +82,7 @@ def json_lists(
     query = query if limit is None else query.limit(limit)
     if connection.dialect.name != "postgresql":
         return _streamed(connection, query)
-    # Its cursors need a transaction and four more round trips, which a short list is spared.
+    # Its cursors need a transaction and four more round trips, so a short list does without them.
     if len(texts := connection.scalars(query.limit(PIECE_ROWS + 1)).all()) <= PIECE_ROWS:
         return Spool(_joined([texts]))
     del texts

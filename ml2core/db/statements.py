@@ -1,8 +1,8 @@
 """The quick way to run a statement that was built once: `fetch` for rows, and `send` for no answer.
 
-On MariaDB and MySQL its SQL is kept and handed straight to the driver, which holds back what is
-sent (see `pipeline.py`). So the error of a `send` may come from a later statement, at the latest
-from the commit. Everywhere else these are plain `Connection.execute`.
+On MariaDB and MySQL its SQL is kept and handed straight to the driver, which buffers what is sent
+(see `pipeline.py`). So the error of a `send` may come from a later statement, at the latest from
+the commit. Everywhere else these are plain `Connection.execute`.
 """
 
 from __future__ import annotations

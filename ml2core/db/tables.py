@@ -107,7 +107,7 @@ pools = sa.Table(
 
 locks = sa.Table("locks", metadata, column("name", 255, primary_key=True))
 
-# One row for each call that a driver is owed. Ids give the order, so SQLite must not reuse them.
+# One row for each pending call. Ids give the order, so SQLite must not reuse them.
 journal = sa.Table(
     "journal",
     metadata,
@@ -135,7 +135,7 @@ journal = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# What was freed, but may not be reused while the calls up to `last_call` about `scope` are owed.
+# What was freed, but may not be reused while the calls up to `last_call` about `scope` are pending.
 holds = sa.Table(
     "holds",
     metadata,

@@ -97,5 +97,5 @@ class Transaction:
         self.connection.close()
         for pool in self._pools.values():
             pool.is_locked = False
-        # These refer back to the transaction; dropping them spares the garbage collector.
+        # These refer back to the transaction; dropping them saves the garbage collector's work.
         self.attachment, self.before_commit, self._claims = None, [], {}

@@ -65,7 +65,7 @@ class Watch:
                 thread = threading.Thread(target=self._run, args=(options, stopping), daemon=True)
                 self._running = thread, stopping
                 thread.start()
-        # If the database has just woken up, the thread is about to hear of it.
+        # If the database has just woken up, the thread is about to notice.
         if not self._answers.wait(0.25):
             raise dialect.loaded_dbapi.OperationalError(
                 0, "its server is frozen: it gives no answer"

@@ -53,7 +53,7 @@ def check_actions(owner: object, actions: Iterable[Action], kind: Kind | None = 
 
 
 def check_tables(connection: sa.Connection, kinds: Iterable[Kind]) -> None:
-    """Compare plugins' tables with the database. The schema's revision vouches for our own."""
+    """Compare plugins' tables with the database. The schema's revision covers the core's tables."""
     for part in (part for kind in kinds for part in kind.parts):
         if not type(part).__module__.startswith("ml2core."):
             for table in tables_of(part):
@@ -96,7 +96,10 @@ def _of_part(part: ResourceExtension[Any]) -> Iterator[str]:
         if not _NAME.fullmatch(name):
             yield f"cannot be called {name!r}. Use up to 64 lower-case letters, digits and _."
     if part.name == part.collection:
-        yield "needs a collection that differs from its name, to tell a bulk from one resource."
+        yield (
+            "needs a collection that differs from its name, to tell a bulk request from one "
+            "resource."
+        )
     for path in (part.path or part.collection, *part.action_paths):
         if not _PATH.fullmatch(f"/{path}") or "id" in fields_of(path):
             yield f"cannot have the path {path!r}. Write it like racks/{{rack_id}}/slots."

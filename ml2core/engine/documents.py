@@ -121,7 +121,9 @@ class WorkingSet(dict[Kind, Documents]):
     def lock(
         self, write: Write, kind: Kind, ids: Sequence[str], parents: Sequence[str] = ()
     ) -> dict[str, Document]:
-        """Take the lock that stands for each: its parent's, its resource's choice, or its own."""
+        """Lock each resource, through its parent's lock, a lock that its kind chooses, or
+        its own.
+        """
         documents = self[kind]
         if unlocked := documents.unlocked(ids):
             if kind.parent is not None:

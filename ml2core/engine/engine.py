@@ -198,7 +198,7 @@ class Engine:
         *,
         for_caller: bool,
     ) -> _T:
-        """Like `search`, a piece at a time. After a lost connection `consume` starts afresh."""
+        """Like `search`, a piece at a time. After a lost connection `consume` starts again."""
         described = self.kinds[kind]
         listing = Listing(described, context, filters, page, for_caller=for_caller)
         described.resource.before_search(context, filters)

@@ -68,7 +68,7 @@ class Kind:
         }
         indexes = [each for part in self.parts for each in part.indexes]
         self.rows = Rows(self.table, indexes, rank, self._defaults)
-        #: The reference whose lock stands for this kind's own.
+        #: The reference whose lock also covers this kind.
         self.parent = next((each for each in self.references if each.lock == "parent"), None)
         self.has_own_locks = (
             self.parent is None and type(resource).lock_guard is Resource.lock_guard

@@ -1,7 +1,7 @@
 """How many resources of each kind a project may have.
 
 The table `quota_room` says how many more are sure to fit. Each new resource takes from that, as the
-last step of its write, and a delete gives nothing back. Only when it runs out are the resources
+last step of its write, and a delete does not add to it. Only when it runs out are the resources
 counted, so nothing is refused by a tally that has drifted.
 """
 
@@ -90,7 +90,7 @@ class Quotas:
     def refuse_too_many(
         self, connection: sa.Connection, name: str, owners: Sequence[str], known: OwnLimits
     ) -> None:
-        """Spare the work of a bulk that could never fit. `settle` decides all else."""
+        """Refuse at once a bulk request that could never fit. `settle` decides all other cases."""
         if len(owners) > 1 and name in self._counts:
             wanted = Counter(filter(None, owners))
             for owner, limit in self.limits(connection, name, wanted, known).items():

@@ -47,7 +47,7 @@ class Undo:
         def work(write: Write) -> None:
             for document in write.lock(kind.name, ids).values():
                 kind.resource.undo_create(write, document)
-            # Billing may have heard of the create already.
+            # Billing may have been notified of the create already.
             notifications.deleted(write, kind, ids)
             # What goes with them, such as a group's rules, must not be created either.
             gone = {c.current["id"] for c in write.changes if c.operation == "delete"}

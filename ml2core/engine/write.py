@@ -119,7 +119,7 @@ class Write:
     def lock(
         self, kind: str, ids: Iterable[str], *, parents: Iterable[str] = ()
     ) -> dict[str, Document]:
-        """A caller that knows the ids of their `parents` spares a statement."""
+        """Lock resources. Passing the ids of their `parents` saves a statement."""
         return self.documents.lock(self, self._kinds[kind], list(ids), list(parents))
 
     def lock_one(self, kind: str, resource_id: str) -> Document:
@@ -200,7 +200,7 @@ class Write:
         derived: bool = False,
         lazily: bool = False,
     ) -> None:
-        """`lazily` leaves the rows to the commit, which spares a statement if a hook amends one."""
+        """`lazily` leaves the rows to the commit, which saves a statement if a hook amends one."""
         described = self._kinds[kind]
         stored = self.documents[described]
         originals = [stored.known[document["id"]] for document in documents]
@@ -304,7 +304,7 @@ class Write:
         return view
 
     def _tell(self, kind: Kind, changes: Sequence[Change]) -> None:
-        # Recorded first: a change that a hook makes must follow the one that it hears of.
+        # Recorded first: a change that a hook makes must follow the one that it was called for.
         self.changes += changes
         self._tools.plugin.precommit(self, changes)
         for part in kind.parts:
@@ -364,7 +364,7 @@ class Write:
         return calls.is_waiting(self.connection, recipient, resource_id)
 
     def free(self, scope: str, **freed: Any) -> None:
-        """Give up what `Plugin.release` knows how to, once no call about `scope` is owed."""
+        """Have `Plugin.release` free something, once no call about `scope` is pending."""
         self.freed.append(Hold(scope, freed))
 
     def charge_quota(self, kind: str, documents: Sequence[Document]) -> None:

@@ -11,7 +11,7 @@ _FIREWALL_EXTENSIONS = {"firewall", "fwaas_v2"}
 def agent_fault(agent: Document) -> str | None:
     """What a dead agent has wired goes on working. A disabled one only gets nothing new."""
     if not agent["alive"]:
-        return f"dead; last heard at {agent['heartbeat_timestamp']} UTC"
+        return f"dead; last heartbeat at {agent['heartbeat_timestamp']} UTC"
     return None if agent["admin_state_up"] else "disabled"
 
 

@@ -1,4 +1,4 @@
-"""The operator's view of the journal: what is owed, and what to do about it."""
+"""The operator's view of the journal: list, retry and drop pending calls."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -112,7 +112,9 @@ class Backlog:
         return self._database.write(lambda tx: tx.connection.execute(statement).rowcount)
 
     def drop(self, selection: Selection) -> int:
-        """Forget calls that are not running. The sweep then frees what they held back."""
+        """Forget calls that are not running. The sweep then frees the ids that they kept from being
+        reused.
+        """
         idle = sa.or_(_c.lease.is_(None), _c.due_at <= DatabaseNow())
         statement = journal.delete().where(*selection.clauses(), idle)
         return self._database.write(lambda tx: tx.connection.execute(statement).rowcount)

@@ -4,7 +4,7 @@ A row is in one of four states:
 
     running   `lease` names a delivery; at `due_at` anyone may take it over
     due       no lease; it is delivered from `due_at` on
-    waiting   no `due_at`; striking the call `after_id` makes it due
+    waiting   no `due_at`; it becomes due when the call `after_id` is removed
     parked    neither `due_at` nor `after_id`; only the operator moves it
 """
 
@@ -62,7 +62,7 @@ class Call:
         return msgspec.json.decode(self.snapshot, type=Change)
 
     def marks(self) -> Iterator[tuple[object, ...]]:
-        """What this call holds up while it is owed."""
+        """What this call blocks while it is pending."""
         yield from self._queues()
         for each in self.frees:
             yield self.driver, each
@@ -204,7 +204,7 @@ def new_row(driver: str, change: Change, snapshot: str, order_key: str | None) -
 
 
 def insert(connection: sa.Connection, rows: Sequence[dict[str, Any]], lease_seconds: float) -> None:
-    """Add calls. One with a lease is born running; any other is due."""
+    """Add calls. One with a lease starts as running; any other is due."""
     timed = [row | {"seconds": lease_seconds if row["lease"] else 0.0} for row in rows]
     send(connection, _INSERT, timed)
 
@@ -267,8 +267,8 @@ def find_due(connection: sa.Connection, driver: str, limit: int) -> list[int]:
     """The calls that are due longest, and those queued right behind them."""
     due = connection.execute(_DUE, {"name": driver, "most": limit}).all()
     ids = [row.id for row in due]
-    # Taking a queue whole spares a round of statements for each of its calls; but not behind a
-    # call that has failed before, and probably will again.
+    # Taking a whole queue saves a round of statements for each of its calls; but not behind a call
+    # that has failed before, and probably will again.
     for name, behind in _BEHIND.items():
         queues = {getattr(row, name) for row in due if not row.attempts} - {None}
         if queues and len(ids) < limit:

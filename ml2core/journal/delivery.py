@@ -23,7 +23,7 @@ _MAX_RETRY_SECONDS = 60.0
 # A hook that takes longer than this no longer keeps other calls waiting.
 _SLOW_SECONDS = 0.25
 
-#: Told of a create that failed while the client waits. Returns False if the create stands.
+#: Called when a create fails while the client waits. Returns False if the create is kept.
 Undo = Callable[[Call, BaseException], bool]
 
 
@@ -111,7 +111,7 @@ class Delivery:
                 journal.running.discard(self.upkeep)
 
     def upkeep(self) -> None:
-        """Keep the lease alive, and let go of all that a slow hook would hold up."""
+        """Keep the lease alive, and release the calls that a slow hook would delay."""
         if not self._lock.acquire(blocking=False):
             return
         try:
@@ -208,7 +208,7 @@ class Delivery:
                 error = raised
             self._calling = None
             if isinstance(error, BadChange | PermanentFailure) and len(batch) > 1:
-                # Read anew: `_held_up` has later calls by now, which these must not wait for.
+                # Read again: `_held_up` has later calls by now, which these must not wait for.
                 with self._lock:
                     self._unstarted, self._reload, self._singly = {}, True, True
                 return
@@ -266,7 +266,7 @@ class Delivery:
                 return
             woken = self._commit_outcomes()
             self._done, self._not_done, self._unstruck = [], [], set()
-            # A blocker that was struck just before that commit could not see its follower.
+            # A blocker that was removed just before that commit could not see its follower.
             blockers = {outcome.after for outcome in not_done if outcome.after}
             if gone := blockers and journal.database.read(
                 lambda tx: calls.vanished_blockers(tx.connection, blockers)
@@ -291,7 +291,8 @@ class Delivery:
             return woken
 
         try:
-            # No client waits for the disk a second time: a lost strike only repeats a call.
+            # Removing a delivered call is not flushed to disk: if that is lost, the call is only
+            # repeated.
             return journal.database.write(work, durable=self._request_id is None)
         except DatabaseUnavailable:
             raise
@@ -312,7 +313,7 @@ class Delivery:
         for call in {(call.driver, call.resource_id): call for call in lost}.values():
             # Another worker took the call over, so this late one may have undone later calls.
             LOG.warning(
-                "lost the lease of %s for %s; queueing it anew", call.hook, call.resource_id
+                "lost the lease of %s for %s; queueing it again", call.hook, call.resource_id
             )
             journal.queue(tx, call.driver, [journal.source.latest(tx, call.change())])
             self._unstarted, self._reload = {}, True

@@ -1,4 +1,4 @@
-"""Keep a freed segment or address out of use while a driver is owed the change that freed it.
+"""Keep a freed segment or address out of use until drivers have received the change that freed it.
 
 Otherwise a late retry would tear down what the next tenant has built on it.
 """
@@ -19,7 +19,7 @@ from ml2core.db.tables import holds, journal
 class Hold:
     #: A port or network. The calls about it, or anything on it, that exist now must come first.
     scope: str
-    #: JSON for whoever releases it.
+    #: JSON for the code that releases it.
     freed: dict[str, Any]
 
 
@@ -45,7 +45,7 @@ _DELETE = holds.delete().where(holds.c.id.in_(sa.bindparam("ids", expanding=True
 def scope_of(change: Change, freed_scopes: Collection[str]) -> str:
     """What a call that is on no network counts as being on, in a write that frees something.
 
-    A floating IP's address is freed by its port's delete, of which a driver need not hear.
+    A floating IP's address is freed by its port's delete, for which a driver may have no hook.
     """
     return next((each for each in change.had if each in freed_scopes), next(iter(freed_scopes)))
 
@@ -59,7 +59,7 @@ def insert(connection: sa.Connection, new: Sequence[Hold]) -> None:
 
 
 def ready_scopes(connection: sa.Connection, drivers: Sequence[str]) -> set[str]:
-    """The scopes with a hold for which none of these drivers is owed anything."""
+    """The scopes with a hold for which none of these drivers has a pending call."""
     query = _UNOWED.with_only_columns(holds.c.scope).limit(5000)
     return set(connection.scalars(query, {"drivers": drivers}))
 

@@ -61,7 +61,7 @@ class Journal:
         self.places = Places()
         #: Told the recipient, the hook, its seconds and whether it failed, after each call.
         self.observers: list[Callable[[str, str, float, bool], None]] = []
-        #: Set by the background sweep. Told that a recipient has calls due in so many seconds.
+        #: Set by the background sweep. Called when a recipient has calls due in so many seconds.
         self.notify: Callable[[str, float], None] = lambda recipient, seconds: None
         #: The `upkeep` of each delivery that is running in this process.
         self.running: set[Callable[[], None]] = set()
@@ -75,7 +75,9 @@ class Journal:
 
     @property
     def holding(self) -> list[str]:
-        """The recipients whose calls hold back freed ids. One no longer configured holds none."""
+        """The recipients whose calls keep freed ids from being reused. One no longer configured
+        holds none.
+        """
         return [name for name, recipient in self.recipients.items() if not recipient.deferred]
 
     def order_of(self, name: str) -> Order:
@@ -115,13 +117,15 @@ class Journal:
         )
 
     def queue(self, tx: Transaction, name: str, changes: Sequence[Change]) -> int:
-        """Owe one recipient these changes, in the background. Returns how many it wanted."""
+        """Queue these changes for one recipient, to be delivered in the background. Returns how
+        many it wanted.
+        """
         if rows := self._insert(tx, changes, [self.recipients[name]], None):
             tx.after_commit.append(lambda: self.notify(name, 0))
         return len(rows)
 
     def cancel_creates(self, tx: Transaction, ids: Collection[str], token: str | None) -> None:
-        """Forget the creates still owed for these resources, and the calls queued behind them."""
+        """Forget the pending creates of these resources, and the calls queued behind them."""
         row = journal.c
         idle = row.lease.is_(None) | (row.lease == token)
         for some in chunks(ids):

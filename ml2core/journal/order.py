@@ -5,7 +5,8 @@
 - The end of a resync waits for all of its replay.
 
 `calls.py` orders the calls of one resource, of one key, and of a network with its subnets and
-ports. A call only ever waits for an earlier one, and is judged again when that is struck.
+ports. A call only ever waits for an earlier one, and is checked again when that one has been
+delivered.
 """
 
 from collections import defaultdict
@@ -62,7 +63,9 @@ class _Needs(msgspec.Struct):
 
 
 class Order:
-    """The order among the kinds that one recipient hears of. With no link it costs no statement."""
+    """The order among the kinds that one recipient is called for. With no link it costs no
+    statement.
+    """
 
     def __init__(self, links: Iterable[Link], heard: Collection[str]) -> None:
         links = {link for link in links if link not in _STAGED and set(link) <= set(heard)}
@@ -72,8 +75,8 @@ class Order:
             self._users.setdefault(used, []).append(user)
 
     def among_own(self, call: Call, left: Sequence[Call]) -> int:
-        """Of the calls that its delivery has `left` owed, the latest that this delete or end of a
-        resync must follow, or 0. What a call needs is among its `awaited_marks`.
+        """Of the calls that its delivery has `left` pending, the latest that this delete or end of
+        a resync must follow, or 0. What a call needs is among its `awaited_marks`.
         """
         users = self._users_of(call)
         if not users and call.operation != "finish":

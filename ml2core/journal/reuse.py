@@ -1,6 +1,7 @@
 """A call that takes an address or a segment waits for the earlier call that gave it up.
 
-It is for deferred drivers. For the others, what is freed stays held until they have heard of it.
+It is for deferred drivers. For the others, what is freed stays held until they have received the
+change.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -22,7 +22,7 @@ LOG = logging.getLogger(__name__)
 _POLL_SECONDS = 1.0
 _IDLE_SECONDS = 3600.0
 # A batch costs far less than its calls would alone, and delivering takes the interpreter from the
-# requests. So a lane waits for a lull in the writes, but no longer than its patience.
+# requests. So a lane waits until no request is writing, up to a time limit.
 _LULL_SECONDS = 0.02
 _PATIENCE_SECONDS = 0.2
 # A steady trickle goes in batches this far apart.
@@ -66,7 +66,8 @@ class Sweep:
             lane.stop()
 
     def wait(self) -> None:
-        """Returns once the hooks that are running have ended, and their calls are struck.
+        """Returns once the hooks that are running have ended, and their calls are removed from the
+        journal.
 
         A hook that hangs is left behind. Its call is made again when its lease ends.
         """
@@ -205,7 +206,7 @@ class _Lane:
                 LOG.exception("delivery to %s failed, and will be repeated", self._name)
                 continue
             if delivery and delivery.failed and not delivery.succeeded:
-                # A backend that is down gets a tenth of the time, however much it is owed.
+                # A backend that is down gets a tenth of the time, however many calls are pending.
                 self._stopping.wait(min(9 * (time.monotonic() - started), _POLL_SECONDS))
 
     def _await_turn(self) -> bool:

@@ -1,4 +1,4 @@
-"""Load drivers by name, and stop the start with a clear message if one cannot be had."""
+"""Load drivers by name. If one cannot be loaded, refuse to start, with a clear message."""
 
 import contextlib
 import difflib

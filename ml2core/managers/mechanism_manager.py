@@ -149,7 +149,7 @@ class _Postcommit(Recipient):
         self._hooks = _implemented(driver, possible)
         self.needs_replay = driver.needs_replay
         self.ordered_kinds = {kind for _, kind in self._hooks}
-        # A driver that is never owed anything need not cost every delete a hold.
+        # A driver that never has pending calls should not make every delete take a hold.
         self.deferred = self._deferred_by_option or driver.deferred or not self._hooks
         self._is_choosy = type(driver).wants_postcommit is not MechanismDriver.wants_postcommit
         self._has_keys = implements(driver, "order_key")

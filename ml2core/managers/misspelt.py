@@ -69,7 +69,7 @@ def _complaints(driver: object, hooks: Collection[str], off: dict[str, str]) -> 
             cure = f"Did you mean {nearest}?"
             if _is_well_formed(name) and _likeness(name, nearest) < 0.9:
                 cure += " If its kind is another plugin's, add that to [DEFAULT] service_plugins."
-            yield f"has a method {name}, which is no hook and is never called. {cure}"
+            yield f"has a method {name}, which is not a hook and is never called. {cure}"
     # A built-in driver has hooks for every plugin that it can serve, and needs none of them.
     if type(driver).__module__.startswith("ml2drivers."):
         return

@@ -112,8 +112,8 @@ def free(write: Write, port: Document, kept: Sequence[FixedIp] = ()) -> None:
 
 def _in_use(ip: FixedIp) -> Conflict:
     return Conflict(
-        f"IP address {ip['ip_address']} is already allocated in subnet {ip['subnet_id']}, or is "
-        "held until a driver has heard that it was freed.",
+        f"IP address {ip['ip_address']} is already allocated in subnet {ip['subnet_id']}, or was "
+        "freed and is held until a driver has received that change.",
         error_type="IpAddressAlreadyAllocated",
     )
 

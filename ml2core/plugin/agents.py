@@ -56,7 +56,7 @@ _READ_AGENT = (
 )
 _ID_OF_AGENT = _READ_AGENT.with_only_columns(tables.agents.c.id).scalar_subquery().correlate(None)
 _DIGEST, _HEARD_AT = tables.agents.c.versions_digest, tables.agents.c.heartbeat_timestamp
-# Of the next set of versions, the agent that was heard last. It reads one entry of the index.
+# Of the next set of versions, the agent with the latest heartbeat. It reads one entry of the index.
 _NEXT_VERSIONS = (
     sa.select(_DIGEST, _HEARD_AT, tables.agents.c.document)
     .with_hint(
@@ -213,12 +213,14 @@ class Agents(Resource[Write]):
         return [each for each in found if not self.is_alive(each)]
 
     def log_deaths(self) -> None:
-        """Log each agent that has died since the last call. No message tells of a death."""
+        """Log each agent that has died since the last call. A dead agent sends no message, so this
+        must poll.
+        """
         dead = {(each["id"], each["_heard_at"]): each for each in self.dead()}
         for key, agent in dead.items():
             if key not in self._logged_dead:
                 heard = agent["heartbeat_timestamp"]
-                LOG.warning("%s is dead; last heard at %s UTC", _spell(agent), heard)
+                LOG.warning("%s is dead; last heartbeat at %s UTC", _spell(agent), heard)
         self._logged_dead = set(dead)
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
@@ -280,7 +282,8 @@ class Agents(Resource[Write]):
         if started:
             heard["started_at"] = shown
         if not (found := self._lock(write, report)):
-            # There is no row to lock yet, and another server may be hearing the same agent.
+            # There is no row to lock yet, and another server may be handling a heartbeat of the
+            # same agent.
             write.lock_name("new agent")
             found = self._lock(write, report)
         if not found:

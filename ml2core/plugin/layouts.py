@@ -16,7 +16,7 @@ from .subnet_rules import as_number, host_range, is_automatic
 #: Keeps IPv6 addresses apart from IPv4 ones in a network's pool.
 OFFSET = {4: 0, 6: 2**32}
 
-#: A key of a network's document, drawn anew when an update of a subnet outdates its layout.
+#: A key of a network's document, replaced when an update of a subnet outdates its layout.
 _STAMP = "_layout"
 _CHANGEABLE = ("allocation_pools", "enable_dhcp", "service_types")
 _NETWORKS_REMEMBERED = 2000
@@ -123,7 +123,7 @@ class _Memory:
 
 
 class Layouts:
-    """Spares a port's write the reading of subnets.
+    """A cache that saves a port's write from reading subnets.
 
     The network's document, which that write has just read under its lock, tells whether what is
     remembered still holds. So it does not matter which server has changed a subnet.

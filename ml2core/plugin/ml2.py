@@ -1,4 +1,6 @@
-"""The core plugin: networks, subnets, ports and agents, and the drivers that hear of changes."""
+"""The core plugin: networks, subnets, ports and agents, and the drivers that are told of
+changes.
+"""
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -197,7 +197,7 @@ class Networks(Resource[Write]):
         return write.find("port", tables.ports.c.network_id == network["id"])
 
 
-#: Of a subnet or a port, whose lock is its network's. `Networks.delete` sees to them.
+#: Of a subnet or a port, whose lock is its network's. `Networks.delete` handles them.
 ON_NETWORK = Reference("network_id", "network", lock="parent", on_delete=None)
 
 

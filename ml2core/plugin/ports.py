@@ -205,7 +205,7 @@ class Ports(Resource[Write]):
         drawing = [port for port in ports if not port.get("mac_address")]
         named = [port for port in ports if port.get("mac_address")]
         for _ in range(_MAC_TRIES):
-            # A few spares make up for those that turn out to be taken.
+            # A few extra ones make up for those that turn out to be taken.
             drawn = (
                 {self._draw_mac() for _ in range(len(drawing) * 9 // 8 + 2)} if drawing else set()
             )

@@ -1,4 +1,4 @@
-"""Owe one driver everything that exists, as if it had just been created."""
+"""Queue a create for one driver for every resource that exists."""
 
 import functools
 import graphlib

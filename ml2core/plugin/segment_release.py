@@ -1,4 +1,4 @@
-"""Give back dynamic segments, but none that an inactive binding still has."""
+"""Free dynamic segments, but none that an inactive binding still has."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _SPARE = "_spare"
 
 
 def release_dynamic(write: Write, network_id: str, segment_id: str) -> None:
-    """Drivers do not hear of inactive bindings, so a segment that one has is only marked spare."""
+    """Drivers are not told of inactive bindings, so a segment that one has is only marked spare."""
     for network in write.lock("network", [network_id]).values():
         for segment in network["_dynamic"]:
             if segment["id"] != segment_id:
@@ -41,7 +41,7 @@ def free_spare(write: Write, network_id: str, deleted_port_id: str | None = None
         found = _ports_naming(write, network_id, segment_id)
         users = [port for port in found if port["id"] != deleted_port_id]
         if _active_on(users, segment_id):
-            # Its driver has heard of that binding, and will release the segment itself.
+            # Its driver has been told of that binding, and will release the segment itself.
             write.amend("network", _not_spare(network, segment_id))
         elif not _inactive_on(users, segment_id):
             _free(write, network, segment)

@@ -71,9 +71,9 @@ class Application:
         self.add_routes(action_routes(plugin.engine, None, plugin.actions))
 
     def secure(self) -> None:
-        """Check and apply the options on access. Until then the application answers nobody.
+        """Check and apply the options on access. Until then the application answers no request.
 
-        It is a step of its own, so that `ml2 db upgrade` and its kin need no certificate.
+        It is a step of its own, so that `ml2 db upgrade` and similar commands need no certificate.
         """
         conf = self._plugin.conf
         tls.settings(conf)

@@ -46,7 +46,7 @@ class Scrape:
         owed = {name: Owed(name) for name in self._plugin.engine.journal.recipients}
         owed |= {o.driver: o for o in Backlog(self._plugin.engine.database).by_driver(Selection())}
         for name, field, summary in (
-            ("backlog", "calls", "Calls that the driver is owed."),
+            ("backlog", "calls", "The driver's pending calls."),
             ("backlog_age_seconds", "oldest_seconds", "The age of the oldest of them."),
             ("failing", "failing", "Those of them that have failed."),
             ("parked", "parked", "Those of them that wait for the operator."),

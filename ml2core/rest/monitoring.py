@@ -23,7 +23,7 @@ _T = TypeVar("_T")
 
 # A database that takes longer is as good as away. Prometheus gives a scrape 10 seconds.
 _PATIENCE_SECONDS = 5
-# A client may invent methods, and each would be a series for ever.
+# A client may invent methods, and each would be a series forever.
 _METHODS = frozenset(http.HTTPMethod)
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
 

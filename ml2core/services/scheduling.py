@@ -32,7 +32,8 @@ LOG = logging.getLogger(__name__)
 
 # Set on a resource that an operator took from an agent, perhaps to give it to another.
 _PAUSED = "_paused"
-# A request chooses among this many agents, those heard last. The background considers them all.
+# A request chooses among this many agents, those with the latest heartbeats. The background
+# considers them all.
 _CANDIDATES = 32
 # While no agent changes, the background looks at about so many resources a second.
 _SEARCH_RATE = 1000
@@ -236,7 +237,7 @@ class Scheduler(ResourceExtension, ABC):
                     )
                 new = sorted(sorted(spare), key=loads.__getitem__)[: self._copies - len(good)]
                 loads.update(new)
-            # A host that nobody can replace keeps its work, which outlives its agent.
+            # A host with no replacement keeps its work, which keeps running without its agent.
             hosts = good + new + [host for host in known if host not in good]
             self.give(write, document, hosts[: max(self._copies, len(good))])
 

@@ -278,7 +278,9 @@ class Insides:
         return bool(self._server.database.read(lambda tx: tx.connection.execute(query).first()))
 
     def skip_waits(self) -> None:
-        """Make the calls due that wait for a retry, or for a dead worker's lease to end."""
+        """Skip the waits for retries and for dead workers' leases, so that those calls can be
+        delivered now.
+        """
         leased = tables.journal.update().where(tables.journal.c.lease.is_not(None))
         self._server.database.write(lambda tx: tx.connection.execute(leased.values(due_at=0)))
         Backlog(self._server.database).retry(Selection())

@@ -247,7 +247,7 @@ class DatapathContract(FilteringTests, TrunkTests):
         target.ip("link set dev eth0 down")
         site.apply()
         assert eventually(lambda: a.connects(b) and near.connects(b))
-        # Other hosts hear of the move before the target does.
+        # Other hosts learn of the move before the target does.
         site.vms.remove(b)
         target.ip("link set dev eth0 up")
         target.change(incoming=False)

@@ -91,7 +91,7 @@ class Host(Machine):
         self.ip("link set dev lo up")
 
     def start(self, name: str) -> None:
-        """Build the datapath anew, as a restart of the agent does."""
+        """Build the datapath again, as a restart of the agent does."""
         conf = config.load([f"--config-file={self.ini}"])
         self.datapath = load_datapath(name, conf, self.commands)
         self.datapath.initialize()

@@ -54,7 +54,7 @@ def _of_rows(
     for index in kind.rows.indexes:
         found += _index(connection, index, documents)
     for reference in kind.references:
-        # Such a one only orders the drivers' calls, and may outlive what it names.
+        # Such a reference only orders the drivers' calls, and may point to a deleted resource.
         if reference.lock is not None:
             found += _reference(connection, reference, kinds[reference.kind], documents)
     return (Fault(kind.name, *each) for each in found)

@@ -32,7 +32,7 @@ def test_a_port_on_its_way_up_and_down(cloud):
     assert why() == "not wired on host h1; its Open vSwitch agent is dead"
     agent.port_up(port)
     assert why() is None
-    assert agent_fault(cloud.search("agent")[0]).startswith("dead; last heard at")
+    assert agent_fault(cloud.search("agent")[0]).startswith("dead; last heartbeat at")
     cloud.update("port", port, admin_state_up=False)
     assert why() == "disabled"
 

@@ -61,11 +61,11 @@ def test_list_and_explain(ml2, troubled):
     ]
     assert rows[0]["last_error"] == "OSError: the switch is down"
     text = ml2("journal", "list", "--limit", 1)[1]
-    assert "gone (not configured) is owed 2 calls" in text
+    assert "gone (not configured) has 2 calls pending" in text
     assert "no \\x1b[2J way" in text
     assert "waiting" not in text
     assert "gone" not in ml2("journal", "list", "--driver", "logger")[1]
-    assert f"driver logger is owed {UPDATE} (parked" in ml2("explain", "2")[1]
+    assert f"{UPDATE} for driver logger (parked" in ml2("explain", "2")[1]
 
 
 @pytest.mark.parametrize(("command", "delivered"), [("retry", ["1", "2"]), ("drop", ["2"])])
@@ -75,7 +75,7 @@ def test_retry_and_drop_let_the_queue_move(ml2, troubled, command, delivered):
     assert names(troubled.driver("logger"), UPDATE) == delivered
     assert ml2("journal", "retry", "--all")[1].startswith("1 call made due.")
     assert ml2("journal", "drop", "--driver", "gone") == (0, "2 calls dropped.\n")
-    assert ml2("journal", "list") == (0, "No call is owed.\n")
+    assert ml2("journal", "list") == (0, "No call is pending.\n")
 
 
 @only_sqlite
@@ -86,7 +86,7 @@ def test_a_bad_choice_changes_nothing(ml2, troubled):
         (["journal", "drop", "--all", before[0].id], "by --all"),
         (["journal", "drop", "--driver", ""], "not a driver's name"),
         (["journal", "drop", "--driver", "loger"], "no driver 'loger'"),
-        (["journal", "drop", before[0].id, 999], "call 999 is not owed"),
+        (["journal", "drop", before[0].id, 999], "call 999 is not pending"),
         (["journal", "drop", 10**30], "not a positive number"),
         (["journal", "retry", before[2].id], f"waits for call {before[0].id}"),
         (["drivers", "resync", "gone"], "which has: logger"),

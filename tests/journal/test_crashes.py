@@ -111,7 +111,7 @@ def test_sigterm_finishes_requests_and_deliveries_in_flight(site):
     assert request.result()["name"] == "request"
     assert server.process.wait(30) == 0
     assert len(site.calls("a")) == len(site.calls("b")) == 2
-    assert server.ml2("journal", "list").stdout == "No call is owed.\n"
+    assert server.ml2("journal", "list").stdout == "No call is pending.\n"
 
 
 @only_sqlite

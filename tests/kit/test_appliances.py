@@ -161,7 +161,7 @@ class KnowsThreeProtocols(Acls):
 
 
 class HandsARuleOverFromPrecommit(Acls):
-    breaks = MATCHES, "a bulk of security_group_rules"
+    breaks = MATCHES, "a bulk create of security_group_rules"
     rule = None
 
     def create_security_group_rule_precommit(self, context):

@@ -182,7 +182,7 @@ class DeclaresNoReference(Boxes):
 
 
 class ShowsAll(Boxes):
-    breaks = "projects_are_isolated", "GET boxes tells of another project's box"
+    breaks = "projects_are_isolated", "GET boxes reveals another project's box"
     rules = {"get_box": "@"}
 
     def also_visible(self, project_id):
@@ -190,7 +190,7 @@ class ShowsAll(Boxes):
 
 
 class ListsAllInAnAction(Boxes):
-    breaks = "projects_are_isolated", "GET /v2.0/stock tells of another project's box"
+    breaks = "projects_are_isolated", "GET /v2.0/stock reveals another project's box"
 
     def get_api_actions(self):
         def stock(context, body):

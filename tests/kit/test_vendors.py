@@ -159,7 +159,7 @@ class WiresOtherDriversPorts(Fabric):
 
 
 class KnowsItsPortsByVifType(Fabric):
-    breaks = MATCHES, "the same vif type"
+    breaks = MATCHES, "the same VIF type"
     scene = "backend.look_alike"
 
     def is_ours(self, port):
@@ -343,7 +343,7 @@ class KeepsTheRequestOnItself(Fabric):
 
 
 class HandsOverFromPrecommit(Fabric):
-    breaks = MATCHES, "a bulk of subnets"
+    breaks = MATCHES, "a bulk create of subnets"
     scene = "tour._bulks"
 
     def create_subnet_precommit(self, context):

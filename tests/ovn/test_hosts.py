@@ -136,7 +136,7 @@ def test_each_refusal_has_its_reason(serve, ovn):
         ("nowhere", "normal", "OVN has no chassis whose hostname is nowhere"),
         ("h2", "normal", "the chassis of h2 lacks physnet1 in its ovn-bridge-mappings"),
         ("h1", "direct", "unless its binding:profile has the capability switchdev"),
-        ("h1", "smart-nic", "OVN does not plug ports of the vnic type smart-nic"),
+        ("h1", "smart-nic", "OVN does not plug ports of the VNIC type smart-nic"),
     ):
         port = cloud.port(outside, {"binding:vnic_type": vnic_type}, host=host)
         assert port["binding:vif_type"] == "binding_failed" and reason in reasons(cloud, port)

@@ -133,7 +133,7 @@ def test_failing_again_is_no_change(start):
             lambda c: c.continue_binding(c.segments_to_bind[0]["id"], c.segments_to_bind),
             "already bound a segment on offer",
         ),
-        (lambda c: c.set_binding(c.segments_to_bind[0]["id"], "unbound", {}), "real vif type"),
+        (lambda c: c.set_binding(c.segments_to_bind[0]["id"], "unbound", {}), "real VIF type"),
         (lambda c: c.set_binding(c.segments_to_bind[0]["id"], "test", {"a": "x" * 5000}), "4095"),
         (lambda c: [bind_first_segment(c), bind_first_segment(c)], "only once"),
     ],

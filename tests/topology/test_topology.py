@@ -81,7 +81,7 @@ def test_it_draws_the_cloud_and_says_why_things_are_down(cloud, draw, capsys):
     assert "web-3 10.0.1.4 compute-3 not wired on host compute-3; its Open" in cards["web"]
     assert "no driver could bind it on host compute-9" in cards["data"]
     assert re.search("3 VM ports compute-3 not wired .* 57 VM ports 2 hosts", cards["build"])
-    assert re.match("DOWN .* dead; last heard at", cards["compute-3"])
+    assert re.match("DOWN .* dead; last heartbeat at", cards["compute-3"])
     assert "DOWN" not in cards["compute-1"]
 
 

@@ -53,7 +53,7 @@ class Nftables:
             for script in (contents, hooks, "\n".join(_delete_contents(old))):
                 self._run(script)
         except CommandFailed:
-            # Someone has changed a table beyond what those steps can mend.
+            # Someone has changed a table beyond what those steps can repair.
             self._run("\n".join([_delete_tables(), contents, hooks]))
 
     def _run(self, script: str) -> None:

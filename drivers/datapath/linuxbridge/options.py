@@ -33,14 +33,26 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "bridge_mappings",
             item_type=_Mapping(),
             default=[],
-            help="PHYSICAL_NETWORK:BRIDGE, where you keep a bridge on that network yourself.",
+            help="PHYSICAL_NETWORK:BRIDGE for each physical network whose bridge you manage "
+            "yourself.",
         ),
     ],
     "vxlan": [
         cfg.BoolOpt("enable_vxlan", default=True, help="Carry VXLAN networks."),
         cfg.Opt("local_ip", type=_Address(), help="The address of this host's tunnel endpoint."),
-        cfg.PortOpt("udp_dstport", default=4789, min=1, help="The same on every host."),
-        cfg.IntOpt("ttl", default=0, min=0, max=255, help="Of tunnel packets; 0 is the kernel's."),
+        cfg.PortOpt(
+            "udp_dstport",
+            default=4789,
+            min=1,
+            help="VXLAN's UDP port. It must be the same on every host.",
+        ),
+        cfg.IntOpt(
+            "ttl",
+            default=0,
+            min=0,
+            max=255,
+            help="The TTL of tunnel packets; 0 uses the kernel's default.",
+        ),
         cfg.BoolOpt(
             "arp_responder",
             default=True,

@@ -1,11 +1,11 @@
 """The nftables ruleset: anti-spoofing, security groups and DSCP marks.
 
 The `bridge` family sees ports but, on many kernels, no connections; the `inet` family sees
-connections but only the bridge. So the first marks a packet with its port, and the second judges
+connections but only the bridge. So the first marks a packet with its port, and the second filters
 it by that mark: once as it leaves a port, and once for each port that it enters.
 
-Every packet is judged, by the first packet of its connection. So a connection ends with the rule
-that allowed it, even if the rule went while the agent was away. A stateless rule looks at the
+Every packet is filtered by the first packet of its connection. So a connection ends with the rule
+that allowed it, even if the rule went while the agent was stopped. A stateless rule looks at the
 packet alone. Its connections are tracked all the same, for the other ports of the bridge.
 """
 
@@ -98,7 +98,7 @@ def _collection(head: str, declaration: str, elements: Iterable[object]) -> str:
 
 
 def _names(name: str, devices: Iterable[str]) -> str:
-    # A name that nft cannot quote stays out, and so counts as a stranger.
+    # A name that nft cannot quote stays out, and so counts as an unknown device.
     return _collection(f"set ~{name}", "type ifname", (f'"{d}"' for d in devices if _plain(d)))
 
 
@@ -134,11 +134,11 @@ def _bridge_table(layout: Layout, marks: Mapping[str, int]) -> Iterator[str]:
     yield _chain(
         "received",
         "iifname @~tunnelled meta pkttype { broadcast, multicast } jump ~reveal",
-        # Nova puts a tap on its bridge before the agent has heard of the port.
+        # Nova puts a tap on its bridge before the agent knows of the port.
         'iifname "tap*" iifname != @~members oifname @~members drop',
         'oifname "tap*" oifname != @~members iifname @~members drop',
         "oifname @~filtered jump ~plain_frames",
-        # A mark that is still there was never judged: the bridge does not call netfilter.
+        # A packet that still has its mark was never filtered: the bridge does not call netfilter.
         f"{_MARKED} drop",
         "ether type { ip, ip6 } meta mark set oifname map @~marks",
     )
@@ -174,7 +174,7 @@ def _announcements(layout: Layout) -> Iterator[str]:
         "arp operation rreply arp operation set reply",
         f"{advertisement} {_FLAGS} set {_FLAGS} & {0xFFFF ^ _SOLICITED:#x}",
     )
-    # A port that heard what the agent announces for it would take its address for a duplicate.
+    # A port that received what the agent announces for it would take its address for a duplicate.
     own = (f'"{port.device}" . {port.mac}' for port in ports)
     yield _collection("set ~own", "type ifname . ether_addr", own)
     yield _chain("from_host", "oifname . ether saddr @~own drop")

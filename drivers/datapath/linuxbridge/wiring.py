@@ -56,7 +56,7 @@ class Wiring:
         """Put each port on a bridge, or say why not."""
         bridges: dict[str, Bridge] = {}
         failed = {}
-        # Ports that are wired come first, so that a newcomer cannot displace their segment.
+        # Ports that are wired come first, so that a new port cannot displace their segment.
         for port in sorted(ports, key=lambda p: not (p.device in links and links[p.device].master)):
             try:
                 if port.device not in links:

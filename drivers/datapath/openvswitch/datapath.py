@@ -125,7 +125,7 @@ class OpenVSwitchDatapath(Datapath):
         with self._lock:
             if self._wanted is None:
                 return
-            LOG.info("Connected to %s anew; restoring its flows", self._switch.bridge)
+            LOG.info("Reconnected to %s; restoring its flows", self._switch.bridge)
             self._flow_watch.forget()
             try:
                 self._apply(self._wanted)
@@ -200,7 +200,7 @@ class OpenVSwitchDatapath(Datapath):
             if port.parent_device:
                 wanted |= self._subport_patches(port)
                 continue
-            # The index tells when a device has been made anew, and must be opened again.
+            # The index tells when a device has been created again, and must be opened again.
             labels = {"iface-id": port.id, "ifindex": str(taps[port.device]["ifindex"])}
             wanted[port.device] = Attachment(self._switch.bridge, external_ids=labels)
         have = database.interfaces

@@ -1,8 +1,8 @@
 """The flows of anti-spoofing, and those that lead a packet through its port's rules.
 
-Every packet is judged anew, by the addresses and ports of the packet that began its connection.
-So a connection ends with its rule, and nobody has to find it in the connection table.
-A stateless rule looks at the packet alone, and nothing is written to the table.
+Every packet is checked against the current rules, by the addresses and ports of the packet that
+began its connection. So a connection ends with its rule, and nobody has to find it in the
+connection table. A stateless rule looks at the packet alone, and nothing is written to the table.
 """
 
 from collections.abc import Iterator

@@ -27,7 +27,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             help="unix:PATH, if the switch's sockets are not in their usual folder. Any other "
             "value means that folder too, since the agent needs the bridges' sockets as well.",
         ),
-        cfg.StrOpt("local_ip", help="This host's tunnel endpoint."),
+        cfg.StrOpt("local_ip", help="The address of this host's tunnel endpoint."),
         cfg.BoolOpt(
             "copy_routes",
             default=False,
@@ -52,7 +52,9 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "arp_responder", default=True, help="Answer ARP for other hosts' ports on this host."
         ),
         cfg.PortOpt("vxlan_udp_port", default=4789, min=1, help="VXLAN's UDP port."),
-        cfg.BoolOpt("dont_fragment", default=True, help="Set DF on tunnel packets."),
+        cfg.BoolOpt(
+            "dont_fragment", default=True, help="Set the Don't Fragment bit on tunnel packets."
+        ),
         cfg.BoolOpt("tunnel_csum", default=False, help="Put checksums on tunnel packets."),
     ],
 }

@@ -110,7 +110,7 @@ class Pipeline:
             yield flow(Table.KNOWN, 4, f"{question},in_port={number}", put(TARGET, 0))
             yield flow(Table.KNOWN, 3, question, put(TARGET, number))
             if address.version == 4:
-                # Its next owner may announce it before this host has heard of the change.
+                # Its next owner may announce it before this host knows of the change.
                 announced = f"{question},arp_spa={address},dl_dst={_MULTICAST},{FROM_PORT}=0"
                 yield flow(Table.KNOWN, 4, announced, put(TARGET, 0))
         local_macs = {port.mac for port in settled.values()}

@@ -193,7 +193,9 @@ class Switch:
 
 
 def _flow_changes(difference: Iterable[str]) -> list[str]:
-    """Turn the lines of `diff-flows` into those of a bundle. An addition replaces its like."""
+    """Turn the lines of `diff-flows` into those of a bundle. An addition replaces a flow with the
+    same match.
+    """
     changes: dict[str, str] = {}
     for line in difference:
         sign, flow = line[0], line[1:]

@@ -18,7 +18,9 @@ LOG = logging.getLogger(__name__)
 
 
 class CardDatapath(Datapath):
-    """For cards that switch by themselves. Whoever starts a VM gives its function an address."""
+    """For cards that switch by themselves. The service that starts a VM gives its function an
+    address.
+    """
 
     sysfs = Path("/sys/class/net")
     cards: Sequence[Card]

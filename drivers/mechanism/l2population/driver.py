@@ -160,7 +160,7 @@ class L2populationMechanismDriver(MechanismDriver):
                 self._announced.popitem(last=False)
 
     def _floods_already(self, context: PortContext, placement: _Placement) -> bool:
-        """The port that was last announced there usually settles it, and spares reading all."""
+        """The port that was last announced there usually settles it, and saves reading them all."""
         port, place = context.current, (context.current["network_id"], placement.host)
         with self._announcing:
             last = next(

@@ -21,7 +21,7 @@ OWN_ROLE: Final = "l2population"
 
 
 class Sources:
-    """A `Worker`. Our agents hear no broadcast, so it passes the sources' on to the feed."""
+    """A `Worker`. Our agents get no broadcast, so it passes the sources' on to the feed."""
 
     def __init__(self, core: Core) -> None:
         self._core = core

@@ -103,7 +103,7 @@ class OpenDaylightMechanismDriver(MechanismDriver):
             self._store(context)
 
     def create_floatingip_postcommit(self, context: ResourceContext) -> None:
-        """The controller gives no status, so an address is ACTIVE once it has heard of its port."""
+        """The controller gives no status, so an address is ACTIVE once it has received its port."""
         self._store(context)
         request, sent = RequestContext(), context.current
         status = _ACTIVE if sent["port_id"] else _DOWN

@@ -38,7 +38,7 @@ class Mirror:
     def store(self, kind: str, resource: Mapping[str, Any], *, is_update: bool) -> None:
         if self._write(kind, resource, is_update):
             return
-        # Waiting for a resync could last for ever, since this call may be part of one.
+        # Waiting for a resync could last forever, since this call may be part of one.
         for name, needed_kind in _DEPENDENCIES.items():
             if needed_id := resource.get(name):
                 found = self._core.get_resources(RequestContext(), needed_kind, {"id": [needed_id]})

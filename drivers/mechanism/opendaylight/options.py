@@ -8,14 +8,16 @@ from ml2core.api import ConfigError
 
 OPTIONS = [
     cfg.StrOpt("url", help="The API's address: http://HOST:8181/controller/nb/v2/neutron."),
-    cfg.StrOpt("username", help="For HTTP Basic authentication."),
-    cfg.StrOpt("password", secret=True, help="For HTTP Basic authentication."),
+    cfg.StrOpt("username", help="The user name for the controller's HTTP Basic authentication."),
+    cfg.StrOpt(
+        "password", secret=True, help="The password for the controller's HTTP Basic authentication."
+    ),
     cfg.FloatOpt("timeout", default=10, min=0.1, help="Seconds to wait for each answer."),
     cfg.FloatOpt(
         "restconf_poll_interval",
         default=30,
         min=0.1,
-        help="The most seconds between two readings of the hosts' configurations.",
+        help="The longest time between two reads of the hosts' configurations, in seconds.",
     ),
     cfg.StrOpt(
         "odl_hostconf_uri",
@@ -28,7 +30,10 @@ OPTIONS = [
         help="The controller's features, such as operational-port-status. Unless this or "
         "odl_features_json is set, the controller is asked.",
     ),
-    cfg.StrOpt("odl_features_json", help="The same, as the controller's JSON. It comes first."),
+    cfg.StrOpt(
+        "odl_features_json",
+        help="The controller's features, in its own JSON format. It overrides odl_features.",
+    ),
 ]
 
 

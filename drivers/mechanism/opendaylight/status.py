@@ -58,6 +58,6 @@ class PortStatus:
         return any(each.get("status") == "ACTIVE" for each in answer.get("port", ()))
 
     def _has_binding(self, port: Port) -> bool:
-        """Until the controller has heard of a move, its status is about the old host."""
+        """Until the controller has received a move, its status is about the old host."""
         answer = self._client.request("GET", f"ports/{port['id']}", expect=(200, 404)).body or {}
         return bool(answer.get("port", {}).get("binding:host_id") == port["binding:host_id"])

@@ -1,7 +1,7 @@
 """List the chassis as agents, and tell the live ones from the dead.
 
-A chassis sends no heartbeat, and its row outlives a crash. But it echoes NB_Global's nb_cfg. So
-the servers raise that number now and then, and take each echo for a heartbeat.
+A chassis sends no heartbeat, and its row remains after a crash. But it echoes NB_Global's nb_cfg.
+So the servers raise that number now and then, and take each echo as a heartbeat.
 """
 
 import logging
@@ -73,7 +73,7 @@ class Agents:
 
     def report(self, states: Iterable[tuple[ResourceDict, bool]]) -> None:
         """Each agent of every chassis, and whether it has echoed the latest nb_cfg."""
-        # A host that was set up anew may have left a dead chassis of the same hostname.
+        # A host that was set up again may have left a dead chassis of the same hostname.
         in_order = sorted(states, key=lambda each: (each[1], each[0]["id"]))
         by_program = {(each[0]["host"], each[0]["binary"]): each for each in in_order}
         found = self._core.get_agents(RequestContext(), {"agent_type": AGENT_TYPES})

@@ -15,7 +15,9 @@ _RETRY_SECONDS = 5
 
 
 class Audit:
-    """`compare` mends every row. `glance` is cheap, and notices only a database that was wiped."""
+    """`compare` repairs every row. `glance` is cheap, and notices only a database that was
+    wiped.
+    """
 
     def __init__(
         self, interval: float, compare: Callable[[], object], glance: Callable[[], object]

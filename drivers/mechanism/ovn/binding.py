@@ -17,7 +17,7 @@ _SOCKET_NAME_LENGTH = 14
 def bind(context: PortContext, conf: cfg.ConfigOpts) -> None:
     vnic_type, host = context.current["binding:vnic_type"], context.host
     if vnic_type not in VNIC_TYPES:
-        context.decline(f"OVN does not plug ports of the vnic type {vnic_type}")
+        context.decline(f"OVN does not plug ports of the VNIC type {vnic_type}")
         return
     if is_external(cast(Document, context.current)):
         context.decline(
@@ -35,7 +35,7 @@ def bind(context: PortContext, conf: cfg.ConfigOpts) -> None:
     agent = max(agents, key=lambda each: bool(each["alive"]))
     if not agent["alive"]:
         last = agent["heartbeat_timestamp"]
-        context.decline(f"ovn-controller on {host} is dead; last heard at {last} UTC")
+        context.decline(f"ovn-controller on {host} is dead; last heartbeat at {last} UTC")
         return
     mapped = mapped_networks(str(agent["configurations"].get("bridge-mappings", "")))
     for segment in context.segments_to_bind:

@@ -54,7 +54,7 @@ class Mirror:
         self._was_in_step = False
 
     def mend(self, scope: Scope, *, trusting: bool = False) -> Outcome:
-        """Unless `trusting`, it refuses to remove most of a cloud that it has never heard of.
+        """Unless `trusting`, it refuses to remove most of a cloud that it has no record of.
 
         A cloud that is still Neutron's, and of which it knows nothing, it never removes.
         """

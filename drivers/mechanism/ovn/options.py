@@ -28,9 +28,21 @@ def _connection_options(side: str, title: str, port: int) -> list[cfg.Opt]:
             help=f"The {title} database, as tcp:HOST:PORT, ssl:HOST:PORT or unix:PATH. For a "
             "cluster, list its servers.",
         ),
-        cfg.StrOpt(f"ovn_{side}_private_key", default="", help="For ssl: our key's PEM file."),
-        cfg.StrOpt(f"ovn_{side}_certificate", default="", help="For ssl: our certificate."),
-        cfg.StrOpt(f"ovn_{side}_ca_cert", default="", help="For ssl: the server's authority."),
+        cfg.StrOpt(
+            f"ovn_{side}_private_key",
+            default="",
+            help="With ssl:, the PEM file of this server's private key.",
+        ),
+        cfg.StrOpt(
+            f"ovn_{side}_certificate",
+            default="",
+            help="With ssl:, the PEM file of this server's certificate.",
+        ),
+        cfg.StrOpt(
+            f"ovn_{side}_ca_cert",
+            default="",
+            help="With ssl:, the CA file with which to check the database's certificate.",
+        ),
     ]
 
 
@@ -44,14 +56,16 @@ OPTIONS = [
         "ovsdb_probe_interval",
         default=60000,
         min=0,
-        help="Milliseconds of silence after which the southbound database is probed. 0 is never.",
+        help="Milliseconds of silence after which the southbound database is probed. 0 turns "
+        "probes off.",
     ),
     cfg.FloatOpt(
         "audit_interval",
         default=10,
         min=0,
-        help="The least seconds between two comparisons of the northbound database with ours, "
-        "which mend drift. A large cloud is compared less often. 0 is never.",
+        help="The minimum seconds between audits, which compare the northbound database with "
+        "ml2core's and repair differences. A large cloud is audited less often. 0 turns "
+        "audits off.",
     ),
     cfg.BoolOpt(
         "ovn_metadata_enabled",
@@ -69,13 +83,20 @@ OPTIONS = [
         default=True,
         help="SNAT covers the destinations of a router's routes too, not only its own subnets.",
     ),
-    cfg.BoolOpt("stateless_nat_enabled", default=False, help="Floating IPs track no connections."),
-    cfg.IntOpt("dhcp_default_lease_time", default=43200, min=1, help="Seconds."),
+    cfg.BoolOpt(
+        "stateless_nat_enabled",
+        default=False,
+        help="Use stateless NAT for floating IPs, with no connection tracking.",
+    ),
+    cfg.IntOpt(
+        "dhcp_default_lease_time", default=43200, min=1, help="Seconds that a DHCP lease lasts."
+    ),
     cfg.ListOpt(
         "dns_servers",
         item_type=types.IPAddress(),
         default=[],
-        help="For subnets that name none. Unset, they get those of this machine's resolv.conf.",
+        help="The DNS servers of subnets that have none. Unset, they are those in this machine's "
+        "resolv.conf.",
     ),
     cfg.Opt(
         "ovn_dhcp4_global_options",
@@ -88,7 +109,7 @@ OPTIONS = [
         "ovn_dhcp6_global_options",
         type=types.Dict(_DhcpValue()),
         default={},
-        help="The same for DHCPv6.",
+        help="Further DHCPv6 options for every subnet, in the format of ovn_dhcp4_global_options.",
     ),
     cfg.BoolOpt(
         "disable_ovn_dhcp_for_baremetal_ports",
@@ -98,7 +119,12 @@ OPTIONS = [
     cfg.BoolOpt(
         "localnet_learn_fdb", default=False, help="Learn MACs behind physical networks' ports."
     ),
-    cfg.IntOpt("fdb_age_threshold", default=300, min=0, help="Seconds to keep such a MAC."),
+    cfg.IntOpt(
+        "fdb_age_threshold",
+        default=300,
+        min=0,
+        help="Seconds to keep a MAC that was learned through localnet_learn_fdb.",
+    ),
     cfg.IntOpt(
         "mac_binding_age_threshold",
         default=300,
@@ -125,20 +151,35 @@ OPTIONS = [
         "ha_failover_strategy",
         default="normal",
         choices=["normal", "aggressive", "conservative", "manual"],
-        help="A silent gateway chassis is given up after 3, 1.5 or 6 seconds, or as the three bfd "
-        "options say.",
+        help="How soon a silent gateway chassis fails over: after 3 seconds (normal), 1.5 "
+        "(aggressive) or 6 (conservative), or as the three bfd options say (manual).",
     ),
     cfg.IntOpt(
         "bfd_min_rx", default=1000, min=1, help="Milliseconds between BFD packets received."
     ),
     cfg.IntOpt("bfd_min_tx", default=100, min=1, help="Milliseconds between BFD packets sent."),
-    cfg.IntOpt("bfd_mult", default=3, min=1, help="How many may be missed."),
+    cfg.IntOpt(
+        "bfd_mult",
+        default=3,
+        min=1,
+        help="How many BFD packets may be missed before a chassis counts as down.",
+    ),
 ]
 
 GLOBAL_OPTIONS = [
     cfg.BoolOpt("ignore_lsp_down", default=False, help="Answer ARP for ports that are down, too."),
-    cfg.IntOpt("fdb_removal_limit", default=0, min=0, help="The most aged MACs removed at once."),
-    cfg.IntOpt("mac_binding_removal_limit", default=0, min=0, help="The same for ARP entries."),
+    cfg.IntOpt(
+        "fdb_removal_limit",
+        default=0,
+        min=0,
+        help="The most expired MACs that OVN removes at once; 0 for no limit.",
+    ),
+    cfg.IntOpt(
+        "mac_binding_removal_limit",
+        default=0,
+        min=0,
+        help="The most expired ARP entries that OVN removes at once; 0 for no limit.",
+    ),
 ]
 
 

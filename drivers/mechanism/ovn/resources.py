@@ -18,7 +18,7 @@ _KINDS = ("port", "floatingip", "router", "network", "security_group", "address_
 class Scope:
     """The resources whose rows are to be written or, if they are gone, removed."""
 
-    #: By kind. A network stands for its subnets too, and a group for its rules.
+    #: By kind. A network covers its subnets too, and a group for its rules.
     ids: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     #: The networks that have changed in a way that their ports' rows show.
     with_ports: set[str] = field(default_factory=set)
@@ -91,7 +91,7 @@ def bare(address: str) -> str:
 
 
 class Reader:
-    """What changes while it reads is put right by that change's own call, which comes later."""
+    """What changes while it reads is corrected by that change's own call, which comes later."""
 
     def __init__(self, core: Core) -> None:
         self._core, self._store = core, core.store

@@ -40,8 +40,8 @@ class Status:
     def follow_chassis(self, port_ids: Collection[str]) -> None:
         """A port is ACTIVE while it is enabled and its own host's chassis has it up.
 
-        Every server hears of each event. Under the lock, the first to come makes the change, and
-        the others find nothing to do.
+        Every server gets each event. Under the lock, the first to come makes the change, and the
+        others find nothing to do.
         """
         with self._southbound.session() as session:
             ports = [*filter(self.has_bound, self._store.get("port", port_ids).values())]
@@ -61,7 +61,7 @@ class Status:
             except ServiceUnavailable:
                 raise
             except ApiError as refusal:
-                # Another driver's hook may refuse one, which must not hold back the others.
+                # Another driver's hook may refuse one, which must not block the others.
                 if len(some) > 1:
                     self._write(some, work, size=1)
                 else:

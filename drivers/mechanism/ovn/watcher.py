@@ -45,7 +45,8 @@ class _Replica(connection.OvsdbIdl):  # type: ignore[misc]
             self.changed_ports.add(row.logical_port)
             return
         self.has_news_of_chassis = True
-        # SB_Global comes anew after a lost connection, and nothing tells what went meanwhile.
+        # SB_Global is sent again after a lost connection, and nothing tells what was deleted
+        # meanwhile.
         if event == "create" and not hasattr(row, "name"):
             self.gateways = None
 

@@ -44,7 +44,7 @@ class FirewallExtension(L3AgentExtension):
         if not (info := self.agent_api.get_router_info(data["id"])):
             return ()
         router = self._routers[info.router_id]
-        # The server may be slow or away, so the last known rules are mended before it is asked.
+        # The server may be slow or down, so restore the last known rules before asking it.
         if known := dict(router.groups):
             self._enforce(info)
         self._learn(info)
@@ -102,7 +102,9 @@ class FirewallExtension(L3AgentExtension):
     ) -> dict[str, ResourceDict | None]:
         tables = self.feeds.follow(((_FEED, port) for port in ports), fresh=fresh)
         if any(map(self.feeds.lacks, tables)) and (_needs_firewall(info) or _guarded_devices(info)):
-            raise ServiceUnavailable("Rules are due or in force, and the server has no firewall.")
+            raise ServiceUnavailable(
+                "Rules are expected or in force, but the server has no firewall plugin."
+            )
         # A deleted port leaves its group at once, but forwards until the agent unplugs it.
         known = self._routers[info.router_id].groups
         return {

@@ -1,6 +1,6 @@
 """The nftables rules of one router port in a firewall group.
 
-Every packet is judged by how its connection began, so a changed rule also ends the connections
+Every packet is filtered by how its connection began, so a changed rule also ends the connections
 that it no longer allows, with nothing to clear afterwards.
 """
 

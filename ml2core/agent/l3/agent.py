@@ -57,7 +57,7 @@ class L3Agent(Agent):
         #: What extensions see.
         self._infos: dict[str, RouterInfo] = {}
         self._added: set[str] = set()
-        #: Those that the server has described anew, until extensions have been told.
+        #: Those that the server has sent again, until the extensions have been told.
         self._changed: set[str] = set()
         self._troubles = Troubles(LOG, "Will try router %s again: %s")
         self._statuses: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""What an extension of the L3 agent hears, and what it may do."""
+"""The hooks of an L3 agent extension, and the API that it may use."""
 
 import copy
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -98,7 +98,7 @@ class L3AgentExtension(AgentExtension):
         self.agent_api = agent_api
 
     def guard_ports(self, context: RequestContext, data: ResourceDict) -> Collection[str]:
-        """Put in place what must be there before traffic flows, and mend it.
+        """Set up or repair whatever must be in place before traffic flows.
 
         It runs once the namespace exists, before each change to it and at each repair, and the
         agent waits for it. Return the ids of the interfaces that must be down.

@@ -33,7 +33,7 @@ class NftTable:
             # The hooks stay. A packet could slip between a chain that goes and one that comes.
             self._run(f"add {self._table}", f"flush {self._table}", *deletions, new)
         except CommandFailed:
-            # Someone may have changed the table beyond what that can mend.
+            # Someone may have changed the table beyond what that can repair.
             self._run(f"add {self._table}", f"delete {self._table}", new)
         self._body, self._listing = body, self._list()
 

@@ -27,7 +27,7 @@ def render(conf: cfg.ConfigOpts, doors: Sequence[Door]) -> str:
     limits = conf.metadata_rate_limiting
     sections = {
         "global": [
-            # If the folder is made anew, this changes, and the process leaves the old one.
+            # If the folder is created again, this changes, and the process leaves the old one.
             f"# inode {socket.parent.stat().st_ino}",
             f"chroot {shlex.quote(str(socket.parent))}",
             f"uid {user.pw_uid}",

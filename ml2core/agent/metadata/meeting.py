@@ -19,7 +19,9 @@ def socket_path(conf: cfg.ConfigOpts) -> Path:
 
 
 def proxy_user(conf: cfg.ConfigOpts) -> pwd.struct_passwd:
-    """Whoever can use the socket can read any guest's metadata, so it is this user's alone."""
+    """The user that the proxies run as. Only it may use the socket, which gives access to every
+    guest's metadata.
+    """
     user = conf.metadata_proxy_user or "haproxy"
     try:
         return pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)

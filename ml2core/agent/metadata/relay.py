@@ -34,7 +34,7 @@ class Relay:
             LOG.warning("metadata_proxy_shared_secret is empty, so anybody can sign a request")
 
     def mend(self) -> None:
-        """Listen anew, unless the socket is as it was made."""
+        """Create the socket again if it was removed or changed."""
         if self._server and self._server.is_intact():
             return
         self.close()

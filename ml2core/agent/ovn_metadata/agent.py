@@ -29,7 +29,8 @@ _PROGRAMS = {"ip": "iproute2", "ethtool": "ethtool", "haproxy": "haproxy"}
 class OvnMetadataAgent:
     """One thread follows the database, and another makes the host match. Stopping changes nothing.
 
-    While the database is away it answers from the rows that it has, by which OVN still forwards.
+    While the database is unreachable it answers from the rows that it has, by which OVN still
+    forwards.
     """
 
     agent_type = constants.AGENT_TYPE_OVN_METADATA

@@ -49,7 +49,7 @@ class Networks:
 
     #: By network id.
     ports: Mapping[str, LocalPort]
-    #: By network id and address. An address that two ports claim is nobody's.
+    #: By network id and address. An address that two ports claim maps to neither.
     guests: Mapping[tuple[str, str], Guest | None]
 
 

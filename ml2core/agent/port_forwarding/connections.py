@@ -15,7 +15,7 @@ _CONNECTION = re.compile(r"^(\w+) .*? dport=(\d+) .*?src=(\S+) \S+ sport=(\d+) "
 def end_stale(commands: Commands, forwardings: Sequence[Forwarding]) -> None:
     """End the connections to these floating IPs that a new one would not follow.
 
-    The agent itself sees to a floating IP that has left the router.
+    The agent itself handles a floating IP that has left the router.
     """
     for outer in {each.outer for each in forwardings}:
         own = [each for each in forwardings if each.outer == outer]

@@ -134,7 +134,7 @@ def _port(
     addresses = [each["ip_address"] for each in port["fixed_ips"]]
     floating = [f"floating IP {each['floating_ip_address']}" for each in floating_ips]
     address = "".join(addresses[:1]) + (f" +{len(addresses) - 1}" if len(addresses) > 1 else "")
-    # Whoever runs a router, its card says so; there the port's network matters more.
+    # The router's card already says what runs it, so show the port's network here.
     where = f"to {network}" if is_routers else host
     if role == "floating IP":
         mapped = (cloud.get("floatingip", port["device_id"]) or {}).get("fixed_ip_address")

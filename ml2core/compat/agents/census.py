@@ -18,7 +18,8 @@ OPEN_VSWITCH: Final = constants.AGENT_TYPE_OVS
 DHCP: Final = constants.AGENT_TYPE_DHCP
 L3: Final = constants.AGENT_TYPE_L3
 HYPER_V: Final = "HyperV agent"
-#: The L2 agents that hear casts and then ask, where that of Open vSwitch keeps a cache of objects.
+#: The L2 agents that get a cast and then ask for details. The Open vSwitch agent keeps a cache of
+#: objects instead.
 ASKING: Final = (constants.AGENT_TYPE_LINUXBRIDGE, "Macvtap agent", HYPER_V)
 L2: Final = (OPEN_VSWITCH, "NIC Switch agent", *ASKING)
 
@@ -45,7 +46,7 @@ class Cohort:
 class Census:
     def __init__(self, core: Core) -> None:
         self._core = core
-        # With no broker, only this process can hear an agent.
+        # With no broker, only this process can get an agent's messages.
         self._is_alone = not core.conf.transport_url
         self._count: tuple[float, list[Cohort]] = (float("-inf"), [])
         self._outdated_at = 0.0

@@ -75,7 +75,7 @@ class DhcpCalls:
                 return None
             own = _settable(wanted)
             for old in hosting.ports_of_host(self._core.store, write, network_id, host):
-                # The agent sees to the addresses, once it knows the port as its own.
+                # The agent sets up the addresses, once it knows the port as its own.
                 own.pop("fixed_ips", None)
                 return write.update("port", old["id"], own | {_HOST: host})
             own |= {"network_id": network_id, "project_id": network["project_id"], _HOST: host}

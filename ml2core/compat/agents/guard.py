@@ -52,8 +52,9 @@ class Guard(ResourceExtension):
         for agent in (edit.document for edit in edits if edit.document and not edit.original):
             if (load := _load(agent)) and self._is_empty():
                 agent[_REFUSAL] = refusal = (
-                    f"{load}, and the database was empty when it first reported. {_CURE} To start "
-                    f"afresh instead, create a network, and then delete agent {agent['id']}."
+                    f"{load}, and the database was empty when it first reported. {_CURE} To "
+                    "start with an empty cloud instead, create a network, and then delete agent "
+                    f"{agent['id']}."
                 )
                 write.afterwards(functools.partial(LOG.error, "%s", refusal))
 

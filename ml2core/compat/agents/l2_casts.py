@@ -1,4 +1,4 @@
-"""The casts that only Neutron's L2 agents need. The core sends those that ours hear too."""
+"""The casts that only Neutron's L2 agents need. The core sends those that our agents also get."""
 
 from collections.abc import Collection, Sequence
 

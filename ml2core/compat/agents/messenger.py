@@ -20,7 +20,7 @@ class Sender(ABC):
 
     @abstractmethod
     def audience(self, change: Change) -> Collection[str]:
-        """The types of agent that must hear of it. Asked inside the transaction."""
+        """The types of agent that must be told of it. It is called inside the transaction."""
 
     @abstractmethod
     def send(self, changes: Sequence[Change]) -> None:

@@ -36,7 +36,7 @@ _DVR_NAMES = (
 
 
 def routing_needs(agent: Document) -> list[str]:
-    """What its routers, or its host's, may depend on; each with the cure."""
+    """What its routers, or its host's, may depend on; each with the fix."""
     reported, needs = agent["configurations"], []
     if reported.get("agent_mode", "legacy") != "legacy":
         needs.append("distributed routing (DVR). Set its agent_mode to legacy")
@@ -60,7 +60,7 @@ def complaints(agent: Document) -> list[str]:
 
 
 class Log:
-    """Each process logs a complaint when it first hears it, and when the agent restarts."""
+    """Each process logs a complaint when it first gets it, and when the agent restarts."""
 
     def __init__(self) -> None:
         self._logged: dict[str, list[str]] = {}

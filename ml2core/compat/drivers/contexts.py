@@ -51,7 +51,7 @@ class HookContext:
         self.plugin_context = self._plugin_context = PluginContext.of(context.plugin_context)
         if isinstance(context, NetworkContext) and _PROVIDER_KEYS[0] not in context.current:
             # With several segments these keys are absent. networking-baremetal would raise a
-            # KeyError, which Neutron logs once but the journal would retry for ever.
+            # KeyError, which Neutron logs once but the journal would retry forever.
             blank = dict.fromkeys(_PROVIDER_KEYS)
             self.current = blank | context.current
             self.original = context.original and blank | context.original

@@ -1,4 +1,4 @@
-"""Keep passwords out of what a driver logs or raises, and hear why it declines a port."""
+"""Keep passwords out of what a driver logs or raises, and capture why it declines a port."""
 
 import contextlib
 import logging

@@ -106,7 +106,7 @@ class _Offer(PortContext):
         self, segment_id: str, vif_type: str, vif_details: dict[str, Any], status: str | None = None
     ) -> None:
         if _parse_vif_type(vif_type) in constants.UNBOUND_VIF_TYPES:
-            raise ValueError(f"set_binding needs a real vif type, not {vif_type}")
+            raise ValueError(f"set_binding needs a real VIF type, not {vif_type}")
         details = _parse_vif_details(vif_details)
         status = _parse_status(status)
         self._choose(segment_id)

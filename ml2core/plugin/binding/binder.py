@@ -121,7 +121,7 @@ class _Batch:
         if refusal := self.store([outcome]):
             LOG.warning("a hook refused the binding of port %s: %s", outcome.port_id, refusal)
             failure = [outcome.refused(refusal)]
-            # A hook may refuse the failure too. Left unbound, the port would be tried for ever.
+            # A hook may refuse the failure too. Left unbound, the port would be tried forever.
             if self.store(failure) and (error := self.store(failure, hooks=False)):
                 raise error
 
@@ -142,7 +142,8 @@ class _Batch:
             elif hooks and outcome.binding.vif_type != present.vif_type:
                 decided.append(outcome.stored_in(port))
             else:
-                # No hook hears of a port that has failed again: only the reasons are news.
+                # No hook is called for a port that has failed again, since only the reasons have
+                # changed.
                 write.amend("port", outcome.stored_in(port))
         # An agent's driver will add a provisioning block.
         write.replace("port", decided, lazily=True)

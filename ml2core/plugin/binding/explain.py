@@ -50,8 +50,8 @@ def explain(engine: Engine, id_or_name: str) -> Explanation:
     dead = _dead_agents(engine, port, binding.host)
     for agent in dead:
         lines.append(
-            f"The {agent['agent_type']} on {agent['host']} is dead; "
-            f"last heard at {agent['heartbeat_timestamp']} UTC."
+            f"The {agent['agent_type']} on {agent['host']} is dead; last heartbeat at "
+            f"{agent['heartbeat_timestamp']} UTC."
         )
     if port["status"] == constants.PORT_STATUS_ACTIVE and any(
         agent["host"] == binding.host for agent in dead
@@ -113,7 +113,7 @@ def _binding_lines(binding: Binding) -> list[str]:
         f"  level {depth}: {level['bound_driver']} bound {spell_segment(level['bound_segment'])}"
         for depth, level in enumerate(binding.levels)
     ]
-    return [f"It is bound on host {host}, with vif type {vif_type}:", *levels, *declined]
+    return [f"It is bound on host {host}, with VIF type {vif_type}:", *levels, *declined]
 
 
 def _inactive_line(document: Document) -> str:
@@ -157,4 +157,4 @@ def spell_segment(segment: Segment) -> str:
 def spell_call(call: OwedCall) -> str:
     error = f"; last error: {call.last_error}" if call.last_error else ""
     state = f"{call.state}, {call.attempts} failed attempts{error}"
-    return f"Pending call {call.id}: driver {call.driver} is owed {call.hook} ({state})."
+    return f"Pending call {call.id}: {call.hook} for driver {call.driver} ({state})."

@@ -138,7 +138,7 @@ class Binding(msgspec.Struct, frozen=True):
         return any(each["id"] == segment_id for each in self.segments)
 
     def is_on(self, host: str | None) -> bool:
-        """Whether it has this host, bound or not. None stands for any host."""
+        """Whether it has this host, bound or not. None means any host."""
         return bool(self.host) and host in (None, self.host)
 
     def is_bound_on(self, host: str | None) -> bool:

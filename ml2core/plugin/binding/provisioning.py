@@ -1,4 +1,4 @@
-"""A port's status, and the provisioning blocks that hold it back from ACTIVE."""
+"""A port's status, and the provisioning blocks that keep it from becoming ACTIVE."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable
@@ -56,7 +56,7 @@ class Provisioning:
         edit: Callable[[Document], Document],
         host: str | None = None,
     ) -> list[str]:
-        """Change ports' blocks and status. Drivers hear only of a new status."""
+        """Change ports' blocks and status. Drivers are called only if the status changes."""
         ids = list(ids)
 
         def work(write: Write) -> list[str]:

@@ -87,7 +87,7 @@ def _after_agent(write: Write, former: ResourceDict, drivers: Collection[str]) -
 def _undelivered(
     write: Write, host: str, drivers: Collection[str]
 ) -> Iterable[tuple[Change, ActivePort]]:
-    """The changes still owed for ports that were ACTIVE on the host, and each port as it was."""
+    """The pending changes for ports that were ACTIVE on the host, and each port as it was."""
     call = journal.c
     owed = sa.select(call.snapshot).where(
         call.driver.in_(drivers),

@@ -110,7 +110,7 @@ class Policies(Resource[Write]):
     def follow_creates(
         self, resource: Resource[Any], write: Write, new: Sequence[Document]
     ) -> None:
-        """Once the objects are stored, so that drivers hear of them before their policies."""
+        """Once the objects are stored, so that drivers get them before their policies."""
         wanted = [
             (each, action) for each in new for action, flag in FLAGS.items() if each.get(flag)
         ]

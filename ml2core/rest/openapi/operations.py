@@ -22,7 +22,7 @@ ERRORS = {
     "412": "The resource is not at the revision that If-Match names.",
     "413": "The body is too large.",
     "500": "A driver or the server has failed. The log has the cause.",
-    "503": "The database is away, or a pool is exhausted.",
+    "503": "The database is unreachable, or a pool is exhausted.",
 }
 LINKS = array_of(object_of(rel=TEXT, href=TEXT))
 _OBJECT: Schema = {"type": "object"}

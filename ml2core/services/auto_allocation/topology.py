@@ -66,7 +66,7 @@ class Topologies:
                 for pool in pools
             ]
             subnets = write.create("subnet", requests)
-            # A router outlives a network that is deleted by hand. No quota counts these, so a
+            # The router remains when its network is deleted by hand. No quota counts these, so a
             # new one each time would have no end.
             router = self._locked(write, "router", project_id)
             router = router or _create_marked(write, "router", project_id)

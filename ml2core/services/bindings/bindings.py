@@ -76,13 +76,13 @@ def show(port: Document, binding: Document) -> Document:
 
 
 def store_inactive(write: Write, port: Document, inactive: list[Document]) -> None:
-    """As in Neutron, no driver's hook hears of it."""
+    """As in Neutron, no driver's hook is called for an inactive binding."""
     active = stored.bindings_of(port)[0]
     write.replace("port", [stored.with_bindings(port, [active, *inactive])], derived=True)
 
 
 def make_active(write: Write, port: Document, binding: Document) -> None:
-    """Drivers hear of the old binding's end and then of the new one, as in any other move."""
+    """Drivers get the old binding's end and then the new binding, as in any other move."""
     host, port_id = binding[HOST], port["id"]
     inactive = inactive_but(port, host)
     if port[HOST] not in ("", host):

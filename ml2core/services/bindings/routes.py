@@ -111,7 +111,7 @@ class PortBindings(ResourceExtension):
 
     def _activate(self, context: RequestContext, body: Any, id: str, host: str) -> Document:
         def wanted(port: Document) -> Document:
-            """The binding that an earlier activation has left is unbound, and is bound anew."""
+            """The binding that an earlier activation has left is unbound, and is bound again."""
             bindings.check_owner(port)
             if host == port[HOST]:
                 raise Conflict(

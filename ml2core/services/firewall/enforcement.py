@@ -1,4 +1,4 @@
-"""Describe groups to whatever enforces them, and hear how that went."""
+"""Send groups to whatever enforces them, and receive its reports."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,7 +1,7 @@
 """Firewall groups, and their status.
 
 Each change of what must be enforced is a new generation. Agents report on a generation port by
-port, so a late report cannot vouch for newer rules, nor one host for another.
+port, so a late report does not count for newer rules, nor one host's for another.
 """
 
 from collections.abc import Mapping, Sequence
@@ -117,7 +117,7 @@ class Groups(base.FirewallResource):
         return {"ports": _holding}
 
     def changed(self, write: Write, changes: Sequence[Change]) -> None:
-        """An agent that cannot filter hears no push, and must close a newly guarded router."""
+        """An agent that cannot filter gets no push, and must close a newly guarded router."""
         ports: set[str] = set()
         for change in changes:
             ports |= set(change.current["ports"]) ^ set((change.original or {}).get("ports", ()))

@@ -23,7 +23,7 @@ from ml2core.api import (
 
 from . import base, groups, tables
 
-#: The attributes that bear on traffic.
+#: The attributes that affect traffic.
 MATCH = (
     *("action", "enabled", "ip_version", "protocol"),
     *("source_ip_address", "source_port", "destination_ip_address", "destination_port"),
@@ -135,7 +135,7 @@ class Rules(base.FirewallResource):
 
 
 def _checked(rule: Document) -> Document:
-    """Judges the whole rule, so a change of one attribute must fit the stored others."""
+    """Checks the whole rule, so a change of one attribute must fit the stored others."""
     for end in ("source", "destination"):
         address = rule[f"{end}_ip_address"]
         if address and ip_interface(address).version != rule["ip_version"]:

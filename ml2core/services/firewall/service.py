@@ -29,7 +29,7 @@ class FirewallService(ServicePlugin):
             cfg.ListOpt(
                 "notification_drivers",
                 default=["message_queue"],
-                help="Who is told when a firewall group or its rules change.",
+                help="The drivers to notify when a firewall group or its rules change.",
             )
         ]
     }

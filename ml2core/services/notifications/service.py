@@ -44,7 +44,7 @@ class NotificationService(ServicePlugin, Recipient):
         drivers = sorted({*conf.oslo_messaging_notifications.driver} - {"", "noop"})
         self._is_on = bool(drivers)
         if self._is_on:
-            # A server without notifications is spared the import of oslo.messaging.
+            # A server without notifications need not import oslo.messaging.
             from .sender import Sender
 
             self._sender = Sender(conf, drivers)

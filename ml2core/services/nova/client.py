@@ -24,7 +24,7 @@ class Client(Endpoint):
         reply = self.request("POST", _PATH, json={"events": events}, global_request_id=request_id)
         status, answer = reply.status_code, f"{reply.status_code} {reply.text[:300]!r}"
         if status == 400 and len(events) == 1 and "badRequest" in reply.text:
-            # Kept, it would hold back the port's later events for good.
+            # If it were kept, it would block the port's later events forever.
             LOG.error("Nova refuses the event %s, which is dropped: %s", events[0], answer)
             return
         if status in (400, 500):

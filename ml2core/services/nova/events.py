@@ -21,7 +21,7 @@ _OUTCOMES = {_ACTIVE: "completed", constants.PORT_STATUS_ERROR: "failed"}
 
 # Keys of a port's document. The first counts its `plugged` events, to tell the latest.
 _PLUGS = "_nova_plugs"
-# It was updated, and Nova hears of that once the drivers have been asked to bind it.
+# It was updated, and Nova is told of that once the drivers have been asked to bind it.
 _CHANGE_IS_OWED = "_nova_change_is_owed"
 
 

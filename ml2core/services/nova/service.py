@@ -15,20 +15,21 @@ _SWITCHES = [
     cfg.BoolOpt(
         "notify_nova_on_port_status_changes",
         default=True,
-        help="Tell Nova when a server's port is plugged or unplugged, if [nova] is filled in.",
+        help="Tell Nova when a VM's port is plugged or unplugged, if [nova] is filled in.",
     ),
     cfg.BoolOpt(
         "notify_nova_on_port_data_changes",
         default=True,
-        help="Tell Nova when a server's port or floating IP changes, if [nova] is filled in.",
+        help="Tell Nova when a VM's port or floating IP changes, if [nova] is filled in.",
     ),
 ]
 _WAYS_TO_NOVA = [
     cfg.StrOpt(
         "auth_type",
         deprecated_name="auth_plugin",
-        help="How to log in, such as password. It turns Nova's events on, and the section then "
-        "takes all of keystoneauth's options, as [placement] does.",
+        help="How to log in to Keystone, such as password. Setting it turns on the events for "
+        "Nova, and the section then takes all of keystoneauth's options, as [placement] "
+        "does.",
     ),
     cfg.StrOpt("auth_section", help="Another section that has auth_type and the account."),
     cfg.StrOpt("endpoint_override", help="Nova's URL, with /v2.1, in place of the catalog's."),
@@ -47,7 +48,7 @@ class NovaService(ServicePlugin, Recipient):
     def check_config(self, conf: cfg.ConfigOpts) -> None:
         self.is_configured = False
         if any(conf.nova[each.dest] for each in _WAYS_TO_NOVA):
-            # A server without Nova is spared the time and memory that keystoneauth takes.
+            # A server without Nova saves the time and memory that keystoneauth takes.
             from .client import Client
 
             self._client = Client(conf)

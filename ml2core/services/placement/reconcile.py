@@ -40,7 +40,7 @@ class Reconciler:
     def __init__(self, client: Client, *, write: bool) -> None:
         self._client = client
         self._write = write
-        #: What was found to differ, and what could not be read or mended.
+        #: What was found to differ, and what could not be read or fixed.
         self.differences: list[str] = []
         self.errors: list[str] = []
 

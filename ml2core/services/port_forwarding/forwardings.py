@@ -45,7 +45,7 @@ class Forwardings(ListedRule):
         Attribute("internal_port_id", parsers.identifier, required=True),
         Attribute("internal_ip_address", parsers.ip_address, required=True),
     )
-    # The guards see to a delete of the first two.
+    # The guards handle a delete of the first two.
     references = (
         Reference("floatingip_id", "floatingip", lock="parent", on_delete=None),
         Reference("internal_port_id", "port", lock="exclusive", on_delete=None),

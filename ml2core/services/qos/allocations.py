@@ -31,7 +31,7 @@ class Ports(ResourceExtension):
     def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
         shifts = []
         for old, port in _updates(edits):
-            # Whoever writes another allocation has also seen to Placement.
+            # Code that writes another allocation has already updated Placement.
             is_kept = allocation_of(port) and allocation_of(port) == allocation_of(old)
             if not is_kept or policy_id_of(port) == policy_id_of(old):
                 continue

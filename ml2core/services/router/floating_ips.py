@@ -57,7 +57,7 @@ class FloatingIps(Resource):
         Attribute("status"),
         Attribute("port_details", stored=False),
     )
-    # The guards see to a delete of any of these.
+    # The guards handle a delete of any of these.
     references = (
         Reference("floating_network_id", "network", lock="exclusive", on_delete=None),
         Reference("port_id", "port", lock="exclusive", on_delete=None),
@@ -104,7 +104,7 @@ class FloatingIps(Resource):
         write.delete("port", document["_port_id"])
 
     def prepare(self, write: Write, edits: Sequence[Edit]) -> None:
-        """Drivers hear of an association after the gateway and the interfaces that carry it."""
+        """Drivers get an association after the gateway and the interfaces that carry it."""
         for edit in edits:
             new, old = edit.document, edit.original or UNASSOCIATED
             if new and any(new[key] != old[key] for key in ("router_id", "_subnet_id")):

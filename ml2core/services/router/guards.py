@@ -161,7 +161,8 @@ def _give_first_address(write: Write, gateway: Document, subnet: Document) -> No
     admitted = subnet["service_types"] or [topology.GATEWAY]
     if subnet["ip_version"] in versions or topology.GATEWAY not in admitted:
         return
-    # An overlap or a full pool is refused before anything is written, and only spares this router.
+    # An overlap or a full pool is refused before anything is written, and only this router is
+    # skipped.
     with contextlib.suppress(BadRequest, Conflict):
         topology.check_room(write, [*write.get("port", router["_interfaces"]).values()], [subnet])
         ips = [*gateway["fixed_ips"], {"subnet_id": subnet["id"]}]

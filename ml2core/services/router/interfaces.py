@@ -161,7 +161,7 @@ def _join_subnet(write: Write, router: Document, subnet: Document) -> Document:
 
 
 def _ipv6_interface(write: Write, router: Document, network_id: str) -> Document | None:
-    """A network's IPv6 subnets share a port, so that its hosts hear of one router."""
+    """A network's IPv6 subnets share a port, so that its hosts see one router."""
     for port in write.get("port", router["_interfaces"]).values():
         if port["network_id"] == network_id and topology.addresses_of(port, 6):
             return port
@@ -174,7 +174,7 @@ def check_addresses(port: Document) -> None:
 
 
 def _check_subnet_is_ours(write: Write, subnet: Document) -> None:
-    """A network that is shared with everyone gives nobody the right to become its gateway."""
+    """Sharing a network with everyone does not let other projects become its gateway."""
     caller, network = write.context.project_id, write.get_one("network", subnet["network_id"])
     if caller != subnet["project_id"] and caller not in stored.sharers_of(network):
         raise BadRequest(

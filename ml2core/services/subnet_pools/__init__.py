@@ -1,1 +1,1 @@
-"""Subnet pools, which hand out prefixes."""
+"""Subnet pools, which allocate prefixes."""

@@ -1,6 +1,6 @@
 """Give new subnets their prefixes from a pool, under the pool's lock.
 
-A pool's document keeps what it has handed out in `_taken`, as sorted ranges of addresses that never
+A pool's document keeps what it has allocated in `_taken`, as sorted ranges of addresses that never
 touch. So the cost of a subnet follows the pool's gaps, and not the number of its subnets.
 """
 
@@ -105,7 +105,7 @@ def _check_one_pool_a_network(write: Write, requests: Sequence[Request]) -> None
 
 
 class _Ledger:
-    """What one pool has handed out."""
+    """What one pool has allocated."""
 
     def __init__(self, store: Store, write: Write, pool: Document) -> None:
         self._subnets = store.columns("subnet")

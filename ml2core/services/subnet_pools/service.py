@@ -9,7 +9,7 @@ from .pools import Pools
 
 
 class SubnetPoolService(ServicePlugin):
-    """Subnet pools, which hand out prefixes."""
+    """Subnet pools, which allocate prefixes."""
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:
         return [Pools(), PooledSubnets()]

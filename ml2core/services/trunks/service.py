@@ -17,7 +17,11 @@ class TrunkService(ServicePlugin):
     extension_aliases = ("trunk",)
     migrations = Path(__file__).with_name("migrations")
     options = {
-        "quotas": [cfg.IntOpt("quota_trunk", help="A project's trunks, if not default_quota.")]
+        "quotas": [
+            cfg.IntOpt(
+                "quota_trunk", help="A project's limit on trunks. Unset, it is default_quota."
+            )
+        ]
     }
 
     def get_api_resources(self) -> Sequence[ResourceExtension]:

@@ -1,1 +1,1 @@
-"""The contract kit: put a driver through a real server, and judge it by the rules."""
+"""The contract kit: run a driver in a real server, and check that it follows the rules."""

@@ -94,7 +94,7 @@ class Bench(Cloud):
             self._stop_workers()
 
     def drain(self) -> int:
-        # Most steps leave nothing owed, and one query finds that out.
+        # Most steps leave no call pending, and one query finds that out.
         return super().drain() if self.insides.is_owed() else 0
 
     def start_workers(self) -> None:
@@ -127,7 +127,7 @@ class Bench(Cloud):
         return server
 
     def attempt(self, request: Callable[..., Any], *args: Any) -> ResourceDict | None:
-        """None if the request fails. Whoever watches the driver has judged why."""
+        """None if the request fails. The driver's spy has already recorded why."""
         try:
             return request(*args) or {}
         except RequestFailed as failure:

@@ -51,13 +51,13 @@ REPEAT = Rule(
 )
 UNSEEN = Rule(
     "delete_bears_unseen",
-    "A delete hook bears a resource whose create failed or never reached the driver.",
+    "A delete hook succeeds even if the create failed or never reached the driver.",
     'Treat "not found" as success.',
     "no delete postcommit hook of the driver was called",
 )
 LATE = Rule(
     "postcommit_bears_delay",
-    "A postcommit hook bears being called after the resource has changed again or is gone.",
+    "A postcommit hook succeeds even if the resource has since changed again or been deleted.",
     "Work from the context, and catch NotFound where you look the resource up.",
     _NO_POSTCOMMIT,
 )
@@ -68,7 +68,7 @@ UNCHANGED = Rule(
 )
 DECLINES = Rule(
     "bind_declines_without_raising",
-    "bind_port raises nothing, whatever the host, vnic type or segments, and also when repeated.",
+    "bind_port raises nothing, whatever the host, VNIC type or segments, and also when repeated.",
     "Call context.decline(reason) and return.",
     "the driver has no bind_port",
 )
@@ -80,9 +80,9 @@ OFFERED = Rule(
 )
 VIF = Rule(
     "bind_gives_valid_vif",
-    "set_binding gives a real vif type, a known status, and details that fit 4095 characters "
-    "of JSON.",
-    "Name a vif type such as ovs or other, and keep the details small. To refuse, call "
+    "set_binding gives a real VIF type, a known status, and details that fit 4095 characters of "
+    "JSON.",
+    "Name a VIF type such as ovs or other, and keep the details small. To refuse, call "
     "context.decline(reason).",
     _NO_BINDING,
 )
@@ -153,8 +153,8 @@ MATCHES = Rule(
 OUTAGES = Rule(
     "postcommit_bears_outage",
     "A change that is made while the backend is down reaches it once it is back.",
-    "Let the backend's error leave the hook, and not as PermanentFailure: the server then calls "
-    "it again. Note nothing as done before it is, and open a broken connection anew.",
+    "Let the backend's error propagate, and not as PermanentFailure: the server then calls the "
+    "hook again. Record nothing as done before it is done, and reopen a broken connection.",
     "the contract class defines no outage()",
 )
 RACES = Rule(
@@ -180,7 +180,7 @@ VALIDATES = Rule(
 )
 UNIQUE = Rule(
     "no_segment_twice",
-    "A segment is not handed out twice, by one server or several, and reserving a taken one "
+    "A segment is not allocated twice, by one server or several, and reserving a taken one "
     "raises SegmentInUse.",
     "Record every segment in self.core.pool() or a table, and raise ml2core.api.SegmentInUse.",
     _NO_SEGMENT,

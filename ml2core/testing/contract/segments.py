@@ -43,7 +43,7 @@ def examine(contract: TypeSettings, report: Report, directory: Path) -> None:
 
 
 class _Pool:
-    """The driver, and the kit's own account of what it has handed out."""
+    """The driver, and the kit's own account of what it has allocated."""
 
     def __init__(self, contract: TypeSettings, bench: Bench) -> None:
         self.contract, self.bench, self.report = contract, bench, bench.report

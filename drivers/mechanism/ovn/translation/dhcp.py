@@ -162,7 +162,7 @@ def _mac(subnet: Document, base_mac: str) -> str:
 
 
 def hostname(port: Document) -> str | None:
-    """As an option of the switch port, which spares it a DHCP row of its own."""
+    """As an option of the switch port, so it needs no DHCP row of its own."""
     return _text(name.partition(".")[0]) if (name := port.get("dns_name")) else None
 
 

@@ -49,7 +49,7 @@ def examine(contract: MechanismSettings, report: Report, directory: Path) -> Non
             tour.services(Guide(stage, chosen[0]))
             scenes.further_kinds(stage, chosen[0])
         if own:
-            # So that `expected_backend` can tell the driver's ports by their vif type.
+            # So that `expected_backend` can tell the driver's ports by their VIF type.
             rival.vif_type = fallback.vif_type = "foreign"
         if stage.has_backend:
             backend.examine(stage, own or chosen, [c for c in cases if c in stage.accepted])

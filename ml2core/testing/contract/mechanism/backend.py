@@ -104,7 +104,7 @@ def highest_ids(stage: Stage, cases: Sequence[Case]) -> None:
 
 def look_alike(stage: Stage, case: Case) -> None:
     """Other drivers give their ports the common vif types too."""
-    with stage.network(case, "with a port that another driver gives the same vif type") as network:
+    with stage.network(case, "with a port that another driver gives the same VIF type") as network:
         own = network and stage.port(network, case)
         if not network or not own or own["binding:vif_type"] not in ("other", "ovs", "bridge"):
             return
@@ -115,13 +115,13 @@ def look_alike(stage: Stage, case: Case) -> None:
         for host in ("", case.port.get(HOST, stage.hosts[0])):
             stage.update("port", port, {HOST: host})
         stage.rival.vif_type = usual
-        # If nothing has changed, it is only `expected_backend` that may go by the vif type.
+        # If nothing has changed, it is only `expected_backend` that may go by the VIF type.
         if stage.read_backend() != before:
             stage.compare()
 
 
 def two_servers(stage: Stage, case: Case, with_services: bool) -> None:
-    """Each process has its own instance of the driver, which hears of only some changes."""
+    """Each process has its own instance of the driver, which gets only some changes."""
     if stage.bench.has_background:
         return
     guide = TwoServersGuide(stage, case)

@@ -1,4 +1,4 @@
-"""Judge one call of `bind_port`. The server takes any error for declining, which hides faults."""
+"""Check one call of `bind_port`. The server treats any error as declining, which hides faults."""
 
 import copy
 from collections.abc import Callable, Sequence

@@ -83,5 +83,5 @@ class Blocks:
 
 
 def _key(port_id: str, entity: str) -> tuple[str, str]:
-    # The base classes spare some ports the L2 block, so one such block stands for all.
+    # The base classes add no L2 block to some ports, so one such block is enough.
     return "" if entity == constants.L2_AGENT_ENTITY else port_id, entity

@@ -33,7 +33,7 @@ def play(stage: Stage, cases: Sequence[Case]) -> None:
         stage.spy.trouble, stage.is_behind = None, False
         _recover(stage)
         stage.compare()
-    stage.report.scene = f"a round of seed {seed} that the driver hears of only afterwards"
+    stage.report.scene = f"a round of seed {seed} that the driver is told of only afterwards"
     with _backlog(stage):
         player.operate(_STEPS, updates_only=True)
     _recover(stage)

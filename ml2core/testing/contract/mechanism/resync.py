@@ -12,7 +12,7 @@ def play(stage: Stage, case: Case, with_services: bool) -> None:
     stage.spy.withheld = (*stage.kinds, "resync")
     _build(Guide(stage, case, compares=False), with_services)
     stage.spy.withheld = ()
-    for backend in ("has heard of nothing", "has everything already"):
+    for backend in ("has received no calls", "has everything already"):
         stage.report.scene = f"a resync of a backend that {backend}, on {case.title}"
         with stage.passive(rules.MATCHES):
             stage.bench.core.request_resync(stage.bench.subject)
@@ -22,7 +22,7 @@ def play(stage: Stage, case: Case, with_services: bool) -> None:
 
 
 def _build(guide: Guide, with_services: bool) -> None:
-    """Only by creates and updates, since the driver would hear of a delete."""
+    """Only by creates and updates, since the driver would be told of a delete."""
     if not (estate := tour.new_estate(guide)):
         return
     groups, policies = estate.ids

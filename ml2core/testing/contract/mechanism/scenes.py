@@ -1,4 +1,6 @@
-"""What a mechanism driver is put through. The spy and the stage do most of the judging."""
+"""The scenarios that a mechanism driver is run through. The spy and the stage do most of the
+checks.
+"""
 
 import contextlib
 import uuid
@@ -182,7 +184,7 @@ def unseen(stage: Stage, case: Case, *kinds: str) -> None:
 def delay(stage: Stage, case: Case) -> None:
     stage.is_behind, stage.spy.rule = True, rules.LATE
     with stage.bench.insides.deferring(stage.bench.name):
-        life(stage, case, "of which the driver hears only when it is gone")
+        life(stage, case, "whose calls reach the driver only after it is deleted")
         stage.bench.drain()
     stage.is_behind, stage.spy.rule = False, rules.BEARS_ALL
     stage.clear()
@@ -197,10 +199,10 @@ def further_kinds(stage: Stage, case: Case) -> None:
     spy.rolls_back, guide.aside = True, ", with each transaction rolled back once"
     if stage.has_precommit:
         tour.services(guide)
-    spy.rolls_back, guide.aside = False, ", of which the driver hears only deletes"
+    spy.rolls_back, guide.aside = False, ", for which the driver gets only deletes"
     spy.withheld = tuple(stage.kinds)
     tour.services(guide)
-    spy.withheld, guide.aside = (), ", of which the driver hears only when it is gone"
+    spy.withheld, guide.aside = (), ", whose calls reach the driver only after it is deleted"
     stage.is_behind, spy.rule = True, rules.LATE
     with stage.bench.insides.deferring(stage.bench.name):
         tour.services(guide)
@@ -226,7 +228,7 @@ def placement(stage: Stage, case: Case) -> None:
 
     def watch(where: str, method: Callable[[PortContext], bool], context: PortContext) -> bool:
         claims = method(context)
-        report.check(rules.PLACEMENT, not claims, where, "claimed a stranger's provider")
+        report.check(rules.PLACEMENT, not claims, where, "claimed another driver's provider")
         return claims
 
     stage.bench.intercept(["responsible_for_ports_allocation"], watch)

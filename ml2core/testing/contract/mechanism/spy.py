@@ -1,4 +1,4 @@
-"""Stands between the server and a mechanism driver: judges each call, and plays faults."""
+"""Stands between the server and a mechanism driver: checks each call, and injects faults."""
 
 import contextlib
 import copy
@@ -47,7 +47,7 @@ class Spy:
         self._read_backend = read_backend
         #: The rule that a raising postcommit hook breaks.
         self.rule = rules.BEARS_ALL
-        #: Kinds of resource whose creates and updates the driver does not hear of.
+        #: Kinds of resource whose creates and updates the driver does not get.
         self.withheld: tuple[str, ...] = ()
         self.rolls_back = False
         self.drops_bindings = False

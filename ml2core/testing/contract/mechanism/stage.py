@@ -231,7 +231,9 @@ class Stage:
             self.bench.drain()
 
     def settle(self, *, wait: bool = True) -> None:
-        """Deliver what is owed, and check what then holds. Threads are waited for on request."""
+        """Deliver the pending calls, and check what then holds. Threads are waited for on
+        request.
+        """
         self.bench.drain()
         self.spy.blocks.judge()
         if wait or not self.bench.has_background:

@@ -166,12 +166,12 @@ def _bulks(guide: Guide, estate: Estate) -> None:
 
 
 def _bulk(guide: Guide, kind: str, items: list[ResourceDict]) -> None:
-    """All the precommit hooks of a bulk run before its first postcommit hook."""
+    """All the precommit hooks of a bulk request run before its first postcommit hook."""
     path = f"{kind}s".replace("_", "-")
     request = functools.partial(guide.stage.send, "POST", path, {f"{kind}s": items})
-    made: Any = guide.visit(f"the create of a bulk of {kind}s", request)
+    made: Any = guide.visit(f"a bulk create of {kind}s", request)
     for resource in made or ():
-        guide.delete(kind, resource, f"a {kind} of a bulk")
+        guide.delete(kind, resource, f"a {kind} of a bulk request")
 
 
 def _groups(guide: Guide, estate: Estate, port: ResourceDict | None) -> None:

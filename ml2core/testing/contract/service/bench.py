@@ -126,7 +126,7 @@ class ServiceBench(Bench, _Observed):
         return [k for k in touched if k.resource in self.parts or "project_id" in k.by_name]
 
     def own_parts(self, kind: Kind) -> list[ResourceExtension[Any]]:
-        """A kind may be that of a server before a restart, so it is looked up anew."""
+        """A kind may be that of a server before a restart, so it is looked up again."""
         return [part for part in self.server.engine.kinds[kind.name].parts if part in self.parts]
 
     def restart(self) -> None:

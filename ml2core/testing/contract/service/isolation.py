@@ -104,7 +104,7 @@ class Isolation:
         secrets = {theirs.id, *([name] if "-secret-" in name else [])} - {echoed}
         text = json.dumps(reply.body)
         is_silent = not any(secret in text for secret in secrets)
-        self._check(is_silent, where, f"tells of another project's {theirs.kind.name}")
+        self._check(is_silent, where, f"reveals another project's {theirs.kind.name}")
 
     def _check(self, holds: bool, where: str, otherwise: str) -> None:
         self._makers.report.check(rules.ISOLATION, holds, where, otherwise)

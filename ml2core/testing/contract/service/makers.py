@@ -53,7 +53,7 @@ class Made:
 
 
 class Makers:
-    """An admin of the project creates, since the policy may let nobody else."""
+    """An admin of the project creates, since the policy may allow no one else."""
 
     def __init__(
         self, bench: ServiceBench, example: Callable[[str, ApiClient], Mapping[str, Any]]
