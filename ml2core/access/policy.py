@@ -96,11 +96,11 @@ class Policy:
     def allows(self, rule: str, target: Mapping[str, Any], credentials: dict[str, Any]) -> bool:
         """A rule that does not exist allows nothing."""
 
-        def judge(seen: Mapping[str, Any]) -> bool:
+        def evaluate(seen: Mapping[str, Any]) -> bool:
             return rule in self._rules and bool(
                 self._rules[rule](seen, credentials, self._enforcer)
             )
 
         if isinstance(credentials, _Credentials):
-            return credentials.verdicts.of(rule, target, judge)
-        return judge(target)
+            return credentials.verdicts.of(rule, target, evaluate)
+        return evaluate(target)

@@ -17,14 +17,14 @@ class Verdicts:
         # What follows each path: the key that the rule reads next, or its verdict.
         self._next: dict[_Path, str | bool] = {}
 
-    def of(self, rule: str, target: Target, judge: Callable[[Target], bool]) -> bool:
+    def of(self, rule: str, target: Target, evaluate: Callable[[Target], bool]) -> bool:
         path: _Path = (rule,)
         while isinstance(step := self._next.get(path), str):
             path += (_value(target, step),)
         if step is not None:
             return step
         watched = _Watched(target, rule)
-        verdict = judge(watched)
+        verdict = evaluate(watched)
         if len(self._next) < _MOST_PATHS:
             self._next |= watched.steps | {watched.path: verdict}
         return verdict

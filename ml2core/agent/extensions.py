@@ -88,7 +88,9 @@ class AgentExtensionManager(NamedExtensionManager[Any]):
         self._runners: list[_Runner] = []
         for extension in self.extensions:
             if not isinstance(extension.obj, base):
-                raise ConfigError(f"the agent extension {extension.name!r} is no {base.__name__}")
+                raise ConfigError(
+                    f"the agent extension {extension.name!r} is not a subclass of {base.__name__}"
+                )
             config.register(conf, extension.obj.options)
 
     def list_entry_points(self) -> list[metadata.EntryPoint]:
@@ -147,7 +149,7 @@ class AgentExtensionManager(NamedExtensionManager[Any]):
         deadline = time.monotonic() + self._conf.agent.extension_timeout
         for runner, future in calls.items():
             if not runner.is_stuck and wait([future], deadline - time.monotonic()).not_done:
-                LOG.warning("Going on without %s of the extension %s", hook, runner.name)
+                LOG.warning("Continuing without %s of the extension %s", hook, runner.name)
         return {runner.name: future for runner, future in calls.items()}
 
     def stop(self) -> None:

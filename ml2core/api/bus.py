@@ -12,6 +12,8 @@ RpcMethod = Callable[..., Any]
 
 
 class Listener(Protocol):
+    """Receives messages in the background, until it is stopped."""
+
     def wait_ready(self, timeout: float) -> bool:
         """Wait until the listener is receiving. False if the broker has not been reached in that
         time.

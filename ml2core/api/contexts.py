@@ -96,6 +96,8 @@ class ResourceContext(ABC):
 
 
 class NetworkContext(ResourceContext):
+    """What a network's hooks get: the network, and its segments."""
+
     @property
     @abstractmethod
     def current(self) -> Network: ...  # type: ignore[override]
@@ -129,6 +131,8 @@ class HostContext(NetworkContext):
 
 
 class SubnetContext(ResourceContext):
+    """What a subnet's hooks get: the subnet, and its network."""
+
     @property
     @abstractmethod
     def current(self) -> Subnet: ...  # type: ignore[override]
@@ -144,7 +148,10 @@ class SubnetContext(ResourceContext):
 
 
 class PortContext(ResourceContext):
-    """The `original_*` members are None outside the update hooks."""
+    """What a port's hooks and `bind_port` get: the port, its network and its binding.
+
+    The `original_*` members are None outside the update hooks.
+    """
 
     @property
     @abstractmethod

@@ -43,7 +43,10 @@ class IdPool(Protocol):
 
 
 class Core(Protocol):
-    """Called from a precommit hook, each of these joins the write's transaction."""
+    """The server's API for drivers and plugins, which have it as `self.core`.
+
+    Called from a precommit hook, each method joins the write's transaction.
+    """
 
     @property
     def conf(self) -> cfg.ConfigOpts:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PoolUsage:
+    """How full one pool of segments is."""
+
     physical_network: str | None
     size: int
     used: int

@@ -11,6 +11,8 @@ LOG = logging.getLogger(__name__)
 
 
 class Worker(Protocol):
+    """A background task that the server starts and stops."""
+
     def start(self) -> None:
         """Begin the work, and return."""
 

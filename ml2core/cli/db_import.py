@@ -63,7 +63,7 @@ def _show_progress(table: str, done: int, total: int) -> None:
 
 def _print_report(report: Mapping[str, Any], args: argparse.Namespace) -> None:
     print(f"Neutron {report['release']}, at {report['source']}\n")
-    for heading, key in (("Left behind", "left_behind"), ("In the way", "obstacles")):
+    for heading, key in (("Left behind", "left_behind"), ("Cannot be imported", "obstacles")):
         for each in report[key]:
             _print_loss(heading, each, is_obstacle=key == "obstacles")
     for warning in report["warnings"]:

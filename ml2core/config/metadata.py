@@ -131,10 +131,8 @@ OVN_METADATA_OPTIONS: dict[str, list[cfg.Opt]] = {
             help="OVN's southbound database, as tcp:HOST:PORT, ssl:HOST:PORT or unix:PATH. "
             "List each member of a cluster.",
         ),
-        cfg.StrOpt("ovn_sb_private_key", help="With ssl:, the PEM file of this host's key."),
-        cfg.StrOpt(
-            "ovn_sb_certificate", help="With ssl:, the PEM file of this host's certificate."
-        ),
+        cfg.StrOpt("ovn_sb_private_key", help="With ssl:, this host's private key, in PEM."),
+        cfg.StrOpt("ovn_sb_certificate", help="With ssl:, this host's certificate, in PEM."),
         cfg.StrOpt(
             "ovn_sb_ca_cert",
             help="With ssl:, the CA file with which to check the database's certificate.",

@@ -23,7 +23,9 @@ class _Draft(Pool):
     def _read(self, names: Sequence[str]) -> dict[str, str]:
         rows = super()._read([self._name, *names])
         if starts_of(rows.get(self._name, "[]")) != self._starts:
-            raise RetryRequest(f"the pool {self._name} was cut into other pages meanwhile")
+            raise RetryRequest(
+                f"the pool {self._name} was split into different pages during this write"
+            )
         return rows
 
 

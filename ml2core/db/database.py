@@ -271,8 +271,8 @@ class Database:
         with turns.take() if turns else contextlib.nullcontext(True) as has_come:
             if not has_come:
                 raise DatabaseUnavailable(
-                    f"no write has ended for {LOCK_SECONDS} seconds; a driver's precommit hook may "
-                    "hang, or another program may hold a lock"
+                    f"no write has finished for {LOCK_SECONDS} seconds; a driver's precommit "
+                    "hook may hang, or another program may hold a lock"
                 )
             yield
 

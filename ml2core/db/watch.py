@@ -94,7 +94,8 @@ class Watch:
                 self._answers.set()
             elif self._answers.is_set():
                 LOG.error(
-                    "the database has not answered for %d s; giving up on it", _ANSWER_SECONDS
+                    "the database has not answered for %d s; treating it as unavailable",
+                    _ANSWER_SECONDS,
                 )
                 self._answers.clear()
                 self._cut_all()

@@ -224,7 +224,7 @@ def renew(connection: sa.Connection, token: str, seconds: float) -> int:
     return connection.execute(_RENEW, {"token": token, "seconds": seconds}).rowcount
 
 
-def strike(connection: sa.Connection, token: str, ids: Collection[int]) -> int:
+def remove_delivered(connection: sa.Connection, token: str, ids: Collection[int]) -> int:
     """Returns how many of the calls were still this delivery's."""
     return sum(
         connection.execute(_STRIKE, {"token": token, "ids": some}).rowcount for some in chunks(ids)
@@ -238,7 +238,7 @@ def release(connection: sa.Connection, token: str, rows: Sequence[dict[str, Any]
 
 def wake(
     connection: sa.Connection,
-    struck: Collection[int],
+    delivered: Collection[int],
     request_id: str | None = None,
     token: str | None = None,
     seconds: float = 0,
@@ -246,7 +246,7 @@ def wake(
     """Make due the calls that waited for these. Those that `request_id` made go to `token`."""
     values = {"request": request_id, "token": token, "seconds": seconds}
     return sum(
-        connection.execute(_WAKE, {"ids": some, **values}).rowcount for some in chunks(struck)
+        connection.execute(_WAKE, {"ids": some, **values}).rowcount for some in chunks(delivered)
     )
 
 

@@ -308,7 +308,7 @@ class Delivery:
         if rows and calls.release(connection, self._token, rows) < len(rows):
             lost += [outcome.call for outcome in not_done if outcome.error is not None]
         ids = [call.id for call in done]
-        if calls.strike(connection, self._token, ids) < len(ids):
+        if calls.remove_delivered(connection, self._token, ids) < len(ids):
             lost += done
         for call in {(call.driver, call.resource_id): call for call in lost}.values():
             # Another worker took the call over, so this late one may have undone later calls.
@@ -319,9 +319,9 @@ class Delivery:
             self._unstarted, self._reload = {}, True
         return self._wake(tx, ids)
 
-    def _wake(self, tx: Transaction, struck: Collection[int]) -> int:
+    def _wake(self, tx: Transaction, delivered: Collection[int]) -> int:
         lease = self._journal.lease_seconds
-        return calls.wake(tx.connection, struck, self._request_id, self._token, lease)
+        return calls.wake(tx.connection, delivered, self._request_id, self._token, lease)
 
 
 def _describe(error: BaseException) -> str:

@@ -23,7 +23,7 @@ class Hold:
     freed: dict[str, Any]
 
 
-def _owed(scope_column: sa.Column[Any]) -> sa.Exists:
+def _has_pending(scope_column: sa.Column[Any]) -> sa.Exists:
     return sa.exists().where(
         scope_column == holds.c.scope,
         journal.c.driver.in_(sa.bindparam("drivers", expanding=True)),
@@ -33,9 +33,11 @@ def _owed(scope_column: sa.Column[Any]) -> sa.Exists:
 
 _LAST_CALL = sa.select(sa.func.coalesce(sa.func.max(journal.c.id), 0)).scalar_subquery()
 _INSERT = holds.insert().values(last_call=_LAST_CALL)
-_UNOWED = sa.select(holds).where(~_owed(journal.c.resource_id), ~_owed(journal.c.network_id))
-_LOCK_UNOWED = (
-    _UNOWED.where(holds.c.scope.in_(sa.bindparam("scopes", expanding=True)))
+_READY_HOLDS = sa.select(holds).where(
+    ~_has_pending(journal.c.resource_id), ~_has_pending(journal.c.network_id)
+)
+_LOCK_READY_HOLDS = (
+    _READY_HOLDS.where(holds.c.scope.in_(sa.bindparam("scopes", expanding=True)))
     .order_by(holds.c.id)
     .with_for_update()
 )
@@ -60,7 +62,7 @@ def insert(connection: sa.Connection, new: Sequence[Hold]) -> None:
 
 def ready_scopes(connection: sa.Connection, drivers: Sequence[str]) -> set[str]:
     """The scopes with a hold for which none of these drivers has a pending call."""
-    query = _UNOWED.with_only_columns(holds.c.scope).limit(5000)
+    query = _READY_HOLDS.with_only_columns(holds.c.scope).limit(5000)
     return set(connection.scalars(query, {"drivers": drivers}))
 
 
@@ -70,7 +72,7 @@ def take_ready(
     """Remove the holds of these scopes that are ready, and return what they held."""
     freed = []
     for some in chunks(scopes):
-        rows = connection.execute(_LOCK_UNOWED, {"drivers": drivers, "scopes": some}).all()
+        rows = connection.execute(_LOCK_READY_HOLDS, {"drivers": drivers, "scopes": some}).all()
         for ids in chunks(row.id for row in rows):
             connection.execute(_DELETE, {"ids": ids})
         freed += [msgspec.json.decode(row.freed) for row in rows]

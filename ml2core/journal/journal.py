@@ -145,7 +145,7 @@ class Journal:
             self.database.write(lambda tx: self.release_holds(tx, scopes))
         except ApiError as error:
             if len(scopes) == 1 or isinstance(error, DatabaseUnavailable):
-                LOG.warning("what %s gave up is not free yet: %s", min(scopes), error)
+                LOG.warning("what %s released is not free yet: %s", min(scopes), error)
                 return
             # One segment that its type driver cannot release must not keep the others held.
             for scope in scopes:

@@ -23,7 +23,7 @@ _POLL_SECONDS = 1.0
 _IDLE_SECONDS = 3600.0
 # A batch costs far less than its calls would alone, and delivering takes the interpreter from the
 # requests. So a lane waits until no request is writing, up to a time limit.
-_LULL_SECONDS = 0.02
+_IDLE_SECONDS = 0.02
 _PATIENCE_SECONDS = 0.2
 # A steady trickle goes in batches this far apart.
 _REST_SECONDS = 0.1
@@ -167,7 +167,9 @@ class _Lane:
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
         if any(thread.is_alive() for thread in threads):
-            LOG.warning("stopping while calls to %s hang; they stay in the journal", self._name)
+            LOG.warning(
+                "stopping while calls to %s are hanging; they stay in the journal", self._name
+            )
 
     def deliver_batch(self) -> Delivery | None:
         journal, token = self._journal, uuid.uuid4().hex
@@ -216,8 +218,8 @@ class _Lane:
             spare = any(d is None and thread is not me for thread, d in self._threads.items())
             while not spare and not self._stopping.is_set():
                 now = time.monotonic()
-                lull = min(self._written_at() + _LULL_SECONDS, self._look_at + _PATIENCE_SECONDS)
-                if now >= (turn := max(self._look_at, self._rest_until, lull)):
+                idle = min(self._written_at() + _IDLE_SECONDS, self._look_at + _PATIENCE_SECONDS)
+                if now >= (turn := max(self._look_at, self._rest_until, idle)):
                     self._look_at = now + _IDLE_SECONDS
                     return True
                 self._changed.wait(turn - now)

@@ -190,7 +190,11 @@ class _Postcommit(Recipient):
         except ServiceUnavailable:
             raise
         except Exception as error:
-            LOG.info("driver %s failed in a batch, and gets the calls singly: %r", self.name, error)
+            LOG.info(
+                "driver %s failed in a batch, so it gets the calls one at a time: %r",
+                self.name,
+                error,
+            )
             raise BadChange from error
 
     def _call_for(self, change: Change) -> tuple[str, Any]:

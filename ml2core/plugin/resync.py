@@ -27,7 +27,7 @@ def request(engine: Engine, driver: str) -> None:
 
     def work(tx: Transaction) -> None:
         tx.lock_names(["resync"])
-        if not _is_owed(tx, driver, "request", tables.journal.c.lease.is_(None)):
+        if not _is_pending(tx, driver, "request", tables.journal.c.lease.is_(None)):
             # Under a new request id, or the client whose hook asks might have to deliver it.
             engine.journal.queue(tx, driver, [_step(driver, "request", RequestContext(), True)])
 
@@ -35,7 +35,7 @@ def request(engine: Engine, driver: str) -> None:
 
 
 def serve_request(engine: Engine, context: RequestContext, driver: str) -> None:
-    if engine.read(lambda tx: _is_owed(tx, driver, "finish")):
+    if engine.read(lambda tx: _is_pending(tx, driver, "finish")):
         # Go behind the replay that is under way, so that replays never pile up.
         request(engine, driver)
         return
@@ -105,7 +105,7 @@ def _step(driver: str, operation: Operation, context: RequestContext, requested:
     return Change(kind="resync", operation=operation, current=current, request=context.to_dict())
 
 
-def _is_owed(
+def _is_pending(
     tx: Transaction, driver: str, operation: Operation, *where: sa.ColumnElement[bool]
 ) -> bool:
     call = tables.journal.c

@@ -85,7 +85,7 @@ def run_aside(step: Callable[[], object]) -> None:
         try:
             failure = receiver.recv()
         except EOFError:
-            failure = "the check of the database ended before its time; start the server again."
+            failure = "the database check ended unexpectedly; start the server again."
     child.join()
     if failure is not None:
         raise ConfigError(failure)

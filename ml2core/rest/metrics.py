@@ -47,9 +47,13 @@ class Scrape:
         owed |= {o.driver: o for o in Backlog(self._plugin.engine.database).by_driver(Selection())}
         for name, field, summary in (
             ("backlog", "calls", "The driver's pending calls."),
-            ("backlog_age_seconds", "oldest_seconds", "The age of the oldest of them."),
-            ("failing", "failing", "Those of them that have failed."),
-            ("parked", "parked", "Those of them that wait for the operator."),
+            (
+                "backlog_age_seconds",
+                "oldest_seconds",
+                "The age of the driver's oldest pending call.",
+            ),
+            ("failing", "failing", "The driver's pending calls that have failed."),
+            ("parked", "parked", "The driver's parked calls, which wait for the operator."),
         ):
             gauge = GaugeMetricFamily(f"ml2_journal_{name}", summary, labels=["driver"])
             for driver, each in owed.items():
@@ -74,7 +78,7 @@ class Scrape:
     def _agents(self) -> Iterator[Metric]:
         labels = ["agent_type"]
         known = GaugeMetricFamily("ml2_agents", "Agents that are enabled.", labels=labels)
-        dead = GaugeMetricFamily("ml2_agents_dead", "Those that are not alive.", labels=labels)
+        dead = GaugeMetricFamily("ml2_agents_dead", "Agents that are not alive.", labels=labels)
         silent = Counter(a["agent_type"] for a in self._plugin.agents.dead() if a["admin_state_up"])
         counting = sa.select(agents.c.agent_type, sa.func.count()).where(agents.c.admin_state_up)
         for agent_type, count in self._plugin.engine.select(counting.group_by(agents.c.agent_type)):
@@ -85,7 +89,9 @@ class Scrape:
     def _bindings(self) -> Iterator[Metric]:
         failed = ports.c.vif_type == constants.VIF_TYPE_BINDING_FAILED
         [(count,)] = self._plugin.engine.select(sa.select(sa.func.count()).where(failed))
-        yield GaugeMetricFamily("ml2_ports_binding_failed", "Ports that no driver bound.", count)
+        yield GaugeMetricFamily(
+            "ml2_ports_binding_failed", "Ports that no driver could bind.", count
+        )
 
     def _of_services(self) -> Iterator[Metric]:
         for name, service in self._plugin.drivers.services.drivers.items():

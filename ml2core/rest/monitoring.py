@@ -42,7 +42,7 @@ class Monitoring:
         )
         self._hooks = Histogram(
             "ml2_hook_duration_seconds",
-            "Drivers' hooks, failed ones too.",
+            "The time that drivers' hooks take, including those that fail.",
             ("driver", "hook"),
             registry=self._counted,
             buckets=_BUCKETS,

@@ -37,6 +37,8 @@ _ANY_CALL = tables.journal.select().with_only_columns(tables.journal.c.id).limit
 
 @dataclass(frozen=True)
 class Reply:
+    """The API's response to one request."""
+
     status: int
     #: The JSON; None if there is no body.
     body: Any

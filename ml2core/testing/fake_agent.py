@@ -19,7 +19,10 @@ class Listener(Protocol):
 
 
 class FakeAgent:
-    """Made by `Cloud.agent`. Unless told otherwise it carries VXLAN and maps physnet1."""
+    """A simulated L2 agent, made by `Cloud.agent`.
+
+    By default it carries VXLAN and maps physnet1.
+    """
 
     def __init__(
         self,

@@ -104,7 +104,10 @@ def _index(connection: sa.Connection, index: Index, documents: _Documents) -> _P
             else:
                 left.remove(match)
         for extra in left:
-            yield own_id, f"the table {table.name} has a row that the document has not: {extra}"
+            yield (
+                own_id,
+                f"the table {table.name} has a row that the document does not have: {extra}",
+            )
 
 
 def _reference(

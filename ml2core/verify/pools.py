@@ -101,12 +101,12 @@ def _compare(
         yield f"it is malformed: {error}"
         return
     if free := [number for number in sorted(wanted) if not pool.give_back(number)]:
-        yield f"it could give out what is in use: {_some(free)}"
+        yield f"it marks as free what is in use: {_some(free)}"
     for number in allowed:
         pool.give_back(number)
     if pool.ranges:
         spans = [low if low == high else f"{low} to {high}" for low, high in pool.ranges]
-        yield f"it keeps taken what nothing uses: {_some(spans)}"
+        yield f"it marks as taken what nothing uses: {_some(spans)}"
 
 
 def _some(items: Sequence[object]) -> str:

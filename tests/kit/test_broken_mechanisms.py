@@ -357,7 +357,7 @@ class AnswersInWords(MechanismDriver):
 
 
 class ClaimsEveryProvider(MechanismDriver):
-    breaks = "placement_is_consistent", "responsible_for_ports_allocation claimed a stranger's"
+    breaks = "placement_is_consistent", "responsible_for_ports_allocation claimed another driver's"
     resource_provider_uuid5_namespace, agent_type = uuid.UUID(int=1), "Acme agent"
 
     def bind_port(self, context):

@@ -33,7 +33,7 @@ class MetadataAgent(Agent):
         """It remembers no port: an address may go to another project's guest at any moment."""
 
     def apply(self, repair: bool) -> None:
-        self._relay.mend()
+        self._relay.repair()
 
     def stop(self) -> None:
         super().stop()

@@ -26,14 +26,14 @@ class Relay:
         self._server: Server | None = None
 
     def open(self) -> None:
-        self.mend()
+        self.repair()
         folder = self._path.parent.stat()
         if folder.st_uid != self._owner and not folder.st_mode & stat.S_IXOTH:
             LOG.warning("The proxies may be unable to enter %s; run chmod o+x", self._path.parent)
         if not self._conf.metadata_proxy_shared_secret:
             LOG.warning("metadata_proxy_shared_secret is empty, so anybody can sign a request")
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         """Create the socket again if it was removed or changed."""
         if self._server and self._server.is_intact():
             return
@@ -59,5 +59,5 @@ class Relay:
             return Answer.error(HTTPStatus.SERVICE_UNAVAILABLE, reason)
         # A project's members choose a port's device_id, which is about to be a header.
         if not guest or not f"{guest.instance_id}{guest.project_id}".isprintable():
-            return Answer.error(HTTPStatus.NOT_FOUND, f"No server has {question.address} here.")
+            return Answer.error(HTTPStatus.NOT_FOUND, f"No VM has {question.address} here.")
         return self._nova.ask(guest, question.method, question.target, question.body)

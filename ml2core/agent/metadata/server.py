@@ -107,7 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             address, place = self._origin()
         except ValueError as error:
-            LOG.warning("A proxy has not said where a request comes from: %s", error)
+            LOG.warning("A proxy did not say where a request comes from: %s", error)
             return Answer.error(HTTPStatus.NOT_FOUND, "The sender is unknown.")
         answer = self.server.answer(Question(address, place, self.command, self.path, body))
         LOG.debug("%s %s from %s at %s: %d", self.command, self.path, address, place, answer.status)

@@ -85,7 +85,7 @@ class OvnMetadataAgent:
             ) from None
         except KeyError:
             raise ConfigError(
-                "this host is no OVN chassis; set external_ids:system-id in Open vSwitch"
+                "this host is not an OVN chassis; set external_ids:system-id in Open vSwitch"
             ) from None
 
     def _follow(self, database: southbound.Southbound) -> None:
@@ -108,7 +108,7 @@ class OvnMetadataAgent:
                 self._repair_at = time.monotonic() + self._conf.agent.repair_interval
             is_done = False
             with self._troubles.noting("configure the host"):
-                self._relay.mend()
+                self._relay.repair()
                 networks = self._networks
                 is_done = not networks or self._namespaces.converge(networks.ports, repair)
             self._woken.wait(self._repair_at - time.monotonic() if is_done else _RETRY_SECONDS)

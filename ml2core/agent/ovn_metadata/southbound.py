@@ -95,7 +95,7 @@ class Southbound:
         elif self._complain_at and time.monotonic() > self._complain_at:
             self._complain_at = None
             LOG.warning(
-                "Waiting for chassis %s at %s; do the database and ovn-controller run?",
+                "Waiting for chassis %s at %s; are the database and ovn-controller running?",
                 self._chassis,
                 ",".join(self._remotes),
             )

@@ -79,7 +79,7 @@ class Guard(ResourceExtension):
             own = agents["agent_type"] == agent_type, agents["host"] == host
             if not (found := self.core.store.find("agent", *own)):
                 raise ServiceUnavailable(
-                    f"The database is empty, and the {agent_type} on {host} has yet to report "
+                    f"The database is empty, and the {agent_type} on {host} has not yet reported "
                     "what it has. Ask again after a heartbeat."
                 )
             # Neutron's may count what its host has only in a later heartbeat.

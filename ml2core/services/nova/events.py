@@ -65,11 +65,11 @@ class PortEvents(ResourceExtension):
 def _on_status(write: Write, old: Document | None, port: Document) -> None:
     before, now = old["status"] if old else _DOWN, port["status"]
     if (before, now) == (_ACTIVE, _DOWN):
-        _owe(write, event(UNPLUGGED, port, status="completed"))
+        _queue(write, event(UNPLUGGED, port, status="completed"))
     elif before not in _OUTCOMES and now in _OUTCOMES and not _says_nothing_of_target(old, port):
         port[_PLUGS] = port.get(_PLUGS, 0) + 1
         facts = {key: port[key] for key in (_PLUGS, "status", "device_id", "binding:host_id")}
-        _owe(write, event(PLUGGED, port, status=_OUTCOMES[now]), facts)
+        _queue(write, event(PLUGGED, port, status=_OUTCOMES[now]), facts)
 
 
 def _says_nothing_of_target(old: Document | None, port: Document) -> bool:
@@ -81,16 +81,16 @@ def _says_nothing_of_target(old: Document | None, port: Document) -> bool:
 
 def _on_data(write: Write, edit: Edit, port: Document) -> None:
     if edit.document is None:
-        _owe(write, event(DELETED, port))
+        _queue(write, event(DELETED, port))
     elif port.pop(_CHANGE_IS_OWED, False) or edit.request is not None:
         if port["binding:host_id"] and port["binding:vif_type"] == constants.VIF_TYPE_UNBOUND:
             # If Nova read the port now, its cache would keep it as unbound.
             port[_CHANGE_IS_OWED] = True
         else:
-            _owe(write, event(CHANGED, port))
+            _queue(write, event(CHANGED, port))
 
 
-def _owe(write: Write, owed: Event, facts: dict[str, Any] | None = None) -> None:
-    current = {"id": owed["tag"], "event": owed, "facts": facts or {}}
+def _queue(write: Write, pending: Event, facts: dict[str, Any] | None = None) -> None:
+    current = {"id": pending["tag"], "event": pending, "facts": facts or {}}
     request = write.context.to_dict()
     write.announce(Change(kind=KIND, operation="create", current=current, request=request))

@@ -19,7 +19,7 @@ STARTS = Rule(
 )
 RETURNS = Rule(
     "calls_end",
-    "Every call returns, and the hooks that a hook causes come to an end.",
+    "Every call returns, and hooks do not trigger each other endlessly.",
     "Hold no lock while you call self.core, since it may call your hooks. Change a port only if "
     "it differs from what you want.",
 )
@@ -187,7 +187,7 @@ UNIQUE = Rule(
 )
 RELEASE = Rule(
     "released_segments_return",
-    "A released segment can be had again. Releasing it twice is harmless.",
+    "A released segment can be allocated again. Releasing it twice is harmless.",
     "Free exactly that segment in release_segment, and ignore one that is free.",
     _NO_SEGMENT,
 )

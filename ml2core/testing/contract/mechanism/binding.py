@@ -31,7 +31,7 @@ class Offer:
         for name in _METHODS:
             setattr(context, name, getattr(self, name))
 
-    def judge(self, error: BaseException | None) -> None:
+    def check_rules(self, error: BaseException | None) -> None:
         missing = [key for key, is_there in self.asked.items() if not is_there]
         if isinstance(error, KeyError | TypeError | AttributeError) and missing:
             self._excuse(f"it needs {missing[-1]!r} from the host's agent; give it in `agent`")

@@ -32,7 +32,7 @@ class Blocks:
         )
         core.provisioning_complete = functools.partial(self._complete, core.provisioning_complete)
 
-    def judge(self) -> None:
+    def check_rules(self) -> None:
         """Report the blocks that were completed without having been set."""
         while self._never_set:
             name, entity = self._never_set.pop()

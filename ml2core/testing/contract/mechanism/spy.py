@@ -230,9 +230,9 @@ class Spy:
                 self._call(name, hook, each)
             except (Exception, SystemExit) as error:
                 # A driver may need its backend to choose.
-                offer.judge(None if self.is_down else error)
+                offer.check_rules(None if self.is_down else error)
             else:
-                offer.judge(None)
+                offer.check_rules(None)
             self.agent_types |= offer.agent_types
             self.allocated |= offer.allocated
             self.offers.append(offer)

@@ -235,7 +235,7 @@ class Stage:
         request.
         """
         self.bench.drain()
-        self.spy.blocks.judge()
+        self.spy.blocks.check_rules()
         if wait or not self.bench.has_background:
             if self.spy.blocks.are_used:
                 self._expect(rules.BLOCKS, self._open_block)

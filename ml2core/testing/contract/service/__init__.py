@@ -48,4 +48,4 @@ class ServicePluginContract(Contract):
                     check_rollback(makers, kind)
                     Isolation(makers, kind).run()
                 except CannotMake as refusal:
-                    refusal.judge(report)
+                    refusal.check_rules(report)

@@ -26,7 +26,7 @@ class CannotMake(Exception):
         super().__init__(reason)
         self._name, self._is_example = kind.name, is_example
 
-    def judge(self, report: Report) -> None:
+    def check_rules(self, report: Report) -> None:
         if self._is_example:
             report.fault(rules.ROUND_TRIP, f"The example of a {self._name}", f"was refused: {self}")
         for rule in (rules.ROUND_TRIP, rules.ROLLBACK, rules.ISOLATION):
