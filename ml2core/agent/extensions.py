@@ -25,7 +25,11 @@ _LONGEST_BACKLOG = 10_000
 
 
 class AgentExtension:
-    """It is built with no arguments. All its hooks and handlers run in one thread, its own."""
+    """The base class of agents' extensions.
+
+    It is built with no arguments. Each extension has one thread, which runs all its hooks and
+    handlers.
+    """
 
     #: Its options, by ini section.
     options: ClassVar[Mapping[str, Sequence[cfg.Opt]]] = {}
@@ -40,10 +44,12 @@ class AgentExtension:
         """Receive what this kind of agent offers to extensions."""
 
     def initialize(self, connection: Bus, driver_type: str) -> None:
-        """If it raises, the extension stays off; with `ConfigError`, the agent does not start."""
+        """Set the extension up. If this raises, the extension stays off; with `ConfigError`, the
+        agent does not start.
+        """
 
     def feed_changed(self, name: Name, items: Collection[str] | None) -> None:
-        """These items of a followed table have changed. With None, any may have."""
+        """Called when these items of a followed table have changed. With None, any may have."""
 
     def resource_handlers(self) -> Mapping[str | type[Resource], ConsumerCallback]:
         """The handler of pushes for each type that it wants: a known name, or a new class.
@@ -136,7 +142,7 @@ class AgentExtensionManager(NamedExtensionManager[Any]):
                 raise error
 
     def active_names(self) -> list[str]:
-        """Those that have started, and are not stuck in a hook."""
+        """The names of the extensions that have started, and are not stuck in a hook."""
         return [runner.name for runner in self._runners if runner.ready and not runner.is_stuck]
 
     def notify(self, hook: str, *arguments: object) -> None:

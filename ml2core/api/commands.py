@@ -23,7 +23,7 @@ LOG = logging.getLogger(__name__)
 
 
 class CommandFailed(Exception):
-    """A tool is missing, timed out or failed. The message holds what it said."""
+    """A tool is missing, timed out or failed. The message includes its output."""
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,9 @@ class Source:
 
 @dataclass(frozen=True)
 class Rule:
-    """Connections that a port may start (egress) or accept (ingress). None matches anything."""
+    """A security group rule: connections that a port may start (egress) or accept (ingress). A
+    field that is None matches anything.
+    """
 
     direction: Literal["ingress", "egress"]
     ip_version: Literal[4, 6]
@@ -130,7 +132,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class RateLimit:
-    """A kilobit is 1000 bits. A burst of 0 leaves the choice to the datapath."""
+    """A bandwidth limit. A kilobit is 1000 bits. A burst of 0 lets the datapath choose."""
 
     kbps: int
     burst_kbits: int = 0
@@ -141,7 +143,10 @@ class RateLimit:
 
 @dataclass(frozen=True)
 class Qos:
-    """Egress is what the VM sends, and only that is marked. None means no limit or no mark."""
+    """A port's bandwidth limits and DSCP mark.
+
+    Egress is what the VM sends, and only that is marked. None means no limit or no mark.
+    """
 
     egress: RateLimit | None = None
     ingress: RateLimit | None = None
@@ -250,7 +255,7 @@ class HostState:
 
 
 class Datapath(ABC):
-    """One switching technology. The agent calls it from one thread.
+    """The driver of one switching technology. The agent calls it from one thread.
 
     An entry point in `ml2core.agent.datapaths` names the class.
     """

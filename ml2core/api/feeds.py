@@ -32,5 +32,8 @@ class Feed(ABC):
         """
 
     def wants(self, change: Change) -> bool:
-        """Asked inside the transaction. Override it if `touched` reads the database."""
+        """Whether the change may affect this feed.
+
+        It is called inside the transaction. Override it if `touched` reads the database.
+        """
         return any(self.touched(change))

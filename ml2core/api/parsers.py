@@ -71,7 +71,7 @@ def schema_of(parse: Callable[[Any], Any] | None) -> dict[str, Any]:
 
 
 def as_invalid_input(parse: Callable[[Any], _T]) -> Callable[[Any], _T]:
-    """For the few other attributes that Neutron refuses with that type."""
+    """Make a parser's errors `InvalidInput`, for attributes that Neutron refuses with that type."""
 
     @described(**schema_of(parse))
     def parse_or_refuse(value: Any) -> _T:
@@ -90,7 +90,7 @@ def _show(value: Any) -> str:
 
 
 def parse_value(name: str, parse: Callable[[Any], _T], value: Any) -> _T:
-    """Run a parser, and name the attribute in its complaint."""
+    """Run a parser, and name the attribute in its error."""
     try:
         return parse(value)
     except ApiError as error:
@@ -229,7 +229,7 @@ def list_of(
 def record(
     keys: Mapping[str, Callable[[Any], Any]], *, optional_keys: Collection[str] = ()
 ) -> Callable[[Any], dict[str, Any]]:
-    """An object with just these keys."""
+    """An object with only these keys."""
 
     @described(
         type="object",

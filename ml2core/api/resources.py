@@ -100,7 +100,7 @@ class Action:
 
 
 class ResourceExtension(Generic[_W]):
-    """What a service adds to a kind of resource: attributes, routes, and a say in its changes."""
+    """What a service adds to a kind of resource: attributes, routes, and hooks for its changes."""
 
     #: The kind, such as "port".
     name: str
@@ -129,7 +129,9 @@ class ResourceExtension(Generic[_W]):
         """Alter documents before they are stored, or raise an `ApiError` to refuse the change."""
 
     def changed(self, write: _W, changes: Sequence[Change]) -> None:
-        """Follow changes with further ones, in the same transaction. Raising undoes all."""
+        """Make further changes in response to these, in the same transaction. Raising rolls all of
+        them back.
+        """
 
     def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
         """Add the attributes that are computed on reading, for a page of resources at once."""
@@ -187,17 +189,19 @@ class Resource(ResourceExtension[_W]):
 
     @property
     def title(self) -> str:
-        """As in the error type `SecurityGroupNotFound`."""
+        """The kind's name in error types, as in `SecurityGroupNotFound`."""
         return self.name.title().replace("_", "")
 
     @property
     def rule_name(self) -> str:
-        """As in the policy's rule `create_security_group`."""
+        """The kind's name in policy rules, as in `create_security_group`."""
         return self.name
 
     @property
     def object_type(self) -> str:
-        """As in a driver's `create_security_group_postcommit`, and in an RBAC policy."""
+        """The kind's name in hooks, as in `create_security_group_postcommit`, and in RBAC
+        policies.
+        """
         return self.name
 
     def create(self, write: _W, requests: Sequence[Request]) -> list[Document]:
@@ -206,14 +210,14 @@ class Resource(ResourceExtension[_W]):
         return documents
 
     def update(self, write: _W, document: Document, request: Request) -> None:
-        """The document is locked, as it is in `delete`."""
+        """Update a resource. Its document is already locked, as it is in `delete`."""
         write.replace(self.name, [document | request], [request])
 
     def delete(self, write: _W, document: Document) -> None:
         write.remove(self.name, [document])
 
     def undo_create(self, write: _W, document: Document) -> None:
-        """Delete what a driver failed to create. Raise an `ApiError` to let it stand."""
+        """Delete what a driver failed to create. Raise an `ApiError` to keep it."""
         self.delete(write, document)
 
     def lock_guard(self, write: _W, ids: Collection[str]) -> bool:

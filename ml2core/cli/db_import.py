@@ -52,7 +52,9 @@ def run(args: argparse.Namespace) -> int:
         _print_report(report, args)
     if not possible:
         names = ", ".join(dict.fromkeys(each["feature"] for each in report["obstacles"]))
-        raise CommandError(f"nothing was imported, because of: {printable(names)}.")
+        raise CommandError(
+            f"nothing was imported. These features cannot be imported: {printable(names)}."
+        )
     return 0
 
 

@@ -33,7 +33,7 @@ _AGENT = [
     cfg.BoolOpt("nova_metadata_insecure", default=False, help="Do not check Nova's certificate."),
     cfg.StrOpt(
         "auth_ca_cert",
-        help="The CA file with which to check Nova's certificate. Unset, the system's CAs are used.",
+        help="The CA file that verifies Nova's certificate. Unset, the system's CAs are used.",
     ),
     cfg.StrOpt("nova_client_cert", help="The client certificate for Nova's metadata API."),
     cfg.StrOpt(

@@ -45,7 +45,7 @@ class Answer:
     #: The first hop that surely stops it.
     stopped_by: dict[str, Any] | None
     commands: list[str]
-    #: Whether nothing else is in the way once the commands have been run.
+    #: Whether nothing else stops the packet once the commands have been run.
     commands_suffice: bool
     advice: list[str]
     notes: list[str]
@@ -147,7 +147,7 @@ def _walk(cloud: Inventory, source: End, target: End, question: Question) -> Wal
 
 
 def _plan(cloud: Inventory, walk: Walk, question: Question) -> tuple[list[str], list[str], bool]:
-    """Mend the way one step at a time, in thought, and then the filters along the new way."""
+    """Simulate fixing the path one step at a time, and then the filters along the new path."""
     future = Supposing(cloud.plugin)
     source, target, steps = walk.source, walk.target, list[Cure]()
     while (step := walk.trail.hops[-1].cure).supposed and len(steps) < _MOST_STEPS:

@@ -51,7 +51,9 @@ def firewall_backends(cloud: Inventory) -> list[str]:
 
 
 class Doubts:
-    """Each method takes the resources that a hop was judged by, and returns a reason or None."""
+    """Each method takes the resources that a hop was checked against, and returns a reason
+    or None.
+    """
 
     def __init__(self, cloud: Inventory, trail: Trail) -> None:
         self._cloud, self._trail = cloud, trail
@@ -93,19 +95,19 @@ class Doubts:
         if agent["alive"]:
             return None
         self._trail.note(
-            f"The {who} is dead; last heard at {heard} UTC. What it has wired keeps working as "
-            "long as its host is up, but no later change is applied."
+            f"The {who} is dead; last heartbeat at {heard} UTC. What it has wired keeps working "
+            "as long as its host is up, but no later change is applied."
         )
         last = heard.replace(" ", "T")
         for each in resources:
             if each.get("updated_at", "")[: len(last)] > last:
-                return f"the {who} is dead, and {each['id']} has changed since it was last heard"
+                return f"the {who} is dead, and {each['id']} has changed since its last heartbeat"
         return None
 
     def _owed(self, drivers: Sequence[str], resources: Sequence[Document]) -> str | None:
         reason = None
         for call in owed_calls(self._cloud, resources) if self._is_anything_owed else ():
-            owed = f"{call.driver} is still owed {call.hook} for {call.resource_id}"
+            owed = f"{call.driver} has not yet received {call.hook} for {call.resource_id}"
             self._trail.note(f"Call {call.id}: {owed} ({call.state}).")
             # A message to the agents that has not failed is on its way, like one that has left.
             if call.driver in drivers or (call.driver in _MESSENGERS and call.attempts):

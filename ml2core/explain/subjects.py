@@ -29,7 +29,7 @@ _SERVED = {constants.AGENT_TYPE_L3: "router", constants.AGENT_TYPE_DHCP: "networ
 class _Report:
     lines: list[str]
     agents: Sequence[Document] = ()
-    #: The resources, beside the subject, whose owed calls concern it.
+    #: The resources, beside the subject, whose pending calls concern it.
     related: Sequence[Document] = ()
     more: dict[str, Any] = dataclasses.field(default_factory=dict)
 

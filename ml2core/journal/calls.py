@@ -137,7 +137,7 @@ _COLUMNS = [_c[name] for name in Call.__annotations__ if name in _c]
 _LEASED = sa.select(*_COLUMNS, *_BLOCKERS).where(_MINE)
 _MYSQL_LEASED = sa.select(*_COLUMNS, *_MYSQL_BLOCKERS).where(_MINE)
 _INSERT = journal.insert().inline().values(created_at=DatabaseNow(), due_at=_LATER)
-_STRIKE = journal.delete().where(_IDS, _MINE)
+_REMOVE_DELIVERED = journal.delete().where(_IDS, _MINE)
 _RENEW = journal.update().where(_MINE).values(due_at=_LATER)
 _RELEASE = (
     journal.update()
@@ -227,7 +227,8 @@ def renew(connection: sa.Connection, token: str, seconds: float) -> int:
 def remove_delivered(connection: sa.Connection, token: str, ids: Collection[int]) -> int:
     """Returns how many of the calls were still this delivery's."""
     return sum(
-        connection.execute(_STRIKE, {"token": token, "ids": some}).rowcount for some in chunks(ids)
+        connection.execute(_REMOVE_DELIVERED, {"token": token, "ids": some}).rowcount
+        for some in chunks(ids)
     )
 
 

@@ -26,7 +26,7 @@ _MAX_HOSTS = 100
 
 
 class LabError(Exception):
-    """The lab cannot do what was asked. The message names the cause and the cure."""
+    """The lab cannot do what was asked. The message names the cause and the fix."""
 
 
 @dataclass(frozen=True)

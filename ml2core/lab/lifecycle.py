@@ -50,7 +50,7 @@ def up(lab: Lab, report: Callable[[str], None]) -> None:
         if processes.marked(lab):
             raise LabError(f"a lab is up in {lab.directory}; run `ml2 lab down`, or give --dir")
         if lab.machines.exists() and not lab.description.exists():
-            raise LabError(f"{lab.machines} is in the way; choose another --dir")
+            raise LabError(f"{lab.machines} already exists; choose another --dir")
         with services.listen(lab) as listener:
             _remove_namespaces(lab)
             _remove_files(lab)

@@ -69,7 +69,7 @@ def _stat(pid: int) -> list[bytes]:
 
 @dataclass(frozen=True)
 class Daemon:
-    """A process that outlives the command that starts it."""
+    """A process that keeps running after the command that starts it has exited."""
 
     site: Site
     machine: str

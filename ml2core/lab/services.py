@@ -198,7 +198,7 @@ def ml2() -> str:
 
 
 def _write_ini(lab: Lab, daemon: Daemon, keep: bool, *parts: _Ini) -> str:
-    """Return the argument that names the file. `keep` spares one that is there, with its edits."""
+    """Return the argument that names the file. `keep` keeps an existing file, with its edits."""
     common: dict[str, object] = {"host": daemon.machine, "state_path": lab.folder(daemon.machine)}
     if not lab.has_ovn:
         common["transport_url"] = f"rabbit://guest:guest@{CONTROLLER_ADDRESS}:{_AMQP_PORT}/"

@@ -33,7 +33,7 @@ def as_filters(name: str, value: object) -> Filters:
 
 
 def as_service(context: RequestContext) -> RequestContext:
-    """Whoever can use the broker is trusted, and sees every project's resources."""
+    """Anyone who can use the broker is trusted, and sees every project's resources."""
     return context if context.is_admin else dataclasses.replace(context, is_admin=True)
 
 

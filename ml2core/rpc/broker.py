@@ -86,7 +86,7 @@ class Broker:
             raise failure from None
 
     def join(self, address: Address, endpoints: list[Any], threads: int) -> _Member:
-        # The library would wait for an absent broker for ever, even after the bus is closed.
+        # The library would wait for an absent broker forever, even after the bus is closed.
         self._probe()
         target = oslo_messaging.Target(self._exchange, address.topic, server=address.server)
         server = oslo_messaging.get_rpc_server(self._oslo, target, endpoints)
@@ -119,7 +119,7 @@ class Broker:
     ) -> Any:
         self._refuse_if_frozen()
         if not self._has_called:
-            # A first call would wait for an absent broker for ever, and a cast does not.
+            # A first call would wait for an absent broker forever, and a cast does not.
             self._probe()
             self._has_called = True
         client = self._client.prepare(exchange=self._exchange, timeout=timeout, **address._asdict())

@@ -1,7 +1,7 @@
 """A transport for use within one process.
 
-oslo.messaging's fake driver polls, keeps for ever what nobody receives, and is shared by the
-whole process, so that two servers would hear each other.
+oslo.messaging's fake driver polls, keeps forever what nobody receives, and is shared by the whole
+process, so that two servers would get each other's messages.
 """
 
 import logging

@@ -65,7 +65,7 @@ def _with_port_infos(fdb_entries: object) -> FdbEntries:
 class L2populationRpcCallBackMixin(ABC):
     """Routes the server's messages to `fdb_add`, `fdb_remove` and `fdb_update`.
 
-    They must bear repeats, and skip the agent's own endpoint and networks that it does not use.
+    They must be idempotent, and skip the agent's own endpoint and networks that it does not use.
     """
 
     #: Messages that name another host are ignored.

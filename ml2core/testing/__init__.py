@@ -1,4 +1,4 @@
-"""Test drivers against a real server, with no cloud at hand."""
+"""Test drivers against a real server, without a cloud."""
 
 import importlib
 from typing import TYPE_CHECKING

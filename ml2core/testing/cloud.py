@@ -61,12 +61,14 @@ class RequestFailed(AssertionError):
 
 
 class ApiClient:
-    """Neutron's API. Paths are below /v2.0/; the helpers raise `RequestFailed` on an error."""
+    """A client of Neutron's API. Paths are below /v2.0/; the helpers raise `RequestFailed` on an
+    error.
+    """
 
     def request(
         self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None
     ) -> Reply:
-        """`body` is sent as JSON, unless it is bytes."""
+        """Send a request and return the reply. `body` is sent as JSON, unless it is bytes."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         target = path if path.startswith("/") else f"/v2.0/{path}"
         status, raw, received = self._send(method, target, data, dict(headers or {}))
@@ -80,7 +82,7 @@ class ApiClient:
         raise NotImplementedError
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
-        """The reply without its wrapper."""
+        """Send a request, and return the reply's body without its outer key."""
         reply = self.request(method, path, body)
         if reply.status >= 400:
             raise RequestFailed(reply)
@@ -123,7 +125,9 @@ class ApiClient:
         host: str | None = None,
         **more: Any,
     ) -> ResourceDict:
-        """Without a network, it gets a new one with a subnet. With a host, it is a VM's port."""
+        """Create a port. Without a network, it gets a new one with a subnet. With a host, it is a
+        VM's port.
+        """
         if network is None:
             self.subnet(network := self.network())
         bound = {"binding:host_id": host, "device_owner": "compute:test"} if host else {}
@@ -192,7 +196,7 @@ class Cloud(ApiClient):
     def agent(
         self, host: str, agent_type: str = constants.AGENT_TYPE_OVS, **configurations: Any
     ) -> FakeAgent:
-        """An agent that has sent its first heartbeat."""
+        """Create a fake agent, and send its first heartbeat."""
         agent = FakeAgent(Insides(self), host, agent_type, configurations)
         agent.heartbeat()
         return agent
@@ -200,7 +204,7 @@ class Cloud(ApiClient):
     def heartbeat(
         self, host: str, agent_type: str = constants.AGENT_TYPE_OVS, **configurations: Any
     ) -> str:
-        """One report of such an agent. Returns "new", "alive" or "revived"."""
+        """Send one heartbeat of such an agent. Returns "new", "alive" or "revived"."""
         return FakeAgent(Insides(self), host, agent_type, configurations).heartbeat()
 
     def _sources(self, directory: Path, text: str) -> list[str]:
@@ -275,7 +279,7 @@ class Insides:
         return self._server.database.in_transaction
 
     def is_owed(self, driver: str | None = None) -> bool:
-        """Whether the journal has a call for this driver, or for anyone."""
+        """Whether the journal has a pending call for this driver, or for any recipient."""
         query = _ANY_CALL.where(tables.journal.c.driver == driver) if driver else _ANY_CALL
         return bool(self._server.database.read(lambda tx: tx.connection.execute(query).first()))
 

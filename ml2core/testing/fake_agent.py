@@ -42,7 +42,7 @@ class FakeAgent:
         }
 
     def heartbeat(self) -> str:
-        """Returns "new", "alive" or "revived"."""
+        """Send a heartbeat. Returns "new", "alive" or "revived"."""
         state = {
             "agent_type": self.agent_type,
             "host": self.host,

@@ -62,7 +62,7 @@ def test_bookkeeping_passes_the_queue(start, hold, monkeypatch):
                 clients.submit(database.write, hold)
             eventually(lambda: len(hold.inside) == 2)
             assert database.write(lambda tx: "written", durable=False) == "written"
-            with pytest.raises(db.DatabaseUnavailable, match="no write has ended"):
+            with pytest.raises(db.DatabaseUnavailable, match="no write has finished"):
                 database.write(lambda tx: None)
         finally:
             hold.go_on.set()

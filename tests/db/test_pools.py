@@ -122,7 +122,7 @@ def test_a_bulk_does_not_read_page_by_page(cloud, small_pages):
     [
         (tables.pools.delete(), "is gone"),
         (tables.pools.update().values(taken="[[1,1]]"), "each other's numbers"),
-        (tables.pools.update().values(taken="[]"), "could give out what is in use"),
+        (tables.pools.update().values(taken="[]"), "marks as free what is in use"),
     ],
 )
 def test_verify_reads_the_pages(cloud, small_pages, statement, words):

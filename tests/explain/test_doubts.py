@@ -69,9 +69,9 @@ def test_calls_that_are_owed(build):
     acme.on["update_port_postcommit"] = ConnectionError("no answer")
     scene.cloud.update("port", scene.db, description="changed")
     found = scene.ask("web", "db")
-    assert found.arrives and "acme is still owed update_port_postcommit" in found.notes[0]
+    assert found.arrives and "acme has not yet received update_port_postcommit" in found.notes[0]
     scene.cloud.update("port", port, security_groups=[])
-    assert unknown(scene.ask("web", "metal"), "acme is still owed")
+    assert unknown(scene.ask("web", "metal"), "acme has not yet received")
 
 
 def test_a_third_partys_routers(build):

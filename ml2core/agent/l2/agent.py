@@ -114,7 +114,7 @@ class L2Agent(Agent):
         strays = {d for d, one in details.items() if "parent_port_id" in one}
         details = {d: one for d, one in details.items() if d not in strays}
         subports = subports_of(details) if "trunks" in self.datapath.features else {}
-        # A subport counts as made anew whenever its parent is, or its tag changes.
+        # A subport counts as created again whenever its parent is, or its tag changes.
         tagged = {d: (devices[each.parent_device], each) for d, each in subports.items()}
         also_asked, answers = self._ask_server(tagged, work, staleness)
         details |= {
@@ -170,7 +170,7 @@ class L2Agent(Agent):
         return asked, kept | {each["device"]: each for each in answers if "port_id" in each}
 
     def _port(self, device: str, details: ResourceDict) -> Port | None:
-        """Most passes change few ports, and making or comparing the others anew is slow."""
+        """Most passes change few ports, and making or comparing the others again is slow."""
         try:
             rules, qos = self._rules(details), self._qos[details["port_id"]]
             if details != self._details.get(device):

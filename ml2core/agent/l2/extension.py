@@ -18,14 +18,16 @@ class L2AgentExtensionAPI:
 
 
 class L2AgentExtension(AgentExtension):
-    """An entry point in `ml2core.agent.l2.extensions`. A port's data is its device details."""
+    """An extension of the L2 agent, loaded from an entry point in `ml2core.agent.l2.extensions`. A
+    port's data is its device details.
+    """
 
     def qos_for(self, context: RequestContext, ports: Sequence[ResourceDict]) -> Mapping[str, Qos]:
         """The limits and marks of these ports, by port id. The agent waits before it wires them."""
         return {}
 
     def handle_port(self, context: RequestContext, data: ResourceDict) -> None:
-        """A port has been wired, or has changed. It is repeated at each resync."""
+        """Called when a port has been wired or has changed, and again at each resync."""
 
     def delete_port(self, context: RequestContext, data: ResourceDict) -> None:
-        """A port has left the host. `data` has its last details."""
+        """Called when a port has left the host. `data` has its last details."""

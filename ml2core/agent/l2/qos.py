@@ -46,7 +46,9 @@ class QosExtension(L2AgentExtension):
 
 
 def _policy_id(port: ResourceDict) -> str | None:
-    """A network's policy spares the ports that serve the whole network, except its gateways."""
+    """A network's policy does not apply to the ports that serve the whole network, except its
+    gateways.
+    """
     owner = port.get("device_owner") or ""
     spared = owner.startswith(("network:", "neutron:")) and owner not in _GATEWAYS
     return port.get("qos_policy_id") or (None if spared else port.get("qos_network_policy_id"))

@@ -27,7 +27,7 @@ def marks_for(name: Name, items: Collection[str] | None) -> list[PortNews | str]
 
 
 class Staleness:
-    """The judge for one pass."""
+    """Decides what is stale, for one pass."""
 
     def __init__(self, work: Work, host_ports: Table, stamps: Collection[str]) -> None:
         """`stamps` are those in the server's latest answer about each device."""

@@ -42,7 +42,10 @@ class RouterInfo:
 
 
 class L3AgentExtensionAPI:
-    """It knows a router from before its first hook until `delete_router` has returned."""
+    """What an extension may ask of the L3 agent.
+
+    It knows a router from before the router's first hook until `delete_router` has returned.
+    """
 
     def __init__(self, routers: Mapping[str, RouterInfo], mark: Callable[..., None]) -> None:
         self._routers, self._mark = routers, mark
@@ -75,7 +78,7 @@ class L3AgentExtensionAPI:
         return info.commands.run(*words, stdin=stdin)
 
     def refresh_routers(self, router_ids: Iterable[str]) -> None:
-        """Have the agent go over these routers soon, with `guard_ports` and `update_router`."""
+        """Have the agent check these routers soon, with `guard_ports` and `update_router`."""
         self._mark(*router_ids)
 
     def _find(self, fits: Callable[[ResourceDict], bool]) -> list[RouterInfo]:
@@ -87,7 +90,9 @@ def _copy(info: RouterInfo) -> RouterInfo:
 
 
 class L3AgentExtension(AgentExtension):
-    """An entry point in `ml2core.agent.l3.extensions`. A hook's `data` is `RouterInfo.router`."""
+    """An extension of the L3 agent, loaded from an entry point in `ml2core.agent.l3.extensions`. A
+    hook's `data` is `RouterInfo.router`.
+    """
 
     #: If True, no interface or gateway is brought up until `guard_ports` has returned.
     fail_closed: ClassVar[bool] = False
@@ -106,13 +111,15 @@ class L3AgentExtension(AgentExtension):
         return ()
 
     def add_router(self, context: RequestContext, data: ResourceDict) -> None:
-        """A router has been set up, or was found in place after a restart of the agent."""
+        """Called when a router has been set up, or is found in place after a restart of the
+        agent.
+        """
 
     def update_router(self, context: RequestContext, data: ResourceDict) -> None:
-        """A router has changed. It is repeated at each resync."""
+        """Called when a router has changed, and again at each resync."""
 
     def delete_router(self, context: RequestContext, data: ResourceDict) -> None:
-        """A router is about to leave this host. Its namespace is still there."""
+        """Called before a router leaves this host, while its namespace still exists."""
 
 
 class L3AgentExtensionManager(AgentExtensionManager):

@@ -80,7 +80,9 @@ class Page:
         try:
             return _JSON_OBJECT.decode(text or "{}") or {}
         except msgspec.DecodeError:
-            self.report.warn(f"{what} {resource_id} is no JSON object, and is taken as empty.")
+            self.report.warn(
+                f"{what} {resource_id} is not a JSON object, and is imported as empty."
+            )
             return {}
 
     def schedules(self, table: str, column: str, agent_column: str) -> dict[str, Document]:

@@ -1,4 +1,6 @@
-"""The steps of an import. It writes rows, and not through the engine, so nobody is told."""
+"""The steps of an import. It writes rows, and not through the engine, so no driver or agent is
+told.
+"""
 
 from collections.abc import Callable, Collection
 
@@ -73,7 +75,7 @@ def _attempt(
         reason = getattr(error.inner_exception, "orig", error)
         raise ConfigError(f"the database refused one of Neutron's rows: {reason}") from None
     for name in sorted(set(leave_behind) - {feature.name for feature in report.losses}):
-        report.warn(f"--leave-behind names {name}, of which this cloud has nothing to lose.")
+        report.warn(f"--leave-behind names {name}, which this cloud does not use.")
     return report
 
 

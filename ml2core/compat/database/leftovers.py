@@ -38,7 +38,7 @@ def _setting(table: str, column: str, setting: str) -> _Unsupported:
 
 
 ADDRESS_SCOPES = Feature(
-    "address-scopes", "Routers use NAT also between networks of one scope, and pools may overlap."
+    "address-scopes", "Routers use NAT even between networks of one scope, and pools may overlap."
 )
 FLAVORS = Feature("flavors", "Routers lose their flavor, and all run in the same way.")
 
@@ -49,7 +49,7 @@ _UNSUPPORTED = {
         _Unsupported("serviceprofiles"),
         _Unsupported("flavorserviceprofilebindings", "flavor_id"),
     ],
-    Feature("packet-rate-rules", "QoS policies no longer limit packets a second."): [
+    Feature("packet-rate-rules", "QoS policies no longer limit packets per second."): [
         _Unsupported("qos_packet_rate_limit_rules"),
     ],
     Feature("segment-ranges", "Segments come only from the ranges in the configuration."): [
@@ -72,7 +72,8 @@ _UNSUPPORTED = {
     ],
     Feature(
         "ndp-proxies",
-        "These routers let in IPv6 only for proxied addresses, and would let in all.",
+        "These routers let in IPv6 only for proxied addresses, and would let in all IPv6 after "
+        "the import.",
         "Delete the proxies in Neutron, and turn enable_ndp_proxy off.",
         optional=False,
     ): [
@@ -134,6 +135,6 @@ def account_for(source: Source, report: Report) -> None:
                     report.lose(feature, each.table, row[each.column])
     for table in sorted(source.unread - _SAFE):
         if "alembic_version" not in table:
-            unknown = Feature(table, "This server knows nothing of the table, nor what it does.")
+            unknown = Feature(table, "This server does not know this table, or what it is for.")
             for key in source.keys(table):
                 report.lose(unknown, table, key)

@@ -12,8 +12,8 @@ from ml2core.server import Server
 
 from .source import Source
 
-#: Tables that have rows without any user's doing, by Neutron's tables that replace them. A server
-#: that was started too early has heard agents, and a new database has four default rules.
+#: Tables that have rows that no user created, by Neutron's tables that replace them. A server that
+#: was started too early has registered agents, and a new database has four default rules.
 _REPLACED = {"agents": "agents", "securitygroupdefaultrules": "default_security_group_rules"}
 
 
@@ -30,12 +30,12 @@ def check_empty(server: Server) -> None:
     if used := filled.difference(_REPLACED.values()):
         raise ConfigError(
             f"{describe(url)} is not empty: it has {', '.join(sorted(used))}. Name an empty "
-            "database in [database] connection, or drop this one and create it anew."
+            "database in [database] connection, or drop this one and create it again."
         )
 
 
 def clear(tx: Transaction, source: Source) -> None:
-    """Remove what an empty database may have, calls that are owed to agents included."""
+    """Remove what an empty database may have, including pending calls to agents."""
     replaced = [ours for theirs, ours in _REPLACED.items() if theirs in source.tables]
     for name in (*replaced, tables.journal.name, tables.holds.name, tables.pools.name):
         tx.connection.execute(sa.table(name).delete())

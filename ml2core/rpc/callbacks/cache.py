@@ -21,9 +21,9 @@ _DEPARTURES_KEPT = 50_000
 class ResourceCache:
     """Resources of one type, kept current through pushes that are lost, repeated or overtaken.
 
-    With `filters` it holds all that match, and `{}` matches all. Without, it holds those that
-    `get` has asked for. `on_change` hears of each change to what it holds, whether pushed or
-    pulled; a resource that stops matching counts as deleted.
+    With `filters` it holds all that match, and `{}` matches all. Without, it holds those that `get`
+    has asked for. `on_change` is called for each change to what it holds, whether pushed or pulled;
+    a resource that stops matching counts as deleted.
     """
 
     def __init__(

@@ -50,9 +50,9 @@ class ConsumerRegistry(ResourceClasses):
     ) -> None:
         """Call `callback` with each push of this type, after those registered before it.
 
-        With `ids` it hears of those resources alone; the container may change later. Pushes are
-        lost while the broker is away, so pull in `on_connect`, which runs now and at each return.
-        Registering a callback again replaces its earlier registration.
+        With `ids` it gets only those resources; the container may change later. Pushes are lost
+        while the broker is down, so pull in `on_connect`, which runs now and after each
+        reconnection. Registering a callback again replaces its earlier registration.
         """
         topic = topics.resource_topic(resource_type, self.resource_class(resource_type).VERSION)
         subscription = _Subscription(callback, {ids} if isinstance(ids, str) else ids, on_connect)

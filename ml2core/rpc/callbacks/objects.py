@@ -147,7 +147,7 @@ class FirewallGroup(Resource):
     fields = {
         "admin_state_up": ovo.BooleanField(),
         "ports": JsonField(),
-        # In order, each with its id and the attributes that bear on traffic.
+        # In order, each with its id and the attributes that affect traffic.
         "ingress_rule_list": JsonField(),
         "egress_rule_list": JsonField(),
         # It rises whenever one of the above changes.

@@ -1,4 +1,4 @@
-"""Keep copies of the tables that an agent follows, and mend them when an update is lost."""
+"""Keep copies of the tables that an agent follows, and repair them when an update is lost."""
 
 import logging
 import random
@@ -19,7 +19,8 @@ LOG = logging.getLogger(__name__)
 
 #: Items by name. A table is never altered: each change brings a new object.
 Table = Mapping[str, Any]
-#: Told a table, and the items that have changed; None if it was fetched anew. It must not block.
+#: Called with a table, and the items that have changed; None if it was fetched again. It must not
+#: block.
 OnChange = Callable[[Name, Collection[str] | None], object]
 
 # Few enough that a call ends well within its timeout on a busy server.

@@ -48,7 +48,7 @@ def note_status(write: Write, ids: Collection[str], host: str, status: str) -> N
 
 
 def announce_devices(write: Write, ids: Collection[str], host: str) -> None:
-    """Nova waits to hear that the target of a live migration has plugged each port."""
+    """Nova waits to be told that the target of a live migration has plugged each port."""
     request = write.context.to_dict()
     for port in write.lock("port", ids).values():
         facts = {"id": port["id"], "host": host, "revision_number": port["revision_number"]}

@@ -11,7 +11,7 @@ from ml2core.plugin.ml2 import Ml2Plugin
 from .. import topics
 from ..sizes import lightened
 
-# An agent reports a port's status itself, and need not hear of it.
+# An agent reports a port's status itself, and need not be told of it.
 NOT_NEWS = frozenset({"status", "revision_number", "updated_at"})
 _SEGMENT_KEYS: Final = ("network_type", "segmentation_id", "physical_network")
 _NOT_L2 = (constants.AGENT_TYPE_DHCP, constants.AGENT_TYPE_L3, constants.AGENT_TYPE_METADATA)

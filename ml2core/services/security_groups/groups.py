@@ -51,7 +51,7 @@ class Groups(Resource):
         "security-group": "Security groups and their rules",
         "rbac-security-groups": "Sharing security_groups with chosen projects",
         "security-groups-shared-filtering": "Finding the groups that are shared with a project",
-        "stateful-security-group": "Groups whose rules judge single packets",
+        "stateful-security-group": "Groups whose rules check each packet on its own",
     }
     shareable = True
 

@@ -32,7 +32,7 @@ class Contract(Settings):
 
 
 def examine(contract: Contract) -> list[Verdict]:
-    """One examination decides all the rules, so each is watched in every scene."""
+    """Run every scenario once, and check all the rules in each."""
     report = Report()
     with tempfile.TemporaryDirectory(prefix="ml2-contract-") as directory:
         try:
@@ -81,7 +81,10 @@ def _test_of(rule: Rule) -> Callable[[Contract, Any], None]:
 
 
 class MechanismDriverContract(MechanismSettings, Contract):
-    """Set `driver`. The rest lets the kit reach more of it."""
+    """The contract tests of a mechanism driver.
+
+    Subclass it and set `driver`. The other members let the kit test more of the driver.
+    """
 
     _manager = MechanismManager
     _rules = rules.MECHANISM_RULES
@@ -91,7 +94,10 @@ class MechanismDriverContract(MechanismSettings, Contract):
 
 
 class TypeDriverContract(TypeSettings, Contract):
-    """Set `driver`. The rest lets the kit reach more of it."""
+    """The contract tests of a type driver.
+
+    Subclass it and set `driver`. The other members let the kit test more of the driver.
+    """
 
     _manager = TypeManager
     _rules = rules.TYPE_RULES
@@ -101,7 +107,10 @@ class TypeDriverContract(TypeSettings, Contract):
 
 
 class ExtensionDriverContract(ExtensionSettings, Contract):
-    """Set `driver`. The rest lets the kit reach more of it."""
+    """The contract tests of an extension driver.
+
+    Subclass it and set `driver`. The other members let the kit test more of the driver.
+    """
 
     _manager = ExtensionManager
     _rules = rules.EXTENSION_RULES
@@ -111,7 +120,11 @@ class ExtensionDriverContract(ExtensionSettings, Contract):
 
 
 class L3AgentExtensionContract(Contract):
-    """Set `driver`. As root the router has a real namespace; otherwise no program is run."""
+    """The contract tests of an L3 agent extension.
+
+    Subclass it and set `driver`. As root the router has a real namespace; otherwise no program is
+    run.
+    """
 
     _manager = l3_extension.Installed
     _rules = rules.L3_EXTENSION_RULES

@@ -9,7 +9,7 @@ from ..report import Feature
 _DRIVER = "ovn"
 _OVN = Feature(
     "ovn",
-    "OVN would hear of no further change to these networks, nor to their security groups.",
+    "OVN would get no further change to these networks, nor to their security groups.",
     "Add ovn to [ml2] mechanism_drivers.",
     optional=False,
 )

@@ -101,7 +101,7 @@ class _Bindings:
         for driver in {level["bound_driver"] for level in levels} - self._drivers.keys():
             self._page.report.warn(
                 f"Ports are bound by {driver}, which [ml2] mechanism_drivers lacks. They keep "
-                "their bindings, but that driver hears of no change and binds no new port."
+                "their bindings, but that driver gets no change and binds no new port."
             )
         return levels
 

@@ -72,7 +72,7 @@ def _default_rules(page: Page) -> Iterator[Document]:
         rule |= _match(row) | flags(row, "used_in_default_sg", "used_in_non_default_sg")
         if row["remote_group_id"] in groups:
             rule["_remote_group"] = row["remote_group_id"]
-        # Neutron lets these outlive what they name.
+        # Neutron keeps these after the resource that they name is deleted.
         remotes = {row["remote_group_id"], row["remote_address_group_id"]} - {None, "PARENT"}
         if remotes - {*groups, *others}:
             page.report.lose(INVALID, "remote group of default_security_group_rule", row["id"])
