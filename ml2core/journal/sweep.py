@@ -23,7 +23,7 @@ _POLL_SECONDS = 1.0
 _IDLE_SECONDS = 3600.0
 # A batch costs far less than its calls would alone, and delivering takes the interpreter from the
 # requests. So a lane waits until no request is writing, up to a time limit.
-_IDLE_SECONDS = 0.02
+_QUIET_SECONDS = 0.02
 _PATIENCE_SECONDS = 0.2
 # A steady trickle goes in batches this far apart.
 _REST_SECONDS = 0.1
@@ -218,8 +218,8 @@ class _Lane:
             spare = any(d is None and thread is not me for thread, d in self._threads.items())
             while not spare and not self._stopping.is_set():
                 now = time.monotonic()
-                idle = min(self._written_at() + _IDLE_SECONDS, self._look_at + _PATIENCE_SECONDS)
-                if now >= (turn := max(self._look_at, self._rest_until, idle)):
+                quiet = min(self._written_at() + _QUIET_SECONDS, self._look_at + _PATIENCE_SECONDS)
+                if now >= (turn := max(self._look_at, self._rest_until, quiet)):
                     self._look_at = now + _IDLE_SECONDS
                     return True
                 self._changed.wait(turn - now)

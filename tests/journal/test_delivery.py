@@ -323,6 +323,17 @@ def test_mariadb_and_mysql_do_not_walk_the_backlog_for_each_call(start):
     assert rows_read() - before < 50_000
 
 
+def test_an_idle_lane_does_not_look_for_calls_by_itself(start, monkeypatch):
+    cloud = start("[ml2]\nmechanism_drivers = a\n[journal]\ndeferred_drivers = a", a=Recorder())
+    sweep, looks = cloud._server.sweep, []
+    monkeypatch.setattr(lane := sweep._lanes["a"], "deliver_batch", lambda: looks.append(1))
+    lane.add_thread()
+    time.sleep(0.3)
+    lane.stop()
+    lane.wait(time.monotonic() + 30)
+    assert len(looks) <= 1
+
+
 def test_the_sweep_finds_a_call_that_another_server_left(start):
     ini = "[ml2]\nmechanism_drivers = a\n[journal]\ndeferred_drivers = a"
     start(ini, background=True, a=Recorder())
