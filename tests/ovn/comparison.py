@@ -100,6 +100,13 @@ def wanted(cloud):
         {each["id"]: each for each in cloud.call("GET", path)} for path in paths
     )
 
+    behind_disabled_parents = {
+        subport["port_id"]
+        for parent in ports.values()
+        if not parent["admin_state_up"] and parent.get("trunk_details")
+        for subport in parent["trunk_details"]["sub_ports"]
+    }
+
     def ips(port):
         return {ip["ip_address"] for ip in port["fixed_ips"]}
 
@@ -128,7 +135,7 @@ def wanted(cloud):
         served = [each for each in served if subnets[each]["enable_dhcp"] and not is_trusted(it)]
         return {
             "labels": [it["name"], it["device_id"], it["device_owner"]],
-            "enabled": it["admin_state_up"],
+            "enabled": it["admin_state_up"] and it["id"] not in behind_disabled_parents,
             "host": "" if is_routers(it) or is_outside else it["binding:host_id"],
             "addresses": {"router"}
             if is_routers(it)

@@ -240,6 +240,10 @@ def test_a_subport_has_its_parent_and_tag(cloud, ovn):
     trunk = cloud.create("trunk", port_id=parent["id"], sub_ports=[tagged])
     cloud.drain()
     assert [switch_port(ovn, child)[key] for key in ("parent_name", "tag")] == [parent["id"], 7]
+    for is_up in (False, True):
+        cloud.update("port", parent, admin_state_up=is_up)
+        cloud.drain()
+        assert switch_port(ovn, child)["enabled"] is is_up
     cloud.delete("trunk", trunk)
     cloud.drain()
     assert [switch_port(ovn, child)[key] for key in ("parent_name", "tag")] == [[], []]

@@ -141,7 +141,7 @@ class Switches:
         columns = {
             "name": port["id"],
             "type": port_type,
-            "enabled": port["admin_state_up"],
+            "enabled": port["admin_state_up"] and (parent or port)["admin_state_up"],
             "addresses": _addresses(port, port_type, is_secured),
             "port_security": _port_security(port) if is_secured else [],
             "parent_name": [parent["id"]] if parent and tag else [],
