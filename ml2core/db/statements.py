@@ -27,11 +27,13 @@ Values = Mapping[str, Any]
 # SQLAlchemy does nothing to their values that the driver would not.
 _PLAIN_TYPES = {ExactString, LongText, sa.String, sa.Text, sa.types.NullType}
 _PLAIN_TYPES |= {sa.Boolean, sa.Integer, sa.BigInteger, sa.Double}
+_EMPTY: tuple[object, ...] = ([], (), set())
 
 
 def fetch(connection: sa.Connection, query: Select, values: Values) -> Sequence[Any]:
     """The rows, as tuples of text and numbers. The values for an IN come as a list."""
-    is_quick = link_of(connection) and [] not in values.values()
+    # The driver would write `IN ()`, which is an error.
+    is_quick = link_of(connection) and not any(each in _EMPTY for each in values.values())
     if is_quick and (kept := _template(query, connection.dialect, tuple(values))):
         return fetch_sql(connection, kept.text, {**kept.constants, **values})
     return connection.execute(query, values).all()

@@ -1,6 +1,8 @@
 """On MariaDB and MySQL, statements that need no answer travel with the next one."""
 
 import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sqlalchemy as sa
@@ -97,3 +99,59 @@ def test_a_refused_write_leaves_nothing_for_the_next(start):
     assert cloud.request("POST", "networks", {"network": {}}).status == 500
     driver.on.clear()
     assert [cloud.network()] == cloud.search("network")
+
+
+def test_a_reader_that_streams_sees_what_was_sent(cloud):
+    def work(tx):
+        send(tx.connection, ADD, rows("a"))
+        return tx.session.scalars(READ.execution_options(yield_per=10), {"t": ["a"]}).all()
+
+    assert cloud._server.database.write(work) == ["a"]
+
+
+@pytest.mark.parametrize("collection", [list, tuple, set, frozenset])
+def test_any_collection_serves_for_in_even_an_empty_one(cloud, collection):
+    def work(tx):
+        send(tx.connection, ADD, rows("a"))
+        return [list(fetch(tx.connection, READ, {"t": collection(t)})) for t in ("", "ab")]
+
+    assert cloud._server.database.write(work) == [[], [("a",)]]
+
+
+def test_the_text_of_any_object_stays_text(cloud):
+    text = "\\'); DELETE FROM tags; -- '"
+
+    def work(tx):
+        send(tx.connection, ADD, rows("a"))
+        tx.session.execute(ADD, rows(ValueError(text)))
+
+    cloud._server.database.write(work)
+    assert stored(cloud) == [text, "a"]
+
+
+def test_a_deadlock_that_a_hook_swallows_still_repeats_the_whole_write(cloud):
+    database, both = cloud._server.database, threading.Barrier(2, timeout=20)
+    database.write(lambda tx: send(tx.connection, ADD, rows("1", "2")))
+    runs = []
+
+    def write(mine, other):
+        def lock(tx, tag):
+            query = sa.select(tables.tags).filter_by(resource_id="r", tag=tag)
+            tx.session.execute(query.with_for_update())
+
+        def work(tx):
+            runs.append(mine)
+            send(tx.connection, ADD, rows(f"before {mine}"))
+            if runs.count(mine) == 1:
+                lock(tx, mine)
+                both.wait()
+                with contextlib.suppress(Exception):
+                    lock(tx, other)
+            send(tx.connection, ADD, rows(f"after {mine}"))
+
+        database.write(work)
+
+    with ThreadPoolExecutor(2) as writers:
+        list(writers.map(write, "12", "21"))
+    assert stored(cloud) == ["1", "2", "after 1", "after 2", "before 1", "before 2"]
+    assert len(runs) == 3
