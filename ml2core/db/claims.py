@@ -41,6 +41,8 @@ class Claims:
         self._held: set[str] = set()
         self._busy: set[str] = set()
         self._draft: _Draft | None = None
+        # The busy lane of a free number that the draft has passed over, and so shows as taken.
+        self._passed: str | None = None
 
     def take(self, number: int) -> bool:
         if not self._try(lane := self._lane(number)):
@@ -50,19 +52,19 @@ class Claims:
         return is_free
 
     def take_free(self, ranges: Iterable[tuple[int, int]]) -> int | None:
-        ranges, passed = list(ranges), None
+        ranges = list(ranges)
         while (number := self._pool().take_free(ranges)) is not None:
             if (lane := self._lane(number)) in self._held:
                 self._numbers.append(number)
                 return number
             if not self._try(lane):
-                passed = passed or lane
+                self._passed = self._passed or lane
                 if len(self._busy) == len(_LANES):
                     break
-        if passed is None:
+        if self._passed is None:
             return None
         # The write that has that lane may still roll back, or have taken another number.
-        self._wait_for(passed)
+        self._wait_for(self._passed)
         return self.take_free(ranges)
 
     def give_back(self, number: int) -> bool:
@@ -102,6 +104,7 @@ class Claims:
         if self._draft is None:
             text = locks.POOLS.read(self._connection, [self._name]).get(self._name, "[]")
             self._draft = _Draft(self._connection, self._name, text, locked=True)
+            self._passed = None
             for number in self._numbers:
                 self._draft.take(number)
         return self._draft

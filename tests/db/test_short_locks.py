@@ -80,6 +80,15 @@ def test_the_last_id_is_waited_for(start, slow, meanwhile, refuses):
     )
 
 
+def test_a_bulk_waits_for_an_id_that_its_first_network_passed(start, slow, meanwhile):
+    cloud = start("[ml2_type_vxlan]\nvni_ranges = 7:8", a=Recorder(create_network_precommit=slow))
+    slow.refuses = True
+    first = meanwhile(cloud.request, "POST", "networks", {"network": {"name": "slow"}})
+    bulk = meanwhile(cloud.request, "POST", "networks", {"networks": [{}, {}]})
+    threading.Timer(0.5, slow.go_on.set).start()
+    assert (first.result().status, bulk.result().status) == (500, 201)
+
+
 def test_many_at_once_get_each_id_once(cloud):
     def create(count):
         return [each[ID] for each in cloud.call("POST", "networks", {"networks": [{}] * count})]
