@@ -104,11 +104,13 @@ class QuotaRoutes:
         return self._show(context, None, project_id)
 
     def _delete(self, context: RequestContext, body: Any, project_id: str) -> None:
-        statement = quotas.delete().where(quotas.c.project_id == _checked(project_id))
+        own = quotas.c.project_id == _checked(project_id)
 
         def work(write: Write) -> int:
-            forget_room(write.connection, project_id, self._defaults)
-            return write.connection.execute(statement).rowcount
+            # It may also have limits for a service that is turned off now.
+            names = write.connection.scalars(sa.select(quotas.c.resource).where(own))
+            forget_room(write.connection, project_id, {*self._defaults, *names})
+            return write.connection.execute(quotas.delete().where(own)).rowcount
 
         if not self._engine.write(context, work):
             raise NotFound(

@@ -55,6 +55,17 @@ def test_the_room_that_is_left_follows_every_change_of_a_limit(start_tenants):
     assert fill(tight) == 5
 
 
+def test_a_limit_that_is_deleted_while_its_service_is_off_leaves_no_room(start_tenants):
+    with_routers = start_tenants("[DEFAULT]\nservice_plugins = router\n[quotas]\nquota_router = 1")
+    red = with_routers.red
+    limit(with_routers, red, router=9)
+    red.create("router")
+    without = start_tenants("[DEFAULT]\nservice_plugins =")
+    assert "router" not in without.admin.call("GET", f"quotas/{red.project_id}")
+    without.admin.call("DELETE", f"quotas/{red.project_id}")
+    assert red.request("POST", "routers", {"router": {}}).error == (409, "OverQuota")
+
+
 def test_what_the_server_makes_itself_takes_room(start_tenants):
     tenants = start_tenants("[DEFAULT]\nservice_plugins = router\n[quotas]\nquota_port = 2")
     red = tenants.red

@@ -82,6 +82,23 @@ def test_agents_that_a_server_heard_too_early_are_replaced(source, run_import, s
 
 
 @only_sqlite
+def test_what_a_server_counted_too_early_is_forgotten(source, run_import, start):
+    ini = "[quotas]\nquota_network = 2"
+    project = source.network(1, "10.0.0.0/24")["project_id"]
+    source.network(2, "10.0.1.0/24")
+    early, body = start(ini), {"network": {"project_id": project}}
+    early.delete("network", early.network(project_id=project))
+    for group in early.search("security_group"):
+        early.delete("security_group", group)
+    versions, table = early.core.producer.feeds.versions, ("host_ports", "a")
+    before = versions.for_fetch([table])
+    run_import()
+    assert start(ini).request("POST", "networks", body).error == (409, "OverQuota")
+    # An agent that has this version would not look for the imported ports.
+    assert versions.of([table]) != before
+
+
+@only_sqlite
 def test_a_dry_run_creates_nothing(source, run_import, database, tmp_path):
     database.wipe()
     source.network(1, "10.0.0.0/24")

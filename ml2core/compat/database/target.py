@@ -37,7 +37,9 @@ def check_empty(server: Server) -> None:
 def clear(tx: Transaction, source: Source) -> None:
     """Remove what an empty database may have, including pending calls to agents."""
     replaced = [ours for theirs, ours in _REPLACED.items() if theirs in source.tables]
-    for name in (*replaced, tables.journal.name, tables.holds.name, tables.pools.name):
+    # A quota's room and a feed's version would not show the rows that are about to come.
+    own = tables.journal, tables.holds, tables.pools, tables.quota_room, tables.feed_versions
+    for name in (*replaced, *(table.name for table in own)):
         tx.connection.execute(sa.table(name).delete())
 
 
