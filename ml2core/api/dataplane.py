@@ -31,5 +31,6 @@ class Dataplane:
     #: Its routers translate only what crosses their gateway port, on the way there and back.
     translates_only_at_gateway: bool = False
     #: A VM's packet for a forwarded port is translated at the VM's own port, if its network is on
-    #: the router. Nothing answers a ping to such a floating IP.
+    #: the router. Other VMs reach that port only from outside. Nothing answers a ping to such a
+    #: floating IP.
     forwards_ports_at_sender: bool = False

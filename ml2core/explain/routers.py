@@ -52,7 +52,7 @@ class Routers:
         known = self._answered(router, packet)
         # A router takes a UDP reply that it did not expect for a new connection.
         is_new = not packet.is_reply or (not known and packet.protocol == "udp")
-        routed = self._translate_destination(router, packet) if is_new else packet
+        routed = self._translate_destination(router, entry, packet) if is_new else packet
         if known and self._translates_back(known):
             routed = known.entered.reply()
             if routed != packet:
@@ -145,19 +145,28 @@ class Routers:
         floating = layout.floating_ips_of(self._cloud, router)
         return packet.destination in (*own, *map(nat.address_of, floating))
 
-    def _translate_destination(self, router: Document, packet: Packet) -> Packet:
+    def _translate_destination(
+        self, router: Document, entry: Document | None, packet: Packet
+    ) -> Packet:
+        is_inside = entry is not layout.gateway_of(self._cloud, router)
         for floating in layout.floating_ips_of(self._cloud, router):
             if nat.address_of(floating) == packet.destination:
-                return self._through(router, floating, packet)
+                return self._through(router, floating, packet, is_inside)
         return packet
 
-    def _through(self, router: Document, floating: Document, packet: Packet) -> Packet:
+    def _through(
+        self, router: Document, floating: Document, packet: Packet, is_inside: bool
+    ) -> Packet:
         trail, name = self._trail, f"floating IP {packet.destination}"
         if not (routed := nat.inward(floating, packet)):
             if packet.protocol == "icmp" and not self._dataplane.forwards_ports_at_sender:
                 return packet
             advice = "Add one with `openstack floating ip port forwarding create`."
             text = f"{name} has no port forwarding for {packet}"
+            raise trail.ended("nat", floating, text, Cure(advice=advice))
+        if is_inside and not floating["port_id"] and self._dataplane.forwards_ports_at_sender:
+            advice = f"Send it to {routed.destination} port {routed.destination_ports[0]} instead."
+            text = f"{name} forwards ports only for the outside, and for its router's own networks"
             raise trail.ended("nat", floating, text, Cure(advice=advice))
         for agent in () if floating["port_id"] else router_agents(self._cloud, router):
             if "port_forwarding" not in (agent["configurations"].get("extensions") or ()):
