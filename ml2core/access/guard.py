@@ -196,7 +196,7 @@ class PolicyGuard(Guard):
             self._read_parents(kind, {view[link] for view in self._page if view.get(link)})
         if (kind, resource_id) not in self._parents:
             self._parents[kind, resource_id] = self._engine.view(
-                self.context, kind, resource_id, for_caller=resource_id in self._named
+                self.context, kind, resource_id, for_caller=resource_id in self._named, brief=True
             )
         return self._parents[kind, resource_id]
 
@@ -204,7 +204,7 @@ class PolicyGuard(Guard):
         found = self._engine.get(
             kind, (i for i in ids - self._named if (kind, i) not in self._parents)
         )
-        for view in self._engine.views(self.context, kind, [*found.values()]):
+        for view in self._engine.views(self.context, kind, [*found.values()], brief=True):
             self._parents[kind, view["id"]] = view
 
     def kind_called(self, word: str) -> str | None:

@@ -85,6 +85,13 @@ class Recipient(ABC):
     def wants(self, change: Change) -> bool:
         """Asked inside the transaction."""
 
+    def follows(self, kind: str) -> bool:
+        """Whether it needs the updates of this kind that `Write.revise` could leave out.
+
+        A security group with many rules has such an update when a rule is created or deleted.
+        """
+        return kind in self.ordered_kinds
+
     def order_key(self, change: Change) -> str | None:
         """Changes with the same key are delivered one at a time. Asked inside the transaction."""
         return None

@@ -112,6 +112,8 @@ class ResourceExtension(Generic[_W]):
     rules: Mapping[str, str] = {}
     #: The names that it brings to /v2.0/extensions, each with a line of description.
     aliases: Mapping[str, str] = {}
+    #: Whether its `prepare` and `changed` need the updates that `Write.revise` could leave out.
+    follows_revisions: bool = True
 
     #: Set before any method is called.
     core: Core

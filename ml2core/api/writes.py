@@ -121,6 +121,14 @@ class Write(Protocol):
         One that is unchanged is skipped. No driver's hook fires for a `derived` change.
         """
 
+    def revise(self, kind: str, resource_id: str, work: Callable[[], Document]) -> None:
+        """Like `replace`, for a locked resource whose `complete_views` reads many rows.
+
+        `work` changes those rows, and returns the resource's new document, which must differ from
+        the old one. The update is described only if a driver has a hook for it, or if
+        `ResourceExtension.follows_revisions` or `Recipient.follows` asks for it.
+        """
+
     def remove(self, kind: str, documents: Sequence[Document]) -> None:
         """Tell extensions and drivers, and remove the rows of locked documents."""
 
@@ -178,3 +186,11 @@ class Store(Protocol):
 
     def show(self, kind: str, document: Document) -> ResourceDict:
         """The document's attributes, without those that are computed on reading."""
+
+    def views(
+        self, context: RequestContext, kind: str, documents: Sequence[Document]
+    ) -> list[ResourceDict]:
+        """The documents as the API shows them, with all that is computed on reading.
+
+        That includes the rules of a security group that has many.
+        """

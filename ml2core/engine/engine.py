@@ -157,12 +157,24 @@ class Engine:
         return self.kinds[kind].show(document)
 
     def views(
-        self, context: RequestContext, kind: str, documents: Sequence[Document]
+        self,
+        context: RequestContext,
+        kind: str,
+        documents: Sequence[Document],
+        *,
+        brief: bool = False,
     ) -> list[ResourceDict]:
-        return self.read(lambda tx: self._views.of(tx, context, self.kinds[kind], documents))
+        described = self.kinds[kind]
+        return self.read(lambda tx: self._views.of(tx, context, described, documents, brief=brief))
 
     def view(
-        self, context: RequestContext, kind: str, resource_id: str, *, for_caller: bool = False
+        self,
+        context: RequestContext,
+        kind: str,
+        resource_id: str,
+        *,
+        for_caller: bool = False,
+        brief: bool = False,
     ) -> ResourceDict:
         """One resource, in any project or, `for_caller`, among what the caller may see."""
         described = self.kinds[kind]
@@ -171,7 +183,7 @@ class Engine:
             found = described.rows.get(tx.connection, [resource_id])
             if for_caller:
                 visibility.check(tx.connection, context, described, found)
-            return self._views.of(tx, context, described, found)
+            return self._views.of(tx, context, described, found, brief=brief)
 
         if views := self.read(work):
             return views[0]

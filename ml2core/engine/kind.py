@@ -74,6 +74,13 @@ class Kind:
             self.parent is None and type(resource).lock_guard is Resource.lock_guard
         )
         self._computes = type(resource).computed is not Resource.computed
+        #: Whether one of its parts needs each of its updates.
+        self.is_followed = any(
+            getattr(type(part), hook) is not getattr(ResourceExtension, hook)
+            for part in self.parts
+            if part.follows_revisions
+            for hook in ("prepare", "changed")
+        )
         self.exclusive_references = [
             r for r in self.references if r.lock in ("exclusive", "parent")
         ]

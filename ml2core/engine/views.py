@@ -18,8 +18,15 @@ class Views:
         self._drivers = extension_drivers
 
     def of(
-        self, tx: Transaction, context: RequestContext, kind: Kind, documents: Sequence[Document]
+        self,
+        tx: Transaction,
+        context: RequestContext,
+        kind: Kind,
+        documents: Sequence[Document],
+        *,
+        brief: bool = False,
     ) -> list[ResourceDict]:
+        """A `brief` view lacks what the resource itself completes, such as a group's many rules."""
         views = list(map(kind.show, documents))
         if kind.resource.shareable:
             for document, view in zip(documents, views, strict=True):
@@ -28,14 +35,20 @@ class Views:
         if self._drivers.extends(kind.name):
             # A view shares its lists with the document and the defaults, and drivers may edit it.
             views = clone(views)
-        self.complete(tx, context, kind, views)
+        self.complete(tx, context, kind, views, brief=brief)
         return views
 
     def complete(
-        self, tx: Transaction, context: RequestContext, kind: Kind, views: Sequence[ResourceDict]
+        self,
+        tx: Transaction,
+        context: RequestContext,
+        kind: Kind,
+        views: Sequence[ResourceDict],
+        *,
+        brief: bool = False,
     ) -> None:
         """Add what services and extension drivers compute on reading."""
         if views:
-            for part in kind.parts:
+            for part in kind.parts[1:] if brief else kind.parts:
                 part.complete_views(context, views)
             self._drivers.extend(tx, context, kind.name, views)

@@ -28,6 +28,9 @@ from .references import References, for_the_journal
 from .store import clone
 from .views import Views
 
+#: The kind of a change that names a resource with a new revision, and does not show it.
+REVISED = "revised"
+
 
 def timestamp(seconds: float | None = None, form: str = "%Y-%m-%dT%H:%M:%SZ") -> str:
     return time.strftime(form, time.gmtime(seconds))
@@ -44,6 +47,9 @@ class Plugin(Protocol):
         self, write: Write, kind: str, document: Document, original: Document | None
     ) -> dict[str, Any]:
         """The further fields of this resource's `Change`."""
+
+    def is_followed(self, kind: str) -> bool:
+        """Whether a driver or a recipient needs every update of this kind."""
 
     def precommit(self, write: Write, changes: Sequence[Change]) -> None:
         """Call the mechanism drivers' precommit hooks."""
@@ -215,12 +221,30 @@ class Write:
             return
         before = self._views_of(described, [old for old, _ in pairs])
         for old, new in pairs:
-            if "revision_number" in old:
-                new.update(revision_number=old["revision_number"] + 1, updated_at=self.now)
+            new.update(self._next_revision(old))
             stored.replace(new)
         if not lazily:
             stored.save()
         self._tell(described, self._process(described, "update", edits, before, derived))
+
+    def revise(self, kind: str, resource_id: str, work: Callable[[], Document]) -> None:
+        if self._kinds[kind].is_followed or self._tools.plugin.is_followed(kind):
+            # The update's `original` must be built before `work` alters it.
+            self.view(kind, resource_id)
+            self.replace(kind, [work()])
+            return
+        document = work()
+        self.amend(kind, document | self._next_revision(document))
+        self._views.pop(resource_id, None)
+        named = {"id": resource_id, "kind": kind}
+        self.announce(
+            Change(kind=REVISED, operation="update", current=named, request=self._request)
+        )
+
+    def _next_revision(self, old: Document) -> Document:
+        if "revision_number" not in old:
+            return {}
+        return {"revision_number": old["revision_number"] + 1, "updated_at": self.now}
 
     def remove(self, kind: str, documents: Sequence[Document]) -> None:
         """The precommit hooks run while the rows are still there."""

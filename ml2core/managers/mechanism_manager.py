@@ -98,6 +98,9 @@ class MechanismManager(DriverManager[MechanismDriver]):
             recipient.resync = resync
             journal.add_recipient(recipient)
 
+    def has_precommit(self, operation: str, kind: str) -> bool:
+        return any((operation, kind) in hooks for hooks in self._precommit.values())
+
     def precommit(
         self, context: RequestContext, change: Change, make_context: ContextFactory
     ) -> None:
@@ -166,6 +169,9 @@ class _Postcommit(Recipient):
         if (change.operation, change.kind) not in self._hooks:
             return False
         return not self._is_choosy or bool(self._ask("wants_postcommit", change))
+
+    def follows(self, kind: str) -> bool:
+        return ("update", kind) in self._hooks
 
     def order_key(self, change: Change) -> str | None:
         if not self._has_keys or change.kind == "resync":

@@ -124,6 +124,11 @@ class Ml2Plugin:
             around["original_inactive_bindings"] = original.get(INACTIVE, []) if original else []
         return around
 
+    def is_followed(self, kind: str) -> bool:
+        recipients = self.engine.journal.recipients.values()
+        has_hook = self.drivers.mechanisms.has_precommit("update", kind)
+        return has_hook or any(each.follows(kind) for each in recipients)
+
     def precommit(self, write: Write, changes: Sequence[Change]) -> None:
         self._contexts.call_precommit_hooks(write, changes)
 

@@ -57,7 +57,8 @@ class Listing(ResourceExtension):
         key = self._kinds[0].listed_in
         for parent in documents:
             listed, entries = parent.get(key, ()), found[parent["id"]]
-            yield parent if _agree(listed, entries) else parent | {key: entries}
+            # A parent with null for the list keeps no copies.
+            yield parent if listed is None or _agree(listed, entries) else parent | {key: entries}
 
 
 def _agree(listed: Sequence[ResourceDict], entries: Sequence[ResourceDict]) -> bool:

@@ -6,6 +6,7 @@ import pytest
 
 from ml2core.api import ApiError, ServiceUnavailable
 from ml2core.rpc.errors import IncompatibleResourceVersion
+from ml2core.services.security_groups import crowds
 from ml2core.testing.cloud import Insides
 
 from .support import (
@@ -127,6 +128,13 @@ def test_each_way_that_a_rule_can_go_is_pushed(cloud, agent):
     cloud.call("DELETE", f"security-groups/{other['id']}")
     gone = {naming["id"], *(rule["id"] for rule in other["security_group_rules"])}
     assert {(event, rule["id"]) for event, rule in ear.pushes()} == {("deleted", i) for i in gone}
+
+
+def test_a_group_with_many_rules_has_them_all(cloud, agent, monkeypatch):
+    monkeypatch.setattr(crowds, "MOST_LISTED", 2)
+    rule = new_rule(cloud, group := new_group(cloud))
+    ids = [each["id"] for each in (*group["security_group_rules"], rule)]
+    assert [each["id"] for each in agent.pull("SecurityGroup", group["id"])["rules"]] == ids
 
 
 def test_a_push_outlasts_a_broker_that_is_down(cloud, agent, monkeypatch):

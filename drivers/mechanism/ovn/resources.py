@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from ml2core.api import Core, Document, ResourceContext, chunks, constants, stored
+from ml2core.api import Core, Document, RequestContext, ResourceContext, chunks, constants, stored
 
 METADATA_OWNER = "network:distributed"
 HOST = "binding:host_id"
@@ -178,13 +178,21 @@ class Reader:
             for each in self._store.find(kind, self._store.columns(kind)[name].in_(some))
         }
 
-    @staticmethod
-    def _assemble(found: dict[str, dict[str, Document]], known: dict[str, Document]) -> Resources:
+    def _with_rules(self, groups: dict[str, Document]) -> dict[str, Document]:
+        """Only its view is sure to list a group's rules."""
+        if not groups:
+            return {}
+        views = self._store.views(RequestContext(), "security_group", [*groups.values()])
+        return {view["id"]: view for view in views}
+
+    def _assemble(
+        self, found: dict[str, dict[str, Document]], known: dict[str, Document]
+    ) -> Resources:
         return Resources(
             networks=found["network"],
             subnets=found["subnet"],
             ports=found["port"],
-            groups=found["security_group"],
+            groups=self._with_rules(found["security_group"]),
             address_groups=found["address_group"],
             routers=found["router"],
             floating_ips=found["floatingip"],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from ml2core.api import Core, Document, ResourceDict
+from ml2core.api import Core, Document, RequestContext, ResourceDict
 
 from . import objects
 from .census import L2, L3, OPEN_VSWITCH
@@ -20,11 +20,19 @@ class Stored:
         return [self.convert(core.store.show(self.kind, each), each) for each in documents]
 
 
+class Completed(Stored):
+    """One whose documents may lack a part of what the API shows."""
+
+    def fields(self, core: Core, documents: Iterable[Document]) -> list[ResourceDict]:
+        found = list(documents)
+        return list(map(self.convert, core.store.views(RequestContext(), self.kind, found), found))
+
+
 STORED: Mapping[str, Stored] = {
     "Port": Stored("port", objects.port),
     "Network": Stored("network", objects.network),
     "Subnet": Stored("subnet", objects.subnet),
-    "SecurityGroup": Stored("security_group", objects.security_group),
+    "SecurityGroup": Completed("security_group", objects.security_group),
     "SecurityGroupRule": Stored("security_group_rule", objects.security_group_rule),
     "AddressGroup": Stored("address_group", objects.address_group),
     "QosPolicy": Stored("policy", objects.qos_policy),

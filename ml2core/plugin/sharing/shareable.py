@@ -36,6 +36,8 @@ def parts(engine: Engine, resources: Sequence[Resource[Any]]) -> list[ResourceEx
 
 
 class _Shareable(ResourceExtension[Write]):
+    follows_revisions = False
+
     def __init__(self, resource: Resource[Any], policies: Policies) -> None:
         self.name, self._resource, self._policies = resource.name, resource, policies
         if all(attribute.name != "shared" for attribute in resource.attributes):

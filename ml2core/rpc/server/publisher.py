@@ -24,7 +24,7 @@ from ml2core.api import (
 )
 from ml2core.api.changes import Operation
 from ml2core.engine.listing import Listing, Page
-from ml2core.engine.write import Write
+from ml2core.engine.write import REVISED, Write
 from ml2core.plugin.binding.model import LEVELS
 from ml2core.plugin.ml2 import Ml2Plugin
 
@@ -176,7 +176,7 @@ class Publisher(Recipient):
                 raise BadChange(error.message) from None
         engine = self._plugin.engine
         for kind, ids in self._to_republish(changes).items():
-            views = [engine.show(kind, each) for each in engine.get(kind, ids).values()]
+            views = engine.views(RequestContext(), kind, [*engine.get(kind, ids).values()])
             objects, context = self._objects(kind, views, pulled=False), changes[-1].context
             try:
                 self._registry.push(objects, "updated", context)
@@ -185,12 +185,13 @@ class Publisher(Recipient):
                 self.push(objects, "updated", context)
 
     def _to_republish(self, changes: Sequence[Change]) -> dict[str, set[str]]:
-        found: dict[str, set[str]] = {}
+        named = [(c.current["kind"], c.current["id"]) for c in changes if c.kind == REVISED]
         for kind, affected in self._affected:
-            ids = {each for change in changes for each in affected(change)}
-            if ids and self._bus.is_heard(topics.resource_topic(self._kinds[kind].resource_type)):
-                found.setdefault(kind, set()).update(ids)
-        return found
+            named += [(kind, each) for change in changes for each in affected(change)]
+        found: dict[str, set[str]] = {}
+        for kind, resource_id in named:
+            found.setdefault(kind, set()).add(resource_id)
+        return {kind: ids for kind, ids in found.items() if self._is_kind_heard(kind)}
 
     def _do_without(self, change: Change) -> bool:
         """Get past a push that is too large, if its resource has since changed or gone."""
@@ -205,9 +206,12 @@ class Publisher(Recipient):
         return now is None or now.get("revision_number", 0) > revision
 
     def _is_heard(self, change: Change) -> bool:
-        if published := self._kinds.get(change.kind):
+        return change.kind == _PUSHED or self._is_kind_heard(change.kind)
+
+    def _is_kind_heard(self, kind: str) -> bool:
+        if published := self._kinds.get(kind):
             return self._bus.is_heard(topics.resource_topic(published.resource_type))
-        return change.kind == _PUSHED
+        return False
 
     def _send(self, changes: Sequence[Change]) -> None:
         registry, in_use = self._registry, self._versions_in_use()

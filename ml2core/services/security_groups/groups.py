@@ -1,6 +1,6 @@
 """Security groups, and each project's default group."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import sqlalchemy as sa
 
@@ -14,12 +14,13 @@ from ml2core.api import (
     Request,
     RequestContext,
     Resource,
+    ResourceDict,
     Write,
     parsers,
 )
 from ml2core.api.rules import READER
 
-from . import tables
+from . import crowds, tables
 from .default_rules import DefaultRules, requests_for
 from .rules import Rules
 
@@ -101,8 +102,16 @@ class Groups(Resource):
         own = [rule for rule in found if rule["security_group_id"] == group_id]
         naming = [rule["id"] for rule in found if rule["security_group_id"] != group_id]
         self._rules.delete_many(write, list(write.lock(self._rules.name, naming).values()))
+        # Drivers are to see the group's last state with its rules.
+        write.view(self.name, group_id)
         write.remove(self._rules.name, own)
         write.remove(self.name, [document])
+
+    def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
+        crowds.complete(self.core.store, views)
+
+    def recompute(self, documents: Sequence[Document]) -> Iterable[Document]:
+        return crowds.recomputed(self.core.store, documents)
 
     def before_search(self, context: RequestContext, filters: Filters) -> None:
         """A project that lists its groups always finds the default one."""

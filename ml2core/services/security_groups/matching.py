@@ -12,7 +12,7 @@ from ml2core.api.constants import IP_PROTOCOL_MAP
 
 _WITH_PORTS = ("dccp", "sctp", "tcp", "udp", "udplite")
 _REMOTES = ("remote_ip_prefix", "remote_group_id", "remote_address_group_id")
-_ANYWHERE = ("0.0.0.0/0", "::/0")
+_ANYWHERE = frozenset({None, "0.0.0.0/0", "::/0"})
 _ICMP = (1, 58)
 _ONLY_IPV6 = (41, 43, 44, 58, 59, 60)
 _ICMP_IN_IPV6 = {"icmp": "ipv6-icmp", "icmpv6": "ipv6-icmp", "1": "58"}
@@ -131,17 +131,23 @@ def completed(rule: Document) -> Document:
     return rule
 
 
+def quick_test(new: Sequence[Document]) -> dict[str, set[Any]]:
+    """For two attributes in which most rules differ, the values that a duplicate can have."""
+    lows, prefixes = {r["port_range_min"] for r in new}, {r["remote_ip_prefix"] for r in new}
+    return {
+        # An old rule may spell every port as a range.
+        "port_range_min": lows | {1} if None in lows else lows,
+        "remote_ip_prefix": prefixes | _ANYWHERE if prefixes & _ANYWHERE else prefixes,
+    }
+
+
 def refuse_duplicates(
     present: Iterable[Document], new: Sequence[Document], error_types: tuple[str, str]
 ) -> None:
     """The errors are for a rule that exists, and for one that is sent twice."""
-    # Most rules differ in a way that is quick to see. An old rule may spell every port as a range.
-    lows = {1, None, *(rule["port_range_min"] for rule in new)}
-    prefixes = {None, *_ANYWHERE, *(rule["remote_ip_prefix"] for rule in new)}
-    alike = (
-        r for r in present if r["port_range_min"] in lows and r["remote_ip_prefix"] in prefixes
-    )
-    ids = {_meaning(rule): rule["id"] for rule in alike}
+    for name, values in quick_test(new).items():
+        present = [rule for rule in present if rule[name] in values]
+    ids = {_meaning(rule): rule["id"] for rule in present}
     sent: set[Hashable] = set()
     for meaning in map(_meaning, new):
         if meaning in ids:

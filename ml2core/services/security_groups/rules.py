@@ -14,7 +14,7 @@ from ml2core.api import (
 )
 
 from ..listed_rule import ListedRule
-from . import matching, tables
+from . import crowds, matching, tables
 
 _GROUP_MEMBER = "rule:admin_only or (role:member and rule:sg_owner)"
 
@@ -62,14 +62,25 @@ class Rules(ListedRule):
             )
         group = write.get_one(self.parent.kind, group_id)
         rules = [self.new_rule(write, group, request) for request in requests]
+        is_crowded = crowds.is_crowded(group, len(rules))
         matching.refuse_duplicates(
-            group[self.listed_in],
+            crowds.alike(write, group_id, rules) if is_crowded else group[self.listed_in],
             rules,
             ("SecurityGroupRuleExists", "DuplicateSecurityGroupRuleInPost"),
         )
-        write.add(self.name, rules, requests)
-        write.replace(self.parent.kind, [self.with_rules(group, rules)])
+        if is_crowded:
+            crowds.add(write, group_id, rules, requests)
+        else:
+            write.add(self.name, rules, requests)
+            write.replace(self.parent.kind, [self.with_rules(group, rules)])
         return rules
+
+    def delete_many(self, write: Write, rules: Sequence[Document]) -> None:
+        groups = write.lock(self.parent.kind, (rule["security_group_id"] for rule in rules))
+        crowded = [each for each, group in groups.items() if crowds.is_crowded(group)]
+        for each in crowded:
+            crowds.remove(write, each, [r for r in rules if r["security_group_id"] == each])
+        super().delete_many(write, [r for r in rules if r["security_group_id"] not in crowded])
 
     def new_rule(self, write: Write, group: Document, request: Request) -> Document:
         known = {"security_group_id": group["id"], "project_id": group["project_id"]}

@@ -41,6 +41,9 @@ rules = sa.Table(
     column("created_at", 20),
     column("updated_at", 20),
     column("document", LongText),
+    sa.Index(
+        "ix_security_group_rules_alike", "security_group_id", "port_range_min", "remote_ip_prefix"
+    ),
 )
 
 default_rules = sa.Table(
