@@ -120,6 +120,23 @@ def test_a_follower_outlives_its_version(cloud, follow, fate):
     eventually(lambda: reader.names() == ["after"])
 
 
+@pytest.mark.parametrize("everything", [False, True])
+def test_a_feed_that_cannot_be_read_keeps_no_other_from_repair(cloud, follow, everything):
+    cloud.core.producer.add_feed(faulty := type("Faulty", (Names,), {"name": "faulty"})(None))
+    faulty.read = lambda key, items: {}
+    reader = follow(network := cloud.network())
+    reader.feeds.follow([other := ("faulty", network["id"])])
+    reader.line.drops = lambda: True
+    cloud.port(network, name="lost")
+    cloud.drain()
+    faulty.read = lambda key, items: {}[key]
+    (reader.follower.fetch_all_soon if everything else reader.follower.check_soon)()
+    eventually(lambda: reader.names() == ["lost"])
+    faulty.read = lambda key, items: {"is": "well again"}
+    eventually(lambda: reader.feeds.follow([other])[other] == {"is": "well again"})
+    assert list(reader.heard) == [(reader.name, None), (other, None)]
+
+
 def test_versions_that_nobody_fetches_are_forgotten(cloud, follow):
     kept, old = (follow(cloud.network()).name for _ in "12")
     versions, rows = cloud.core.producer.feeds.versions, tables.feed_versions

@@ -18,6 +18,8 @@ class Copy:
         self.version = UNFOLLOWED
         #: The highest version that is known to exist.
         self.latest = UNFOLLOWED
+        #: Whether it must be fetched again, whatever its version.
+        self.is_doubted = False
         # Both by the version that an update follows.
         self._early: dict[int, Update] = {}
         self._during_fetch: dict[int, Update] | None = None
@@ -45,7 +47,7 @@ class Copy:
     def end_fetch(self, version: int, items: Mapping[str, Any]) -> None:
         self._early, self._during_fetch = self._during_fetch or {}, None
         self.latest = max([version, *(each.version for each in self._early.values())])
-        self.version, self.items = version, items
+        self.version, self.items, self.is_doubted = version, items, False
         self._advance()
 
     def _advance(self) -> set[str]:

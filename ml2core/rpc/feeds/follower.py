@@ -1,5 +1,6 @@
 """Keep copies of the tables that an agent follows, and repair them when an update is lost."""
 
+import contextlib
 import logging
 import random
 import threading
@@ -13,7 +14,7 @@ from ml2core.api import ApiError, Bus, ServiceUnavailable, Subscriber, chunks
 from .. import topics
 from ..arguments import checked
 from .copies import Copy
-from .wire import NO_FEED, Name, Update, digest, routing_key
+from .wire import NO_FEED, UNFOLLOWED, Name, Update, digest, routing_key
 
 LOG = logging.getLogger(__name__)
 
@@ -155,10 +156,14 @@ class Follower:
             if name in subscription.names:
                 subscription.on_change(name, items)
 
-    def _fetch(self, is_due: Callable[[Name, Copy], bool]) -> None:
+    def _fetch(self, is_due: Callable[[Name, Copy], bool], feed: str | None = None) -> None:
         with self._fetching:
             with self._lock:
-                due = {name: copy for name, copy in self._copies.items() if is_due(name, copy)}
+                due = {
+                    name: copy
+                    for name, copy in self._copies.items()
+                    if feed in (None, name[0]) and is_due(name, copy)
+                }
             if due:
                 # First, so that every change is in the answer or in an update.
                 self._listen()
@@ -199,11 +204,13 @@ class Follower:
                 self._woken.wait(self._check_at - time.monotonic())
 
     def _check(self) -> None:
-        if time.monotonic() >= self._trusted_until:
-            self._fetch(lambda name, copy: copy.is_fetched)
-            self._trusted_until = _next_full_fetch()
-            return
+        """Find the copies that `_catch_up` must fetch."""
         with self._lock:
+            if time.monotonic() >= self._trusted_until:
+                self._trusted_until = _next_full_fetch()
+                for copy in self._copies.values():
+                    copy.is_doubted = copy.is_fetched
+                return
             ours = {name: copy.version for name, copy in self._copies.items() if copy.is_fetched}
         if not ours:
             return
@@ -215,16 +222,32 @@ class Follower:
         versions = self._call("compare_feeds", follower=self._id, names=names)["versions"]
         self._told, theirs = names, dict(zip(names, versions, strict=True))
         with self._lock:
-            for name, copy in self._copies.items():
-                copy.latest = max(copy.latest, theirs.get(name, copy.latest))
-        # The server has forgotten these, lost the feed, or been given an older database.
-        self._fetch(lambda name, copy: name in ours and theirs[name] < ours[name])
+            for name in theirs.keys() & self._copies.keys():
+                copy = self._copies[name]
+                copy.latest = max(copy.latest, theirs[name])
+                # The server has forgotten it, lost the feed, or been given an older database.
+                copy.is_doubted |= theirs[name] < ours[name]
 
     def _catch_up(self) -> None:
         with self._lock:
             goals = {name: copy.latest for name, copy in self._copies.items() if copy.is_behind}
-        if goals and not self._stopping.wait(_GRACE_SECONDS + self.turn()):
-            self._fetch(lambda name, copy: name in goals and copy.version < goals[name])
+            feeds = {feed for feed, _ in self._copies}
+        if goals and self._stopping.wait(_GRACE_SECONDS + self.turn()):
+            return
+
+        def is_due(name: Name, copy: Copy) -> bool:
+            return copy.is_doubted or copy.version < goals.get(name, UNFOLLOWED)
+
+        try:
+            self._fetch(is_due)
+        except ServiceUnavailable:
+            raise
+        except Exception:
+            # A feed that the server cannot read must not keep the others out of date.
+            for feed in feeds:
+                with contextlib.suppress(Exception):
+                    self._fetch(is_due, feed)
+            raise
 
     def _call(self, method: str, **arguments: Any) -> Any:
         try:
