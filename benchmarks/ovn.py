@@ -1,7 +1,7 @@
 """Time the OVN driver beside Neutron's own. ML2_PEERS names the folder that has `neutron-peer`.
 
     python -m benchmarks.ovn create [--ports 100]
-    python -m benchmarks.ovn resync [--ports 10000] [--patience 360]
+    python -m benchmarks.ovn resync [--ports 10000] [--patience 150]
 
 The two share a MariaDB, and each has OVN databases of its own. ovn-northd does not run.
 """
@@ -100,9 +100,8 @@ def create(args, peer, server, sides):
 
 
 def show(title, ours, theirs, unit="ms"):
-    print(
-        f"  {title:26} ml2core {ours:6.1f} {unit}, Neutron {theirs:6.1f} {unit}: {theirs / ours:.1f}x"
-    )
+    both = f"ml2core {ours:6.1f} {unit}, Neutron {theirs:6.1f} {unit}"
+    print(f"  {title:26} {both}: {theirs / ours:.1f}x")
 
 
 def seed(peer, count):
@@ -198,7 +197,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["create", "resync"])
     parser.add_argument("--ports", type=int)
-    parser.add_argument("--patience", type=float, default=360, help="seconds for one repair")
+    parser.add_argument("--patience", type=float, default=150, help="seconds for one repair")
     args = parser.parse_args()
     work, usual = {"create": (create, 100), "resync": (resync, 10_000)}[args.what]
     args.ports = args.ports or usual
