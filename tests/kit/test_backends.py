@@ -87,6 +87,23 @@ class PlugsWhileBinding(Plugs):
             super().delete_port_postcommit(context)
 
 
+class OmitsANetworksName(Plugs):
+    """The kit first compares the backend after a port's hooks, which are not to blame."""
+
+    breaks = "backend_matches_database", "create_network_postcommit or "
+    contract = Plugs.contract | {
+        "expected_backend": lambda _, cloud: sorted(
+            plugs_of(cloud) + [(each["id"], each["name"]) for each in cloud.search("network")]
+        )
+    }
+
+    def create_network_postcommit(self, context):
+        self.delete_network_postcommit(context)
+        PLUGGED.append((context.current["id"], ""))
+
+    delete_network_postcommit = Plugs.delete_port_postcommit
+
+
 class RemembersItsPorts(Plugs):
     breaks = "backend_matches_database", "left the backend wrong", "two servers in turn"
 

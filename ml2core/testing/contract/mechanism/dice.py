@@ -61,7 +61,7 @@ def _recover(stage: Stage) -> None:
     stage.spy.rule = rules.BEARS_ALL
     stage.bench.insides.bind_again()
     stage.bench.drain()
-    stage.spy.heard.clear()
+    stage.spy.suspects.clear()
 
 
 class _Player:

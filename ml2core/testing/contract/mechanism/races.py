@@ -124,6 +124,6 @@ def _race(
     overlap = Overlap(stage, number, *requests)
     with stage.passive(rules.RACES):
         results = overlap.run()
-    stage.spy.heard.clear()
+    stage.spy.suspects.clear()
     stage.compare(rules.RACES)
     return results, overlap.has_stopped

@@ -134,7 +134,7 @@ def unfit_agents(stage: Stage, case: Case) -> None:
     agents = [agent for agent in stage.agents.values() if agent.host == host]
     if not agents or not any(offer.agent_types for offer in stage.spy.offers):
         return
-    with stage.network(case, "on a host whose agent is unfit") as network:
+    with stage.network(case, "on a host whose agent is unsuitable") as network:
         if not network:
             return
 

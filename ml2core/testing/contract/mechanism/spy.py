@@ -60,8 +60,8 @@ class Spy:
         self.last_error = "", ""
         #: Entered around each postcommit hook while the spy is passive.
         self.around: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
-        #: The postcommit hooks that have been called since the step began.
-        self.heard: list[str] = []
+        #: The postcommit hooks that have been called since the backend was last found correct.
+        self.suspects: set[str] = set()
         #: What the driver's `bind_port` has done so far.
         self.offers: list[Offer] = []
         self.agent_types: set[str] = set()
@@ -88,7 +88,6 @@ class Spy:
 
     def next_step(self) -> None:
         self._calls.clear()
-        self.heard.clear()
         self._rolled_back.clear()
 
     def _watch(self, name: str, hook: Hook, context: Any) -> Any:
@@ -159,7 +158,7 @@ class Spy:
         if rolls_back and not is_rerun:
             self._check_backend(rules.ROLLBACK, before, name, "changed the backend")
             self._rolled_back.add(key)
-            raise RetryRequest(RuntimeError("the contract kit plays a deadlock"))
+            raise RetryRequest(RuntimeError("the contract kit simulates a deadlock"))
         return answer
 
     def _guarded(self, name: str, hook: Hook, context: Any) -> Any:
@@ -168,7 +167,7 @@ class Spy:
 
     def _postcommit(self, name: str, hook: Hook, context: Any) -> None:
         operation, _, kind = name.removesuffix("_postcommit").partition("_")
-        self.heard.append(name)
+        self.suspects.add(name)
         if self.is_passive:
             self._pass_on(name, hook, context)
             return
@@ -177,7 +176,7 @@ class Spy:
             return
         trouble = self.trouble if self._is_outermost else None
         if trouble == "outage":
-            raise ConnectionError("the contract kit plays an outage")
+            raise ConnectionError("the contract kit simulates an outage")
         if trouble != "crash before":
             again = _fresh(context)
             if self._deliver(rules.UNSEEN if is_withheld else self.rule, name, hook, context):

@@ -191,6 +191,7 @@ class Stage:
     def _expect_nothing(self, rule: Rule) -> None:
         if self.has_backend and not self.is_behind and not self.stored("network"):
             self.expect_backend(rule, "The delete hooks", lambda: self._empty_backend)
+            self.spy.suspects.clear()
 
     @contextlib.contextmanager
     def passive(self, rule: Rule) -> Iterator[None]:
@@ -256,11 +257,12 @@ class Stage:
         if self._overlooks_segments():
             self._leave_out('expected_backend does not read a network\'s "segments"')
         elif expected is not None:
-            where = " and ".join(dict.fromkeys(self.spy.heard)) or "The postcommit hooks"
+            where = " or ".join(sorted(self.spy.suspects)) or "The postcommit hooks"
             if self.read_backend() == expected:
                 self.report.check(rule, True)
             else:
                 self.expect_backend(rule, where, lambda: self.contract.expected_backend(self.bench))
+            self.spy.suspects.clear()
 
     def _overlooks_segments(self) -> bool:
         asked = self.bench.asked
