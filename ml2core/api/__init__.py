@@ -58,7 +58,7 @@ from .router_placement import RouterPlacement
 from .service_plugin import ServicePlugin
 from .shapes import BindingLevel, Network, Port, Segment, Subnet
 from .type_driver import PoolUsage, TypeDriver
-from .workers import PeriodicWorker, Worker
+from .workers import PeriodicWorker, ThreadWorker, Worker
 from .writes import Document, Edit, Request, Store, Write
 
 __all__ = [
@@ -129,6 +129,7 @@ __all__ = [
     "Subnet",
     "SubnetContext",
     "Subscriber",
+    "ThreadWorker",
     "TunnelIdInUse",
     "TypeDriver",
     "TypeDriverError",

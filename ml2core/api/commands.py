@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .errors import ConfigError
-from .workers import Worker
+from .workers import ThreadWorker, Worker
 
 __all__ = ["CommandFailed", "Commands"]
 
@@ -155,7 +155,7 @@ def _batch_word(word: object) -> str:
     return text
 
 
-class _Monitor:
+class _Monitor(ThreadWorker):
     def __init__(
         self,
         argv: Sequence[str],
@@ -164,23 +164,15 @@ class _Monitor:
         pause: float,
         stderr: int | None = None,
     ) -> None:
+        super().__init__(self._run, threading.Event())
         self._argv, self._pause, self._stderr = argv, pause, stderr
         self._on_output, self._on_restart = on_output, on_restart
         self._process: subprocess.Popen[bytes] | None = None
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
 
     def stop(self) -> None:
-        self._stopping.set()
+        super().stop()
         if self._process:
             self._process.terminate()
-
-    def wait(self) -> None:
-        if self._thread.is_alive():
-            self._thread.join()
 
     def _run(self) -> None:
         while not self._stopping.is_set():

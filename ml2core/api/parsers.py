@@ -22,6 +22,7 @@ __all__ = [
     "json_object",
     "list_of",
     "mac_address",
+    "no_zones",
     "one_of",
     "optional",
     "parse_value",
@@ -269,6 +270,14 @@ def json_object(max_length: int) -> Callable[[Any], dict[str, Any]]:
         return copy
 
     return parse
+
+
+@described(type="array", maxItems=0)
+def no_zones(value: Any) -> list[str]:
+    """For `availability_zone_hints`, which must be empty or null."""
+    if value not in (None, []):
+        raise ValueError("this server has no availability zones")
+    return []
 
 
 @described(enum=[4, 6])

@@ -16,4 +16,7 @@ class RouterPlacement(Protocol):
         """By router id, the ids of its agents, each with its priority. The highest is the best."""
 
     def place(self, router_id: str, agent: ResourceDict, priority: int | None) -> None:
-        """Put the router on the agent, or with None take it off. An unfit one is `NotFound`."""
+        """Put the router on the agent with this priority, or take it off if that is None.
+
+        Raise `NotFound` if the agent cannot run the router.
+        """

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from oslo_utils import uuidutils
+
 from . import constants
 from .contexts import Segment
 from .writes import Document
@@ -9,7 +11,9 @@ from .writes import Document
 __all__ = [
     "bindings_of",
     "blocks_of",
+    "forwarded_ports",
     "is_automatic",
+    "is_vm_port",
     "parent_of",
     "port_of_floating_ip",
     "ports_of_router",
@@ -74,6 +78,11 @@ def with_host(port: Document, host: str) -> Document:
     }
 
 
+def is_vm_port(port: Document) -> bool:
+    """Whether its `device_owner` and `device_id` name a VM of Nova's."""
+    return port["device_owner"].startswith("compute:") and uuidutils.is_uuid_like(port["device_id"])
+
+
 def parent_of(port: Document) -> str | None:
     """The id of the port whose device this one shares, as a trunk's subport does."""
     return port.get("_parent_port")
@@ -92,6 +101,12 @@ def ports_of_router(router: Document) -> list[str]:
 def port_of_floating_ip(floating_ip: Document) -> str:
     """The id of the port that holds its address on the external network."""
     return str(floating_ip["_port_id"])
+
+
+def forwarded_ports(forwarding: Document, side: str) -> range:
+    """The TCP or UDP ports on the "internal" or the "external" side of a port forwarding."""
+    ends = str(forwarding.get(f"{side}_port") or forwarding[f"{side}_port_range"]).split(":")
+    return range(int(ends[0]), int(ends[-1]) + 1)
 
 
 def blocks_of(port: Document) -> list[str]:

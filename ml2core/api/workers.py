@@ -23,20 +23,14 @@ class Worker(Protocol):
         """Return once it has ended."""
 
 
-class PeriodicWorker:
-    """Calls `task` in a thread, every `seconds`. An exception is logged, and the work goes on.
-
-    The first call comes after one wait, unless `at_once` is set.
-    """
+class ThreadWorker:
+    """Calls `run` once, in a thread. `stop` sets `stopping`, and `run` must then return soon."""
 
     def __init__(
-        self, task: Callable[[], object], seconds: float, *, at_once: bool = False
+        self, run: Callable[[], object], stopping: threading.Event, name: str | None = None
     ) -> None:
-        self._task = task
-        self._seconds = seconds
-        self._at_once = at_once
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._stopping = stopping
+        self._thread = threading.Thread(target=run, name=name, daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -47,6 +41,21 @@ class PeriodicWorker:
     def wait(self) -> None:
         if self._thread.is_alive():
             self._thread.join()
+
+
+class PeriodicWorker(ThreadWorker):
+    """Calls `task` in a thread, every `seconds`. An exception is logged, and the work goes on.
+
+    The first call comes after one wait, unless `at_once` is set.
+    """
+
+    def __init__(
+        self, task: Callable[[], object], seconds: float, *, at_once: bool = False
+    ) -> None:
+        super().__init__(self._run, threading.Event())
+        self._task = task
+        self._seconds = seconds
+        self._at_once = at_once
 
     def _run(self) -> None:
         name = getattr(self._task, "__qualname__", self._task)

@@ -44,13 +44,6 @@ _SOME_PORTS = (
 )
 
 
-@parsers.described(type="array", maxItems=0)
-def parse_no_zones(value: Any) -> list[str]:
-    if value not in (None, []):
-        raise ValueError("this server has no availability zones")
-    return []
-
-
 def _for_admins(name: str, parse: Callable[[Any], Any]) -> Attribute:
     return Attribute(name, parse, read_rule=rules.ADMIN, write_rule=rules.ADMIN)
 
@@ -79,7 +72,7 @@ class Networks(Resource[Write]):
         Attribute("subnets", default=[]),
         Attribute("mtu", parsers.integer(0)),
         Attribute("vlan_transparent", parsers.boolean, default=False, allow_put=False),
-        Attribute("availability_zone_hints", parse_no_zones, default=[], allow_put=False),
+        Attribute("availability_zone_hints", parsers.no_zones, default=[], allow_put=False),
         Attribute("availability_zones", default=[]),
         Attribute("ipv4_address_scope", default=None),
         Attribute("ipv6_address_scope", default=None),

@@ -75,7 +75,7 @@ class Scheduler(ResourceExtension, ABC):
     service: ClassVar[str]
     #: The resource's id, in a table whose other column is `host`.
     hosted: ClassVar[sa.Column[str]]
-    #: The error types for an agent that is unfit, that has the resource, and that has it not.
+    #: The error types for an unsuitable agent, one that has the resource, and one that lacks it.
     #: With the last one empty, taking a resource from an agent that has it not is no error.
     errors: ClassVar[tuple[str, str, str]]
 
@@ -176,7 +176,7 @@ class Scheduler(ResourceExtension, ABC):
             LOG.info("%s has moved from %s to %s, as an operator asked", what, old, new)
         else:
             LOG.warning(
-                "%s has moved from %s to %s, since its %s is dead, disabled, deleted or unfit",
+                "%s has moved from %s to %s, since its %s is dead, disabled, deleted or unsuitable",
                 *(what, old, new, self.agent_type),
             )
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from oslo_utils import uuidutils
-
 from ml2core.api import Change, Document, Edit, ResourceExtension, Write, constants, stored
 
 #: The kind of the changes that carry events through the journal.
@@ -23,10 +21,6 @@ _OUTCOMES = {_ACTIVE: "completed", constants.PORT_STATUS_ERROR: "failed"}
 _PLUGS = "_nova_plugs"
 # It was updated, and Nova is told of that once the drivers have been asked to bind it.
 _CHANGE_IS_OWED = "_nova_change_is_owed"
-
-
-def is_a_servers(port: Document) -> bool:
-    return port["device_owner"].startswith("compute:") and uuidutils.is_uuid_like(port["device_id"])
 
 
 def event(name: str, port: Document, **more: str) -> Event:
@@ -54,7 +48,7 @@ class PortEvents(ResourceExtension):
         conf = self.core.conf
         for edit in edits:
             port = edit.document or edit.original
-            if port is None or not is_a_servers(port):
+            if port is None or not stored.is_vm_port(port):
                 continue
             if conf.notify_nova_on_port_status_changes and edit.document:
                 _on_status(write, edit.original, port)

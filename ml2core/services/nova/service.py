@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from oslo_config import cfg
 
-from ml2core.api import Change, Document, Recipient, ResourceExtension, ServicePlugin
+from ml2core.api import Change, Document, Recipient, ResourceExtension, ServicePlugin, stored
 
 from . import events
 
@@ -106,7 +106,7 @@ def _events(change: Change, ports: Mapping[str, Document]) -> Iterator[events.Ev
         if change.kind == events.KIND:
             if events.still_holds(change.current["facts"], port):
                 yield change.current["event"]
-        elif port is None or not events.is_a_servers(port):
+        elif port is None or not stored.is_vm_port(port):
             continue
         elif change.kind == "floatingip":
             yield events.event(events.CHANGED, port)

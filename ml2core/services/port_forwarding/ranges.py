@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ml2core.api import BadRequest, Document, Request, parsers
+from ml2core.api.stored import forwarded_ports
 
 SIDES = ("internal", "external")
 #: For each floating IP. The agent needs an entry in the kernel for each port that is so shifted.
@@ -23,11 +24,6 @@ def parse_range(value: Any) -> str:
     return f"{first}:{last}"
 
 
-def ports_of(forwarding: Document, side: str) -> range:
-    first, last = map(int, forwarding[f"{side}_port_range"].split(":"))
-    return range(first, last + 1)
-
-
 def completed(request: Request, old: Document) -> Document:
     """Each side as both a port and a range, from whichever of the two the request has."""
     sides: Document = {}
@@ -40,7 +36,7 @@ def completed(request: Request, old: Document) -> Document:
             raise BadRequest(f"A port forwarding needs an {side}_port or an {side}_port_range.")
         first, last = map(int, span.split(":"))
         sides |= {f"{side}_port": first if first == last else None, f"{side}_port_range": span}
-    if len(ports_of(sides, "internal")) not in (1, len(ports_of(sides, "external"))):
+    if len(forwarded_ports(sides, "internal")) not in (1, len(forwarded_ports(sides, "external"))):
         raise BadRequest(
             "The internal ports must be as many as the external ones, or else just one."
         )
@@ -51,7 +47,7 @@ def check_no_overlap(forwardings: Iterable[Document], side: str, *keys: str) -> 
     """Refuse forwardings that agree in these attributes, and share a port on this side."""
     alike = defaultdict(list)
     for each in forwardings:
-        alike[tuple(each[key] for key in keys)].append(ports_of(each, side))
+        alike[tuple(each[key] for key in keys)].append(forwarded_ports(each, side))
     for spans in alike.values():
         for low, high in itertools.pairwise(sorted(spans, key=lambda span: span.start)):
             if high.start in low:
@@ -62,7 +58,7 @@ def check_no_overlap(forwardings: Iterable[Document], side: str, *keys: str) -> 
 
 
 def check_shifted(forwardings: Iterable[Document]) -> None:
-    pairs = ([ports_of(each, side) for side in SIDES] for each in forwardings)
+    pairs = ([forwarded_ports(each, side) for side in SIDES] for each in forwardings)
     count = sum(len(inner) for inner, outer in pairs if len(inner) > 1 and inner != outer)
     if count > MAX_SHIFTED_PORTS:
         raise BadRequest(

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import sqlalchemy as sa
-from oslo_utils import uuidutils
 
-from ml2core.api import Conflict, Document, Edit, ResourceExtension, Write, parsers
+from ml2core.api import Conflict, Document, Edit, ResourceExtension, Write, parsers, stored
 
 from . import tables
 from .claims import Claims
@@ -41,7 +40,7 @@ class Ports(ResourceExtension):
             if not (difference := BANDWIDTH.difference(before, after)):
                 continue
             provider = _rename_group(port, before, after)
-            if _is_a_servers(old):
+            if stored.is_vm_port(old):
                 shifts.append(Shift(old, provider, difference))
             elif max(difference.values()) > 0:
                 raise _conflict(port, "No server has the port, so clear the allocation first.")
@@ -61,7 +60,7 @@ class PoliciesInUse(ResourceExtension):
             if any(steps) or any(m.rule_ids(before) != m.rule_ids(after) for m in MINIMUMS):
                 grows = any(step > 0 for step in steps)
                 for port in self._allocated_ports(after["id"]):
-                    if grows or _is_a_servers(port):
+                    if grows or stored.is_vm_port(port):
                         raise _conflict(port, "Give the port another policy, or detach it first.")
 
     def _allocated_ports(self, policy_id: str) -> list[Document]:
@@ -76,10 +75,6 @@ class PoliciesInUse(ResourceExtension):
 
 def _updates(edits: Sequence[Edit]) -> list[tuple[Document, Document]]:
     return [(edit.original, edit.document) for edit in edits if edit.original and edit.document]
-
-
-def _is_a_servers(port: Document) -> bool:
-    return port["device_owner"].startswith("compute:") and uuidutils.is_uuid_like(port["device_id"])
 
 
 def _keep_packet_rate(port: Document, before: Document | None, after: Document | None) -> None:

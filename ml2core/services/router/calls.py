@@ -4,6 +4,7 @@ import logging
 from typing import Any, Literal
 
 from ml2core.api import Core, Document, RequestContext, ResourceDict, Write, parsers
+from ml2core.api.stored import ports_of_router
 from ml2core.rpc import as_service, checked
 
 from ..scheduling import hosts_of
@@ -28,7 +29,7 @@ class Calls:
         store, context = self._store, as_service(context)
         found = store.get("router", checked("router_ids", router_ids, list[str]))
         routers = [r for r in found.values() if host in hosts_of(r)]
-        ports = self._ports([each for router in routers for each in topology.port_ids(router)])
+        ports = self._ports([each for router in routers for each in ports_of_router(router)])
         floating = self._core.get_resources(
             context, "floatingip", {"router_id": [r["id"] for r in routers]}
         )

@@ -22,6 +22,7 @@ from ml2core.api import (
     parsers,
 )
 from ml2core.api.rules import MANAGER, MEMBER
+from ml2core.api.stored import ports_of_router
 
 from . import qos, tables, topology
 
@@ -109,7 +110,7 @@ class FloatingIps(Resource):
             new, old = edit.document, edit.original or UNASSOCIATED
             if new and any(new[key] != old[key] for key in ("router_id", "_subnet_id")):
                 router = new["router_id"] and write.get_one("router", new["router_id"])
-                new["_router_ports"] = topology.port_ids(router) if router else []
+                new["_router_ports"] = ports_of_router(router) if router else []
 
     def complete_views(self, context: RequestContext, views: Sequence[ResourceDict]) -> None:
         ports = self.core.store.get("port", (v["port_id"] for v in views if v["port_id"]))

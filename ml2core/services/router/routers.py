@@ -55,12 +55,6 @@ def _never(value: Any) -> bool:
     return False
 
 
-def _no_zones(value: Any) -> list[str]:
-    if value not in (None, []):
-        raise ValueError("this server has no availability zones")
-    return []
-
-
 class Routers(Resource):
     name = "router"
     collection = "routers"
@@ -73,7 +67,7 @@ class Routers(Resource):
         Attribute("routes", _ROUTES, default=[], allow_post=False),
         Attribute("distributed", _never, default=False, read_rule=ADMIN, write_rule=ADMIN),
         Attribute("ha", _never, default=False, read_rule=ADMIN, write_rule=ADMIN),
-        Attribute("availability_zone_hints", _no_zones, default=[], allow_put=False),
+        Attribute("availability_zone_hints", parsers.no_zones, default=[], allow_put=False),
         Attribute("availability_zones", default=[]),
         Attribute("flavor_id", default=None),
     )

@@ -8,10 +8,11 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from ml2core.api import Change, Conflict, Document, RequestContext, Write, constants
+from ml2core.api.stored import ports_of_router
 
 from ..notices import Notices
 from ..scheduling import Requirement, Scheduler, hosts_of
-from . import tables, topology
+from . import tables
 
 
 def binding_of(router: Document) -> dict[str, str]:
@@ -78,7 +79,7 @@ class RouterScheduler(Scheduler):
 
     def moved(self, write: Write, document: Document, before: Sequence[str]) -> None:
         self.notify(write, document, before)
-        for port_id in topology.port_ids(document):
+        for port_id in ports_of_router(document):
             write.update("port", port_id, binding_of(document))
 
     def add_host(self, write: Write, document: Document, host: str) -> None:

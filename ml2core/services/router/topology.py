@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from ipaddress import ip_address, ip_network
 
-from ml2core.api import BadRequest, Document, InUse, Write, constants
+from ml2core.api import BadRequest, Document, InUse, Write, constants, stored
 
 from . import tables
 
@@ -15,12 +15,8 @@ GATEWAY = constants.DEVICE_OWNER_ROUTER_GATEWAY
 INTERFACE = constants.DEVICE_OWNER_ROUTER_INTERFACE
 
 
-def port_ids(router: Document) -> list[str]:
-    return [each for each in (*router["_interfaces"], router["_gateway"]) if each]
-
-
 def ports_of(write: Write, router: Document) -> list[Document]:
-    return list(write.get("port", port_ids(router)).values())
+    return list(write.get("port", stored.ports_of_router(router)).values())
 
 
 def owner_of(write: Write, port: Document) -> Document | None:
@@ -28,7 +24,7 @@ def owner_of(write: Write, port: Document) -> Document | None:
     if port["device_owner"] not in (GATEWAY, INTERFACE):
         return None
     router = write.lock("router", [port["device_id"]]).get(port["device_id"])
-    return router if router and port["id"] in port_ids(router) else None
+    return router if router and port["id"] in stored.ports_of_router(router) else None
 
 
 def subnet_ids(port: Document) -> list[str]:
