@@ -9,6 +9,7 @@ import pytest
 
 from ml2core.api import ConfigError, ServiceUnavailable
 from ml2drivers.mechanism.ovn import mirror
+from ml2drivers.mechanism.ovn.options import TLS_FILES
 from ml2drivers.mechanism.ovn.ovsdb import Database
 from tests.journal.support import catch_up, owed
 from tests.processes import ServerProcess, eventually, free_port
@@ -140,6 +141,13 @@ def test_a_long_comparison_outlasts_the_servers_probes(empty, start, monkeypatch
         ("ovn_nb_connection = 127.0.0.1:6641", "Write tcp:HOST:PORT"),
         ("ovn_sb_connection =", "Write tcp:HOST:PORT"),
         ("ovn_sb_connection = ssl:127.0.0.1:6642", "ovn_sb_private_key must name a PEM file"),
+        ("ovn_nb_connection = tcp:127.0.0.1:66410", "Write tcp:HOST:PORT"),
+        ("ovn_nb_connection = tcp:127.0..1:6641", "Write tcp:HOST:PORT"),
+        (
+            "ovn_sb_connection = ssl:127.0.0.1:6642\n"
+            + "".join(f"ovn_sb_{each} = {__file__}\n" for each in TLS_FILES),
+            "must be readable PEM files",
+        ),
     ],
 )
 def test_a_bad_connection_stops_the_start(start, setting, complaint):

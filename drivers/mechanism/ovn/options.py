@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from oslo_utils.netutils import is_valid_ip
 
 from ml2core.api import ConfigError
 
-_REMOTE = re.compile(r"unix:.+|(tcp|ssl):([\w.-]+|\[[0-9a-fA-F:.]+\]):\d{1,5}")
+_HOST = r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|\[[0-9a-fA-F:.]+\]"
+_REMOTE = re.compile(rf"unix:.+|(tcp|ssl):({_HOST}):(?P<port>\d{{1,5}})", re.ASCII)
 TLS_FILES = ("private_key", "certificate", "ca_cert")
 
 
@@ -186,13 +188,33 @@ GLOBAL_OPTIONS = [
 def check_connection(options: Any, side: str) -> None:
     name = f"ovn_{side}_connection"
     for remote in options[name] or [""]:
-        if not _REMOTE.fullmatch(remote):
+        if not (parts := _REMOTE.fullmatch(remote)) or not 0 < int(parts["port"] or 1) < 2**16:
             raise ConfigError(
                 f"[ovn] {name} has {remote!r}. Write tcp:HOST:PORT, ssl:HOST:PORT or unix:PATH."
             )
-        for option in (f"ovn_{side}_{each}" for each in TLS_FILES):
-            if remote.startswith("ssl:") and not Path(options[option]).is_file():
-                raise ConfigError(f"[ovn] {option} must name a PEM file, since {name} has ssl.")
+    if not any(remote.startswith("ssl:") for remote in options[name]):
+        return
+    files = [f"ovn_{side}_{each}" for each in TLS_FILES]
+    for option in files:
+        if not Path(options[option]).is_file():
+            raise ConfigError(f"[ovn] {option} must name a PEM file, since {name} has ssl.")
+    try:
+        tls_context(*(options[option] for option in files))
+    except OSError as error:
+        raise ConfigError(
+            f"[ovn] {', '.join(files)} cannot be loaded: {error}. They must be readable PEM files, "
+            "and the key must be the certificate's own, with no passphrase."
+        ) from None
+
+
+def tls_context(key: str, certificate: str, authority: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # As in OVN's own programs: ovs-pki's certificates name no host.
+    context.check_hostname = False
+    context.load_verify_locations(authority)
+    # Without a password, OpenSSL would ask for one on the terminal.
+    context.load_cert_chain(certificate, key, password="")
+    return context
 
 
 @dataclass(frozen=True)

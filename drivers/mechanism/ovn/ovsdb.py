@@ -10,7 +10,6 @@ import itertools
 import json
 import os
 import socket
-import ssl
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -20,7 +19,7 @@ import msgspec
 
 from ml2core.api import ServiceUnavailable
 
-from .options import TLS_FILES
+from .options import TLS_FILES, tls_context
 
 #: Columns by name, and `_uuid`. A map is a dict, and any other value a list, even a single one.
 Record = dict[str, Any]
@@ -256,13 +255,7 @@ class Database:
         if scheme == "tcp":
             return connection
         with connection:
-            key, certificate, authority = self.tls_files
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            # As in OVN's own programs: ovs-pki's certificates name no host.
-            context.check_hostname = False
-            context.load_verify_locations(authority)
-            context.load_cert_chain(certificate, key)
-            return context.wrap_socket(connection)
+            return tls_context(*self.tls_files).wrap_socket(connection)
 
 
 def _connect_to_path(path: str, seconds: float) -> socket.socket:
