@@ -54,14 +54,15 @@ def sources(cloud: Inventory, word: str) -> list[End]:
     if isinstance(found, dict):
         return _fixed(_sender(cloud, found))
     ports = users_of(cloud, found)
-    if len(ports) > 1:
-        raise BadRequest(f"Several ports have {found}; give one's id: {candidates(cloud, ports)}")
-    if ports and layout.is_floating(ports[0]):
+    if len(ports) == 1 and layout.is_floating(ports[0]):
         floating = nat.floating_ip(cloud, ports[0])
         if not floating["port_id"]:
             raise BadRequest(f"Floating IP {found} has no port, so nothing sends from it.")
-        port = cloud.require("port", floating["port_id"])
-        return [End(ip_address(floating["fixed_ip_address"]), _sender(cloud, port))]
+        found = ip_address(floating["fixed_ip_address"])
+        network_id = cloud.require("port", floating["port_id"])["network_id"]
+        ports = layout.holders(cloud, network_id, found)
+    if len(ports) > 1:
+        raise BadRequest(f"Several ports have {found}; give one's id: {candidates(cloud, ports)}")
     return [End(found, _sender(cloud, ports[0]) if ports else None)]
 
 
@@ -80,7 +81,8 @@ def targets(cloud: Inventory, word: str, protocol: str, number: int | None) -> l
 def _find(cloud: Inventory, word: str) -> Document | Address:
     """A port, or an address. An address is never taken for a name, which any user may choose."""
     if address := as_address(word):
-        if address.is_multicast or address.is_link_local or address.is_loopback or not int(address):
+        is_special = address.is_multicast or address.is_link_local or address.is_loopback
+        if is_special or address.is_unspecified or str(address) == "255.255.255.255":
             raise BadRequest(
                 f"{address} cannot be followed; give a unicast address that can be routed."
             )

@@ -47,9 +47,17 @@ def holders(cloud: Inventory, network_id: str, address: Address) -> list[Documen
     ports = cloud.find("port", network_id=[network_id])
     spelt = str(address)
     fixed = [p for p in ports if any(each["ip_address"] == spelt for each in p["fixed_ips"])]
-    if fixed and fixed[0]["binding:host_id"]:
+    if fixed and (fixed[0]["binding:host_id"] or fixed[0]["device_owner"].startswith("network:")):
         return fixed
     return [port for port in ports if address in paired_addresses(port)] or fixed
+
+
+def possible_holder(cloud: Inventory, network_id: str, address: Address) -> Document | None:
+    """A port that is allowed a whole prefix with this address in it."""
+    for port in cloud.find("port", network_id=[network_id]):
+        if any(is_in(address, each["ip_address"]) for each in port["allowed_address_pairs"]):
+            return port
+    return None
 
 
 def is_external(network: Document) -> bool:

@@ -88,6 +88,7 @@ class Outside:
         joining = Joining(cloud, packet, goal)
         text = f"nothing outside the cloud has a route to {packet.destination}"
         if crossed:
+            text = f"{label('router', crossed[-1])} sends it out by its gateway, and {text}"
             raise self._trail.ended("route", crossed[-1], text, joining.from_router(crossed[0]))
         cure = joining.source_nat(router) if router and packet.is_reply else joining.floating_ip()
         if cure is None and outer:

@@ -121,7 +121,7 @@ def _gateway_hosts(cloud: Inventory, router: Document) -> Iterator[str]:
             if agents
             else "  No host has its gateway."
         )
-        yield from (f"  {agent(each)}" for each in agents)
+        yield from (f"    {agent(each)}" for each in agents)
 
 
 def router_port(cloud: Inventory, router: Document, port: Document) -> str:

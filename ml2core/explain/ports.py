@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ml2core.api import Document, constants, stored
-from ml2core.inventory import Inventory, agents_of, port_fault
+from ml2core.inventory import DISTRIBUTED_OWNERS, Inventory, agents_of, port_fault
 from ml2core.plugin.binding.model import Binding
 
 from . import cures, groups, layout
@@ -71,6 +71,10 @@ class Ports:
     def _check_binding(self, port: Document, doubt: str | None) -> None:
         binding, name = Binding.of(port), self._name(port)
         fault, blocks = port_fault(self._cloud, port), stored.blocks_of(port)
+        if port["device_owner"] in DISTRIBUTED_OWNERS:
+            doubt = "only a copy on the sender's host answers, and no host reports its copy"
+            self._trail.passed("binding", port, f"hosts have their own copies of {name}", doubt)
+            return
         if not fault:
             where = f" on host {binding.host}" if binding.host else ""
             self._trail.passed("binding", port, f"{name} is up{where}", doubt)

@@ -13,6 +13,7 @@ from ml2core.inventory import (
     router_agents,
     router_fault,
     router_ports,
+    why_no_host,
 )
 from ml2core.plugin.binding.explain import explain as explain_binding
 from ml2core.plugin.binding.explain import spell_call, spell_segment
@@ -95,6 +96,9 @@ def _port(cloud: Inventory, port: Document) -> _Report:
     subnets = layout.subnets_of(cloud, port)
     addresses = ", ".join(map(str, layout.addresses_of(port))) or "no address"
     lines = [*binding.lines, f"It has {addresses}, on {label('network', network)}."]
+    if not binding.host and (reason := why_no_host(cloud, port)):
+        # In place of the advice to give it one.
+        lines[1] = f"It needs no host, since {reason}."
     lines += (phrases.agent(each) for each in agents if each["alive"])
     lines += phrases.trunk(cloud, port)
     lines += phrases.security(cloud, port)

@@ -68,9 +68,16 @@ class Trail:
             Hop(self.leg, kind, place, text, True, doubt or self.detour, cure or Cure())
         )
 
-    def ended(self, kind: str, at: Document | None, text: str, cure: Cure | None = None) -> DeadEnd:
+    def ended(
+        self,
+        kind: str,
+        at: Document | None,
+        text: str,
+        cure: Cure | None = None,
+        doubt: str | None = None,
+    ) -> DeadEnd:
         """Raise what it returns."""
-        self.stopped(kind, at, text, cure)
+        self.stopped(kind, at, text, cure, doubt)
         return DeadEnd()
 
     def lost(self, kind: str, at: Document | None, text: str, doubt: str) -> DeadEnd:

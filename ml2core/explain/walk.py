@@ -50,7 +50,7 @@ class Walk:
 
     def _there_and_back(self) -> None:
         source, target, trail = self.source, self.target, self.trail
-        if source.port and source.port is target.port and self._is_local(source.port):
+        if source.port and self._is_local(source.port):
             trail.passed("route", source.port, "the packet never leaves the VM")
             self.finds_way = True
             return
@@ -66,7 +66,11 @@ class Walk:
         self._routers.check_bypassed()
 
     def _is_local(self, port: Document) -> bool:
-        return self.packet.destination in (self.packet.source, *layout.addresses_of(port))
+        address = self.packet.destination
+        if port is not self.target.port and not _stands_in(port, self.packet, self.target):
+            return False
+        is_its_alone = layout.holders(self._cloud, port["network_id"], address) == [port]
+        return address in (self.packet.source, *layout.addresses_of(port)) or is_its_alone
 
     def _travel(
         self, start: Document | None, packet: Packet, goal: End
@@ -191,7 +195,10 @@ class Walk:
         else:
             cure = joining.from_subnet(layout.subnet_with(cloud, network["id"], packet.source))
         text = f"no port on {label('network', network)} has {address}"
-        raise self.trail.ended("route", network, text, cure)
+        doubt = None
+        if holder := layout.possible_holder(cloud, network["id"], address):
+            doubt = f"the address pairs of {label('port', holder)} let its VM take {address}"
+        raise self.trail.ended("route", network, text, cure, doubt)
 
     def _gateway_behind(self, holder: Document) -> Document:
         floating = nat.floating_ip(self._cloud, holder)
@@ -243,9 +250,20 @@ class Walk:
             self._ports.receive(port, packet)
             doubt = "what a VM does with a packet for another address is up to that VM"
             raise self.trail.lost("route", port, f"{name} is the next hop", doubt)
-        if port is not goal.port:
+        if port is not goal.port and not _stands_in(port, packet, goal):
             text = f"{packet.destination} here is {name}, which is not the one that was meant"
             cure = Joining(self._cloud, packet, goal).floating_ip()
             raise self.trail.ended("route", port, text, cure)
         self._ports.receive(port, packet)
         return port
+
+
+def _stands_in(port: Document, packet: Packet, goal: End) -> bool:
+    """Whether the port has the goal's address as a virtual IP, which another port may reserve."""
+    address = packet.destination
+    if packet.is_reply or address not in layout.paired_addresses(port):
+        return False
+    if goal.port is None:
+        return True
+    is_reserved = address in layout.addresses_of(goal.port)
+    return is_reserved and goal.port["network_id"] == port["network_id"]

@@ -6,6 +6,8 @@ from ml2core.plugin.binding.model import Binding
 from .reader import Inventory
 
 _FIREWALL_EXTENSIONS = {"firewall", "fwaas_v2"}
+#: The owners of ports that each host has its own copy of, such as OVN's metadata port.
+DISTRIBUTED_OWNERS = ("network:distributed", "ovn-lb-hm:distributed")
 
 
 def agent_fault(agent: Document) -> str | None:
@@ -33,7 +35,7 @@ def port_fault(cloud: Inventory, port: Document) -> str | None:
     parent = cloud.get("port", stored.parent_of(port))
     if parent and (fault := port_fault(cloud, parent)):
         return f"its trunk's parent port is down: {fault}"
-    if port["status"] == constants.PORT_STATUS_ACTIVE or _needs_no_host(cloud, port):
+    if port["status"] == constants.PORT_STATUS_ACTIVE or why_no_host(cloud, port):
         return None
     if not binding.host:
         return "not bound to a host"
@@ -73,8 +75,11 @@ def router_fault(cloud: Inventory, router: Document) -> str | None:
     return "its status is ERROR" if router["status"] == "ERROR" else None
 
 
-def _needs_no_host(cloud: Inventory, port: Document) -> bool:
-    """A floating IP's port only holds its address, and a driver's router is on every host."""
+def why_no_host(cloud: Inventory, port: Document) -> str | None:
+    """Why it works without being bound."""
     owner = port["device_owner"]
-    is_routers = owner.startswith("network:router_") and cloud.routing_driver is not None
-    return is_routers or owner == constants.DEVICE_OWNER_FLOATING_IP
+    if owner == constants.DEVICE_OWNER_FLOATING_IP:
+        return "it only holds the address of a floating IP"
+    if owner.startswith("network:router_") and cloud.routing_driver:
+        return f"its router runs in the backend of {cloud.routing_driver}"
+    return "each host that needs it has its own copy" if owner in DISTRIBUTED_OWNERS else None

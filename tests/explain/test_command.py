@@ -105,6 +105,7 @@ def test_bad_input_is_named(scene, ml2):
         (["web", "--to=empty"], 1, "has no address"),
         (["web", "--to=2001:db8::1"], 1, "same IP version"),
         (["web", "--to=224.0.0.1"], 1, "unicast"),
+        (["web", "--to=255.255.255.255"], 1, "unicast"),
         (["10.0.1.1", "--to=db"], 1, "only forwards"),
         (["10.0.1.99", "--to=web"], 1, "No port has 10.0.1.99"),
         (["192.0.2.1", "--to=192.0.2.2"], 1, "No port has"),
@@ -132,3 +133,35 @@ def test_commands_are_safe_to_paste_whatever_the_names(scene, ml2, tmp_path, nam
     done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and f"--project={project}" in done.stdout.splitlines()
     assert "\x1b" not in text and not (tmp_path / "made").exists()
+
+
+def test_a_virtual_ip_is_followed_to_the_port_that_has_it(scene):
+    cloud, outside = scene.cloud, "198.51.100.7"
+    reserved = cloud.port(scene.blue, name="vip", fixed_ips=[{"ip_address": "10.0.2.200"}])
+    pairs = [{"ip_address": each} for each in ("10.0.2.200", "192.0.2.5")]
+    cloud.update("port", scene.db, allowed_address_pairs=pairs)
+    routes = [{"destination": "192.0.2.0/24", "nexthop": address(scene.db)}]
+    cloud.update("router", scene.router, routes=routes)
+    floating = cloud.create(
+        "floatingip", floating_network_id=scene.public["id"], port_id=reserved["id"]
+    )["floating_ip_address"]
+    for ends in (("web", "vip"), ("web", "192.0.2.5"), (floating, outside)):
+        assert scene.ask(*ends).arrives, ends
+    assert scene.ask(outside, floating).stopped_by["resource_id"] == scene.db["id"]
+    # The reply to a machine outside must not end at a VM that has the same address.
+    cloud.create("floatingip", floating_network_id=scene.public["id"], port_id=scene.web["id"])
+    cloud.update("port", scene.web, port_security_enabled=False, security_groups=[])
+    assert scene.ask("192.0.2.5", "web").stopped_by["leg"] == "reply"
+    cloud.update("port", scene.db, security_groups=[])
+    assert scene.ask("web", "vip").arrives is False
+    assert scene.ask("db", "vip").arrives and scene.ask("db", "10.0.2.200").arrives
+
+
+def test_a_port_that_needs_no_host_is_not_called_down(scene, ml2):
+    scene.cloud.port(scene.red, name="metadata", device_owner="network:distributed")
+    floating = scene.cloud.create("floatingip", floating_network_id=scene.public["id"])
+    [holder] = scene.cloud.search("port", f"device_id={floating['id']}")
+    for word in ("metadata", holder["id"]):
+        assert "It needs no host" in ml2(word).text and "binding:host_id" not in ml2(word).text
+    assert "0 down" in ml2("red").text
+    assert "only a copy on the sender's host" in scene.ask("web", "metadata").reason

@@ -175,3 +175,30 @@ def test_a_stateless_rule_for_some_source_ports(scene):
     assert unknown(scene.ask(*ends), "--source-port")
     assert scene.ask(*ends, source_port=40500).arrives
     assert scene.ask(*ends, source_port=50000).stopped_by["leg"] == "reply"
+
+
+def test_a_vm_may_have_any_address_of_an_allowed_prefix(scene):
+    scene.cloud.update("port", scene.db, allowed_address_pairs=[{"ip_address": "10.0.2.208/28"}])
+    assert unknown(scene.ask("web", "10.0.2.210"), "the address pairs of port 'db'")
+    assert scene.ask("web", "10.0.2.99").arrives is False
+
+
+def test_a_backend_that_forwards_ports_at_the_sender_misses_those_behind_another_router(build):
+    acme = Recorder()
+    acme.runs_routers, acme.dataplane = True, Dataplane(forwards_ports_at_sender=True)
+    scene = build("[ml2]\nmechanism_drivers = openvswitch,acme", acme=acme)
+    cloud, far = scene.cloud, scene.network("far", "10.0.3.0/24")
+    floating = cloud.create("floatingip", floating_network_id=scene.public["id"])
+    forwarding = {"protocol": "tcp", "external_port": 80, "internal_port": 8080}
+    forwarding |= {"internal_port_id": scene.db["id"], "internal_ip_address": address(scene.db)}
+    path = f"floatingips/{floating['id']}/port_forwardings"
+    cloud.call("POST", path, {"port_forwarding": forwarding})
+    scene.router = cloud.create("router")
+    scene.attach(far)
+    path = f"routers/{scene.router['id']}/add_router_interface"
+    cloud.request("PUT", path, {"port_id": cloud.port(scene.red)["id"]})
+    routes = [{"destination": "0.0.0.0/0", "nexthop": "10.0.1.1"}]
+    cloud.update("router", scene.router, routes=routes)
+    scene.vm("client", far)
+    found = scene.ask("client", floating["floating_ip_address"], "tcp", 80)
+    assert found.stopped_by["kind"] == "nat" and f"{address(scene.db)} port 8080" in found.advice[0]

@@ -89,6 +89,15 @@ def fair_sample(cases):
 
 
 def compare(trial, cases):
+    wrong = disagreements(trial, cases)
+    if trial.restart_crashed_switches():
+        wrong = disagreements(trial, cases)
+        assert not trial.restart_crashed_switches(), "Open vSwitch has crashed twice"
+    told = ["\n".join([str(case.question), *case.answer.lines]) for case in wrong]
+    assert not wrong, f"{len(wrong)} verdicts are wrong:\n\n" + "\n\n".join(told)
+
+
+def disagreements(trial, cases):
     """Hosts apply changes a little later, and lose first packets, so there are several tries."""
 
     def until_all_are(wanted, some):
@@ -102,9 +111,7 @@ def compare(trial, cases):
     until_all_are(False, stopped)
     # Now the paths are warm, and a single answer in three tries is a disagreement.
     tries = zip(*(trial.probe(stopped) for _ in range(3)), strict=True) if stopped else ()
-    wrong += [case for case, real in zip(stopped, tries, strict=True) if any(real)]
-    told = ["\n".join([str(case.question), *case.answer.lines]) for case in wrong]
-    assert not wrong, f"{len(wrong)} verdicts are wrong:\n\n" + "\n\n".join(told)
+    return wrong + [case for case, real in zip(stopped, tries, strict=True) if any(real)]
 
 
 def kinds_of(case):

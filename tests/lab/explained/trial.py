@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 
 from ml2core.explain import Answer, Question
-from ml2core.lab import machines, vms
+from ml2core.lab import daemons, machines, vms
+from ml2core.lab.processes import Daemon
 from tests.processes import eventually
 
 from . import prober, tagger
@@ -211,6 +212,18 @@ class Trial:
             return answers[token] == case.receiver or token in heard[case.receiver]
 
         return list(map(arrived, tokens, cases))
+
+    def restart_crashed_switches(self):
+        """Whether the fault that `probe` tries to avoid has stopped any. Their hosts were down."""
+        lab = self.cloud.lab
+        switches = (Daemon(lab, host.name, "ovs-vswitchd") for host in lab.hosts)
+        crashed = [each for each in switches if each.log.exists() and not each.pid]
+        for each in crashed:
+            last_line = each.log.read_text().splitlines()[-1]
+            assert "lib/conntrack.c" in last_line, last_line
+            print(f"{each} has crashed, and is restarted: {last_line}")
+            daemons.start(lab, each.machine, each.name)
+        return bool(crashed)
 
     def _exchange(self, batches):
         for name, probes in batches.items():
