@@ -121,12 +121,17 @@ class Write(Protocol):
         One that is unchanged is skipped. No driver's hook fires for a `derived` change.
         """
 
+    def is_followed(self, kind: str) -> bool:
+        """Whether a driver has a hook for this kind's updates, or a service needs each of them.
+
+        See `ResourceExtension.follows_revisions` and `Recipient.follows`.
+        """
+
     def revise(self, kind: str, resource_id: str, work: Callable[[], Document]) -> None:
         """Like `replace`, for a locked resource whose `complete_views` reads many rows.
 
         `work` changes those rows, and returns the resource's new document, which must differ from
-        the old one. The update is described only if a driver has a hook for it, or if
-        `ResourceExtension.follows_revisions` or `Recipient.follows` asks for it.
+        the old one. The update is described only if the kind `is_followed`.
         """
 
     def remove(self, kind: str, documents: Sequence[Document]) -> None:

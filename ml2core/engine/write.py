@@ -227,8 +227,11 @@ class Write:
             stored.save()
         self._tell(described, self._process(described, "update", edits, before, derived))
 
+    def is_followed(self, kind: str) -> bool:
+        return self._kinds[kind].is_followed or self._tools.plugin.is_followed(kind)
+
     def revise(self, kind: str, resource_id: str, work: Callable[[], Document]) -> None:
-        if self._kinds[kind].is_followed or self._tools.plugin.is_followed(kind):
+        if self.is_followed(kind):
             # The update's `original` must be built before `work` alters it.
             self.view(kind, resource_id)
             self.replace(kind, [work()])

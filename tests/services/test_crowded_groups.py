@@ -98,22 +98,29 @@ def test_duplicates_are_found(cloud):
         assert post_rule(cloud, group, **twin).error == (409, "SecurityGroupRuleExists")
 
 
-def test_a_driver_gets_the_whole_group(start):
-    cloud = start(follower=(driver := Follower()))
-    states = [new_group(cloud)]
-    rules = fill(cloud, states[0], range(1, MANY))
-    states.append(show(cloud, states[0]))
-    cloud.call("DELETE", f"{RULES}/{rules[0]['id']}")
-    states.append(show(cloud, states[0]))
-    cloud.call("DELETE", f"{GROUPS}/{states[0]['id']}")
-    assert [len(each["security_group_rules"]) for each in states] == [2, MANY + 1, MANY]
+@pytest.mark.parametrize("is_added_later", [False, True])
+def test_a_driver_gets_the_whole_group(start, is_added_later):
+    driver = Follower()
+    group = crowded(cloud := start() if is_added_later else start(follower=driver))
+    if is_added_later:
+        cloud = start(follower=driver)
+    [stored] = cloud.core.store.get("security_group", [group["id"]]).values()
+    assert (stored["security_group_rules"] is None) == is_added_later
+    driver.heard.clear()
+    states = [group]
+    new_rule(cloud, group, protocol="udp")
+    states.append(show(cloud, group))
+    cloud.call("DELETE", f"{RULES}/{group['security_group_rules'][0]['id']}")
+    states.append(show(cloud, group))
+    cloud.call("DELETE", f"{GROUPS}/{group['id']}")
+    assert [len(each["security_group_rules"]) - MANY for each in states] == [2, 3, 2]
     assert driver.heard == list(zip([*states[:2], None], [*states[1:], states[2]], strict=True))
 
 
 @pytest.mark.parametrize("part", [Extension, Listener])
 def test_a_service_that_follows_groups_gets_the_whole_group(start, part):
+    group = crowded(start())
     cloud = start("[DEFAULT]\nservice_plugins = own", own=(service := Service(part())))
-    group = crowded(cloud)
     new_rule(cloud, group, protocol="udp")
     cloud.drain()
     assert service.part.last == show(cloud, group)

@@ -24,8 +24,11 @@ _BYTES, _PLACE = "_rules_bytes", "_place"
 _COLUMNS = tables.rules.c
 
 
-def is_crowded(group: Document, new_rules: int = 0) -> bool:
-    return group[_LIST] is None or len(group[_LIST]) + new_rules > MOST_LISTED
+def is_crowded(write: Write, group: Document, new_rules: int = 0) -> bool:
+    if group[_LIST] is None:
+        return True
+    # Whoever follows groups gets all the rules at each change, and the copies give them sooner.
+    return len(group[_LIST]) + new_rules > MOST_LISTED and not write.is_followed(_GROUP)
 
 
 def alike(write: Write, group_id: str, new: Sequence[Document]) -> list[Document]:

@@ -62,7 +62,7 @@ class Rules(ListedRule):
             )
         group = write.get_one(self.parent.kind, group_id)
         rules = [self.new_rule(write, group, request) for request in requests]
-        is_crowded = crowds.is_crowded(group, len(rules))
+        is_crowded = crowds.is_crowded(write, group, len(rules))
         matching.refuse_duplicates(
             crowds.alike(write, group_id, rules) if is_crowded else group[self.listed_in],
             rules,
@@ -77,7 +77,7 @@ class Rules(ListedRule):
 
     def delete_many(self, write: Write, rules: Sequence[Document]) -> None:
         groups = write.lock(self.parent.kind, (rule["security_group_id"] for rule in rules))
-        crowded = [each for each, group in groups.items() if crowds.is_crowded(group)]
+        crowded = [each for each, group in groups.items() if crowds.is_crowded(write, group)]
         for each in crowded:
             crowds.remove(write, each, [r for r in rules if r["security_group_id"] == each])
         super().delete_many(write, [r for r in rules if r["security_group_id"] not in crowded])
