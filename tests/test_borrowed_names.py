@@ -43,7 +43,7 @@ def test_each_private_name_that_we_use_is_our_own():
         if (foreign := set(filter(is_private, used)) - ours)
     }
     assert borrowed == {
-        "insides.py": {"_executor_cls", "_poll_style_listener", "_new_tags"},
+        "insides.py": {"_executor_cls", "_get_connection", "_poll_style_listener", "_new_tags"},
         "sender.py": {"_send_notification"},
     }
 

@@ -304,9 +304,14 @@ def _commit(connection: sa.Connection) -> None:
 
 def _cause_in_database(error: BaseException) -> BaseException:
     cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, db_errors.DBError | sa.exc.DBAPIError):
+    # A driver that raises one exception object again can close the chain into a ring.
+    seen = set()
+    while cause is not None and id(cause) not in seen:
+        if isinstance(cause, db_errors.DBError | sa.exc.DBAPIError):
+            return cause
+        seen.add(id(cause))
         cause = cause.__cause__ or cause.__context__
-    return cause or error
+    return error
 
 
 def _roll_back(connection: sa.Connection) -> None:

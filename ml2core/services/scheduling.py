@@ -149,10 +149,9 @@ class Scheduler(ResourceExtension, ABC):
         documents = list(documents)
         agents = self._agents_on({host for each in documents for host in hosts_of(each)})
         if short := sum(len(agents.keys() & hosts_of(each)) < self._copies for each in documents):
-            # Given the type as well, SQLite would walk through all agents of it.
             most = max(_CANDIDATES, short * self._copies)
-            latest = self.core.store.find("agent", self._among_latest, most=most)
-            agents |= {each["host"]: each for each in latest}
+            # Given the type as well, SQLite would walk through all agents of it.
+            agents |= self._find_agents(self._among_latest, most=most)
         self._place(write, documents, agents, failover=False)
 
     def give(
@@ -243,7 +242,10 @@ class Scheduler(ResourceExtension, ABC):
 
     def _read_agents(self, *where: sa.ColumnElement[bool]) -> _Agents:
         of_type = self.core.store.columns("agent")["agent_type"] == self.agent_type
-        return {agent["host"]: agent for agent in self.core.store.find("agent", of_type, *where)}
+        return self._find_agents(of_type, *where)
+
+    def _find_agents(self, *where: sa.ColumnElement[bool], **values: Any) -> _Agents:
+        return {agent["host"]: agent for agent in self.core.store.find("agent", *where, **values)}
 
     def _agents_on(self, hosts: Collection[str]) -> _Agents:
         return (

@@ -117,7 +117,11 @@ def test_one_that_raises_or_hangs_harms_no_other(start):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("godo", "'godo' is not one of: good,"), ("stranger", "no Base"), ("misconfigured", "size")],
+    [
+        ("godo", "'godo' is not one of: good,"),
+        ("stranger", "not a subclass of Base"),
+        ("misconfigured", "size"),
+    ],
 )
 def test_a_mistake_in_the_configuration_stops_the_start(start, name, message):
     with pytest.raises(ConfigError, match=message):

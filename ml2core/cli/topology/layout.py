@@ -50,8 +50,20 @@ def blocks(sizes: Mapping[Card, Point], links: Sequence[Link] = ()) -> list[Bloc
 
 def shelves(placed: Sequence[Block], width: float = 0) -> list[tuple[Block, Point]]:
     """The blocks with their corners: in rows, of this width or of one that suits a screen."""
-    area = sum(block.width * block.height for block in placed)
-    width = max(width, 1.3 * math.sqrt(area), _MIN_WIDTH, *(block.width for block in placed))
+    side = math.sqrt(sum(block.width * block.height for block in placed))
+    least = max(width, _MIN_WIDTH, *(block.width for block in placed))
+    # Wide blocks can leave half of each row empty, and then a wider page is a smaller one.
+    tries = (_in_rows(placed, max(least, factor * side)) for factor in (1.3, 1.6, 1.9))
+    return min(tries, key=_longer_side)
+
+
+def _longer_side(corners: Sequence[tuple[Block, Point]]) -> float:
+    """Measured against a screen, which is half as wide again as it is high."""
+    sides = (max(x + block.width, 1.5 * (y + block.height)) for block, (x, y) in corners)
+    return max(sides, default=0)
+
+
+def _in_rows(placed: Sequence[Block], width: float) -> list[tuple[Block, Point]]:
     corners, x, y, bottom = [], 0.0, 0.0, 0.0
     for block in placed:
         if x + block.width > width:

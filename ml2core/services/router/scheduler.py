@@ -39,9 +39,9 @@ class RouterScheduler(Scheduler):
     def _taken_over_by(self) -> str | None:
         return next((n for n, d in self.core.mechanism_drivers.items() if d.runs_routers), None)
 
-    def _read_agents(self, *where: sa.ColumnElement[bool]) -> dict[str, Document]:
+    def _find_agents(self, *where: sa.ColumnElement[bool], **values: Any) -> dict[str, Document]:
         # With no agent in sight, routers leave the hosts that they have, and get no other.
-        return {} if self._taken_over_by() else super()._read_agents(*where)
+        return {} if self._taken_over_by() else super()._find_agents(*where, **values)
 
     def notify(self, write: Write, router: Document, also: Sequence[str] = ()) -> None:
         self._notices.send(write, router["id"], {*hosts_of(router), *also}, routers=[router["id"]])
