@@ -23,6 +23,7 @@ from ml2core.api import (
     SubnetContext,
     Worker,
     constants,
+    stored,
 )
 
 from . import agents, binding, metadata
@@ -208,7 +209,7 @@ class OvnMechanismDriver(MechanismDriver):
     def create_port_forwarding_precommit(self, context: ResourceContext) -> None:
         if (protocol := context.current["protocol"]) not in routers.FORWARDED_PROTOCOLS:
             raise InvalidInput(f"OVN does not forward {protocol}. Use tcp, udp or sctp.")
-        if len(routers.forwarded_ports(context.current, "external")) > _MAX_FORWARDED_PORTS:
+        if len(stored.forwarded_ports(context.current, "external")) > _MAX_FORWARDED_PORTS:
             raise InvalidInput(
                 f"OVN needs a row for each forwarded port, so a range may have at most "
                 f"{_MAX_FORWARDED_PORTS}. Associate the floating IP with the port instead."

@@ -10,7 +10,7 @@ from ovs.poller import Poller
 from ovs.stream import Stream
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 
-from ml2core.api import ApiError, Core
+from ml2core.api import ApiError, Core, ThreadWorker
 
 from .agents import Agents
 from .chassis import Chassis
@@ -51,8 +51,8 @@ class _Replica(connection.OvsdbIdl):  # type: ignore[misc]
             self.gateways = None
 
 
-class Watcher:
-    """A worker. `on_topology` is called when it has connected, and when the gateways differ."""
+class Watcher(ThreadWorker):
+    """`on_topology` is called when it has connected, and when the gateways differ."""
 
     def __init__(
         self, core: Core, southbound: Database, status: Status, on_topology: Callable[[], None]
@@ -61,18 +61,7 @@ class Watcher:
         self._agents = Agents(core)
         self._probe_interval = core.conf.ovn.ovsdb_probe_interval
         self._report_seconds = core.conf.agent_down_time / 4
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="ovn-watcher", daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._stopping.set()
-
-    def wait(self) -> None:
-        if self._thread.is_alive():
-            self._thread.join()
+        super().__init__(self._run, threading.Event(), "ovn-watcher")
 
     def _run(self) -> None:
         problem = ""

@@ -27,11 +27,6 @@ from .switches import cidrs_of, physical_network
 FORWARDED_PROTOCOLS = ("tcp", "udp", "sctp")
 
 
-def forwarded_ports(forwarding: Document, side: str) -> range:
-    span = str(forwarding.get(f"{side}_port") or forwarding[f"{side}_port_range"]).split(":")
-    return range(int(span[0]), int(span[-1]) + 1)
-
-
 class Router:
     def __init__(self, router: Document, resources: Resources, settings: Settings) -> None:
         self._router, self._resources, self._settings = router, resources, settings
@@ -208,7 +203,7 @@ class Router:
         rows: dict[str, Row] = {}
         for forwarding in floating.get("port_forwardings", ()):
             protocol = forwarding["protocol"]
-            outer, inner = (forwarded_ports(forwarding, side) for side in ("external", "internal"))
+            outer, inner = (stored.forwarded_ports(forwarding, s) for s in ("external", "internal"))
             for position, port in enumerate(outer if protocol in FORWARDED_PROTOCOLS else ()):
                 name = f"pf-floatingip-{floating['id']}-{protocol}"
                 name += f"-{port}" if len(outer) > 1 else ""
