@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from ml2core.api import ResourceDict, parsers
+from ml2core.api import ResourceDict, parsers, stored
 
 _PROTOCOLS = {"tcp": 6, "udp": 17, "dccp": 33, "sctp": 132}
 
@@ -27,9 +27,9 @@ def forwardings_of(router: ResourceDict) -> list[Forwarding]:
         Forwarding(
             parsers.one_of(*_PROTOCOLS)(each["protocol"]),
             IPv4Address(floating["floating_ip_address"]),
-            _ports(each, "external"),
+            stored.forwarded_ports(each, "external"),
             IPv4Address(each["internal_ip_address"]),
-            _ports(each, "internal"),
+            stored.forwarded_ports(each, "internal"),
         )
         for floating in router.get("_pf_floatingips", ())
         for each in floating["port_forwardings"]
@@ -39,11 +39,6 @@ def forwardings_of(router: ResourceDict) -> list[Forwarding]:
 def render(forwardings: Sequence[Forwarding]) -> str:
     head = "chain prerouting {\ntype nat hook prerouting priority dstnat; policy accept;"
     return "\n".join([head, *map(_rule, forwardings), "}"])
-
-
-def _ports(entry: ResourceDict, side: str) -> range:
-    ends = str(entry.get(f"{side}_port") or entry[f"{side}_port_range"]).split(":")
-    return range(int(ends[0]), int(ends[-1]) + 1)
 
 
 def _rule(each: Forwarding) -> str:
