@@ -33,9 +33,16 @@ class Claims:
     """Implements `ml2core.api.IdPool`. `lock` gives the pool itself, locked."""
 
     def __init__(
-        self, connection: sa.Connection, own: locks.Locks, name: str, lock: Callable[[str], Pool]
+        self,
+        connection: sa.Connection,
+        own: locks.Locks,
+        name: str,
+        lock: Callable[[str], Pool],
+        expected: int,
     ) -> None:
+        """`expected` is how many numbers the transaction is likely to take."""
         self._connection, self._locks, self._name, self._lock = connection, own, name, lock
+        self._expected = expected
         self._numbers: list[int] = []
         self._stored = 0
         self._held: set[str] = set()
@@ -57,7 +64,9 @@ class Claims:
             if (lane := self._lane(number)) in self._held:
                 self._numbers.append(number)
                 return number
-            if not self._try(lane):
+            # The lanes of a whole bulk request cost one statement.
+            further = (self._pool().take_free(ranges) for _ in range(self._expected - 1))
+            if not self._try(lane, (self._lane(each) for each in further if each is not None)):
                 self._passed = self._passed or lane
                 if len(self._busy) == len(_LANES):
                     break
@@ -85,10 +94,10 @@ class Claims:
     def _lane(self, number: int) -> str:
         return _LANES[(zlib.crc32(self._name.encode()) + number) % len(_LANES)]
 
-    def _try(self, lane: str) -> bool:
+    def _try(self, lane: str, further: Iterable[str] = ()) -> bool:
         if lane not in self._held and lane not in self._busy:
-            # A second number means a bulk request, which gets all the free lanes at once.
-            wanted = set(_LANES if self._numbers else [lane]) - self._held
+            # One that needs more than was foreseen gets all the free lanes at once.
+            wanted = set(_LANES if self._numbers else [lane, *further]) - self._held
             locks.POOLS.expect(self._connection, [self._name])
             if got := self._locks.take_free(locks.NAMES, wanted):
                 self._held, self._draft = self._held | got, None

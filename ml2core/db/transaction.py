@@ -30,6 +30,8 @@ class Transaction:
         self.after_commit: list[Callable[[], object]] = []
         #: The pools of what it has made itself. No other transaction knows their names.
         self.own_pools: set[str] = set()
+        #: How many numbers it is likely to take from a common pool.
+        self.expected_claims = 1
         self._session: Session | None = None
         self._pools: dict[str, pools.Pool] = {}
         self._claims: dict[str, Claims] = {}
@@ -58,7 +60,8 @@ class Transaction:
         """Like `pool`, but other transactions can take from it until `store_claims`."""
         if not self.writable or self.connection.dialect.name == "sqlite":
             return self.pool(name)
-        return self._claims.setdefault(name, Claims(self.connection, self.locks, name, self.pool))
+        new = Claims(self.connection, self.locks, name, self.pool, self.expected_claims)
+        return self._claims.setdefault(name, new)
 
     def store_claims(self) -> None:
         for _, claims in sorted(self._claims.items()):

@@ -110,6 +110,7 @@ class Networks(Resource[Write]):
         return [sa.select(ports.project_id).where(ports.network_id == resource_id)]
 
     def create(self, write: Write, requests: Sequence[Request]) -> list[Document]:
+        write.tx.expected_claims = len(requests)
         bare: list[Document] = [
             write.new_document(self.name, request) | {"_dynamic": []} for request in requests
         ]

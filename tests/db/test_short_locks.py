@@ -60,6 +60,13 @@ def test_a_network_passes_a_slow_one_of_its_project(cloud, slow, meanwhile, want
     assert [each[ID] for each in (held_up.result(), *others)] == [first, first + 1, first + 2]
 
 
+def test_a_network_passes_a_slow_bulk(cloud, slow, meanwhile):
+    held_up = meanwhile(cloud.call, "POST", "networks", {"networks": [{}, {}, {"name": "slow"}]})
+    other = cloud.network()
+    slow.go_on.set()
+    assert [each[ID] for each in held_up.result()] == [1, 2, 3] and other[ID] > 3
+
+
 def test_a_port_passes_a_slow_one_on_another_network(cloud, slow, meanwhile):
     one, other = cloud.network(), cloud.network()
     held_up = meanwhile(cloud.port, one, name="slow")
