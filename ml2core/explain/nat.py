@@ -3,7 +3,7 @@
 from dataclasses import replace
 from ipaddress import ip_address
 
-from ml2core.api import Document, NotFound
+from ml2core.api import Document, NotFound, stored
 from ml2core.api.datapath import Address
 from ml2core.inventory import Inventory
 
@@ -26,14 +26,10 @@ def address_of(floating: Document) -> Address:
     return ip_address(floating["floating_ip_address"])
 
 
-def ports_of(forwarding: Document, side: str) -> range:
-    return port_range(forwarding.get(f"{side}_port") or forwarding[f"{side}_port_range"])
-
-
 def forwarding_for(floating: Document, protocol: str, number: int | None) -> Document | None:
     forwardings: list[Document] = floating.get("port_forwardings", [])
     own = (each for each in forwardings if each["protocol"] == protocol)
-    return next((each for each in own if number in ports_of(each, "external")), None)
+    return next((each for each in own if number in stored.forwarded_ports(each, "external")), None)
 
 
 def addresses_leading_to(
@@ -56,7 +52,7 @@ def inward(floating: Document, packet: Packet) -> Packet | None:
     number = next(iter(packet.destination_ports), None)
     if number is None or not (forwarding := forwarding_for(floating, packet.protocol, number)):
         return None
-    outer, inner = ports_of(forwarding, "external"), ports_of(forwarding, "internal")
+    outer, inner = (stored.forwarded_ports(forwarding, each) for each in ("external", "internal"))
     return replace(
         packet,
         destination=ip_address(forwarding["internal_ip_address"]),

@@ -29,7 +29,7 @@ def agent(agent: Document) -> str:
 def security(cloud: Inventory, port: Document) -> Iterator[str]:
     for name in drivers_of(port)[-1:]:
         if name not in cloud.drivers or cloud.drivers[name].dataplane is None:
-            yield f"Whether the backend of {name} enforces what follows cannot be known."
+            yield f"ml2core cannot know whether the backend of {name} enforces the settings below."
     if reason := ports.why_unsecured(cloud, port):
         yield f"The port is not filtered, since {reason}."
         return

@@ -228,7 +228,9 @@ class Routers:
             return
         is_covered = nat.floating_source(cloud, router, reply.source) or layout.has_snat(router)
         if reply.version == 4 and is_covered and route.port is layout.gateway_of(cloud, router):
-            doubt = "some releases of the backend translate it all the same, which spoils it"
+            doubt = (
+                "some releases of the backend change that source, and the sender drops the reply"
+            )
             text = f"{label('router', router)} should leave the reply's source as it is"
             self._trail.passed("nat", router, text, doubt)
 

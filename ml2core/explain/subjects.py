@@ -95,7 +95,7 @@ def _port(cloud: Inventory, port: Document) -> _Report:
     network, agents = layout.network_of(cloud, port), agents_of(cloud, port)
     subnets = layout.subnets_of(cloud, port)
     addresses = ", ".join(map(str, layout.addresses_of(port))) or "no address"
-    lines = [*binding.lines, f"It has {addresses}, on {label('network', network)}."]
+    lines = [*binding.lines, f"It is on {label('network', network)}, and has {addresses}."]
     if not binding.host and (reason := why_no_host(cloud, port)):
         # In place of the advice to give it one.
         lines[1] = f"It needs no host, since {reason}."

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass, replace
 
-from ml2core.api import Document
+from ml2core.api import Document, constants
 from ml2core.api.datapath import Address
 from ml2core.inventory import Inventory
 from ml2core.plugin.binding.model import Binding
@@ -119,7 +119,7 @@ class Walk:
             forwarded = replace(forwarded, source=packet.destination)
         doubt = None
         if not self._ports.lets_out(port, forwarded):
-            doubt = "the sender's groups may also judge it as translated, and do not allow that"
+            doubt = "the sender's rules may be applied to the translated packet, and none allows it"
         text = f"floating IP {packet.destination} makes it {forwarded}"
         self.trail.passed("nat", floating, text, doubt)
         self._forwarded = forwarded
@@ -133,6 +133,10 @@ class Walk:
         if options and packet.version == 4 and (not found or found[0].via):
             doubt = self.trail.detour = (
                 f"the DHCP option {min(options)} of {name} alters its routes"
+            )
+        if port["device_owner"] == constants.DEVICE_OWNER_DHCP and found and found[0].via:
+            doubt = self.trail.detour = (
+                "a DHCP server has a route only if its agent is set to use dnsmasq_dns_servers"
             )
         if not found:
             self._ports.check_state(port)

@@ -202,3 +202,9 @@ def test_a_backend_that_forwards_ports_at_the_sender_misses_those_behind_another
     scene.vm("client", far)
     found = scene.ask("client", floating["floating_ip_address"], "tcp", 80)
     assert found.stopped_by["kind"] == "nat" and f"{address(scene.db)} port 8080" in found.advice[0]
+
+
+def test_a_dhcp_server_may_have_no_route(scene):
+    scene.vm("dhcp", scene.red, device_owner="network:dhcp")
+    assert scene.ask("web", "dhcp").arrives
+    assert unknown(scene.ask("db", "dhcp"), "dnsmasq_dns_servers")

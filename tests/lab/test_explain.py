@@ -17,14 +17,14 @@ import pytest
 
 from ml2core import config
 from ml2core.api import BadRequest
-from ml2core.explain import answer
+from ml2core.explain import Question, answer
 from ml2core.inventory import Inventory
 from ml2core.journal.backlog import Backlog
 from ml2core.lab.layout import CONTROLLER
 from ml2core.server import Server, load_drivers
 from tests.processes import eventually
 
-from .explained.trial import Trial
+from .explained.trial import Case, Trial
 
 pytestmark = pytest.mark.packets
 
@@ -151,6 +151,17 @@ def open_a_path(trial, server, cases, tried):
     compare(trial, [case])
 
 
+def ping_within(trial, server, host):
+    """One that arrives. With OVN, any other host on its path would apply a change to its ports."""
+    there = {each["id"] for each in trial.cloud.api.find("ports", **{"binding:host_id": host})}
+    pairs = itertools.permutations([p["id"] for p in trial.built.vms if p["id"] in there], 2)
+    for case in ask(server, [Case(Question(*pair), *pair) for pair in pairs]):
+        kinds = [hop["kind"] for hop in case.answer.hops]
+        if case.answer.arrives and "nat" not in kinds and kinds.count("router") < 2:
+            return case
+    pytest.fail(f"No two VMs on {host} can ping each other; take another seed")
+
+
 def compare_with_dead_agents(trial, server, cases):
     """What they have wired keeps working. After a change the verdict is unknown, and rightly so."""
     cloud = trial.cloud
@@ -170,8 +181,7 @@ def compare_with_dead_agents(trial, server, cases):
         relying = [c for c in ask(server, cases) if "is dead" in str(c.answer.notes)]
         compare(trial, relying)
         print(len(relying), "cases with dead agents:", dict(Counter(c.outcome for c in relying)))
-        there = {each["id"] for each in cloud.api.find("ports", **{"binding:host_id": "ovs2"})}
-        case = next(c for c in relying if c.answer.arrives and c.sender in there)
+        case = ping_within(trial, server, "ovs2")
         cloud.update("ports", case.sender, admin_state_up=False)
         assert next(ask(server, [case])).answer.arrives is None
         eventually(lambda: trial.probe([case]) == [True])

@@ -15,6 +15,7 @@ _HOST = "binding:host_id"
 _ROLES = {
     "compute:": "VM port",
     "network:dhcp": "DHCP port",
+    "network:distributed": "metadata port",
     "network:router_gateway": "gateway",
     "network:router_": "interface",
     constants.DEVICE_OWNER_FLOATING_IP: "floating IP",
