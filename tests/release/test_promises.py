@@ -55,16 +55,24 @@ def test_its_agent_allows_nothing_for_a_rule_that_it_does_not_know(probe):
 def test_no_write_takes_more_statements(probe):
     old, new = probe("release", "costs"), probe("today", "costs")
     dearer = {
-        "create a network": "it holds its project's default QoS policy against a delete",
-        "create a new project's network": "its default group is made from the default rules",
-        "add a route": "it reads the quota of routes",
+        # A project's first of a kind counts them, and stores the room left for later ones.
+        "name the granted group": 2,
+        "create a granted floating IP": 2,
+        # So does this, and its default group is made from the default rules.
+        "create a new project's network": 3,
+        # These keep that room right.
+        "lower a quota": 2,
+        "add a second interface": 1,
+        # It reads the quota of routes.
+        "add a route": 1,
+        # These look for the policy among routers and floating IPs too.
+        "delete a policy": 2,
+        "delete the default policy": 2,
+        "withdraw the policy": 2,
     }
-    # These look for the policy among routers and floating IPs too.
-    for name in ("delete a policy", "delete the default policy", "withdraw the policy"):
-        assert len(new.pop(name)) - len(old.pop(name)) <= 2
-    assert len(old) > 80
-    assert {name for name in old if len(new[name]) > len(old[name])} == dearer.keys()
-    assert [len(new[name]) - len(old[name]) for name in dearer] == [1] * len(dearer)
+    more = {name: len(new[name]) - len(old[name]) for name in old}
+    assert len(more) > 80
+    assert {name: count for name, count in more.items() if count > 0} == dearer
 
 
 @pytest.mark.parametrize("kind", ["mechanism", "type", "extension", "l3-extension", "example"])
