@@ -153,7 +153,7 @@ _HARMLESS = {
     "oslo_concurrency": "disable_process_locking",
     "oslo_messaging_notifications": "retry",
     "oslo_policy": "remote_*",
-    "ovn": "ovsdb_log_level ovsdb_retry_max_interval",
+    "ovn": "ovsdb_log_level ovsdb_retry_max_interval segment_bridge_*",
     "ovs": """
         *_peer_patch_port bridge_mac_table_size igmp_flood* of_* openflow_processed_per_port
         ovsdb_debug ovsdb_*timeout qos_meter_bandwidth resource_provider_packet_* trunk_enabled
