@@ -1,8 +1,9 @@
-"""Run every benchmark, one after another.
+"""Run the benchmarks, one after another.
 
     python -m benchmarks [the options of benchmarks.compare, such as --neutron URL]
 
-Each also runs alone, as `python -m benchmarks.NAME`.
+Each also runs alone, as `python -m benchmarks.NAME`. `member` and `ovn` only run alone, since
+they need more servers.
 """
 
 import os
@@ -10,7 +11,7 @@ import subprocess
 import sys
 
 NAMES = ("compare", "breakdown", "growth", "costs", "backlog", "messaging", "fleet", "importing")
-NEED_ROOT = ("l2_agent", "switch_restart", "firewall", "activation")
+NEED_ROOT = ("l2_agent", "switch_restart", "firewall", "activation", "failover")
 
 
 def run(name, *options):

@@ -41,7 +41,7 @@ def test_a_guest_is_known_by_its_addresses_on_its_own_network():
         for address in ("10.0.0.5", "fd00::5", "fe80::f816:3eff:fe00:5")
     }
     addresses = frozenset([ip_interface("10.0.0.2/24")])
-    assert found.ports == {RED: LocalPort(LOCAL, "fa:16:3e:00:00:02", 1442, addresses)}
+    assert found.ports == {RED: LocalPort(LOCAL, "fa:16:3e:00:00:02", 1442, addresses, {MAC})}
 
 
 @pytest.mark.parametrize(

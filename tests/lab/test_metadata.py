@@ -40,6 +40,11 @@ def test_on_an_isolated_network_a_vm_fetches_its_own_metadata(cloud):
     named = cloud.vm(network, "lb1", dns_name="web")
     assert (named.lease["hostname"], named.lease["domain"]) == ("web", "lab.example")
     check(named, cloud.vm(network, "ovs2"))
+    if cloud.lab.has_ovn:
+        # The guest still knows the proxy, so it does not introduce itself again.
+        inside = ("ip", "-n", f"ovnmeta-{network['id']}")
+        cloud.machine("lb1").run(*inside, "neigh", "flush", "all")
+        assert server_of(named, ADDRESSES[1]) == named.port["device_id"]
 
 
 def test_behind_a_router_a_vm_fetches_its_own_metadata(cloud):

@@ -12,7 +12,7 @@ from ml2core.api.datapath import tap_name
 from ..hosting import StateFolder, Troubles
 from ..metadata.proxies import Proxies
 from ..namespace import Namespace
-from .networks import LocalPort
+from .networks import LocalPort, link_local
 
 LOG = logging.getLogger(__name__)
 
@@ -83,6 +83,7 @@ class Namespaces:
         # Every host has these addresses, and none is a router's client.
         namespace.tune({0: [f"ipv6/conf/{_DEVICE}/accept_{each}" for each in ("dad", "ra")]})
         namespace.configure(device, port.mac, port.mtu, port.addresses)
+        _introduce_guests(namespace, port)
         self._proxies.converge(namespace.commands, folder, {_DEVICE: network_id})
         self._switch.plug(self._switch.settings().get("ovn-bridge", "br-int"), outer, port)
 
@@ -95,3 +96,11 @@ class Namespaces:
             self._switch.unplug(device)
         namespace.remove()
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _introduce_guests(namespace: Namespace, port: LocalPort) -> None:
+    """OVN 23.03 drops a guest's answer when the proxy asks who has its link-local address."""
+    fixed = ("dev", _DEVICE, "nud", "permanent")
+    known = (("neigh", "replace", link_local(m), "lladdr", m, *fixed) for m in port.guest_macs)
+    # These fail on a kernel without IPv6, which must not stop the service over IPv4.
+    namespace.commands.batch("ip", [("neigh", "flush", *fixed), *known])

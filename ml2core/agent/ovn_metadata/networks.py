@@ -1,8 +1,9 @@
 """What a host should serve, worked out from the southbound database's Port_Binding rows."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_address, ip_interface
 
 from oslo_utils import netutils
@@ -41,6 +42,8 @@ class LocalPort:
     mac: str
     mtu: int
     addresses: frozenset[Address]
+    #: Those of the network's guests on this host.
+    guest_macs: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ def read(bindings: Iterable[Binding]) -> Networks:
     """`bindings` are this host's, and local ports. Rows of another system than ours are skipped."""
     ports: dict[str, LocalPort] = {}
     guests: dict[tuple[str, str], Guest | None] = {}
+    macs: dict[str, set[str]] = defaultdict(set)
     for binding in bindings:
         ids = binding.external_ids
         with contextlib.suppress(KeyError, ValueError):
@@ -65,12 +69,18 @@ def read(bindings: Iterable[Binding]) -> Networks:
                 ports[network_id] = _local_port(binding)
             elif binding.is_guest:
                 server, project = ids["neutron:device_id"], ids["neutron:project_id"]
-                for address in set(_addresses(binding)):
+                for address, mac in dict(_addresses(binding)).items():
                     is_clear = server and (network_id, address) not in guests
                     guest = Guest(server, project, address) if is_clear else None
                     guests[network_id, address] = guest
-    used = {network_id for network_id, _ in guests}
-    return Networks({each: port for each, port in ports.items() if each in used}, guests)
+                    macs[network_id].add(mac)
+    used = ports.keys() & macs.keys()
+    return Networks({n: replace(ports[n], guest_macs=frozenset(macs[n])) for n in used}, guests)
+
+
+def link_local(mac: str) -> str:
+    """The IPv6 address that a guest forms from its MAC."""
+    return str(netutils.get_ipv6_addr_by_EUI64("fe80::/64", mac))
 
 
 def _local_port(binding: Binding) -> LocalPort:
@@ -84,11 +94,12 @@ def _local_port(binding: Binding) -> LocalPort:
     )
 
 
-def _addresses(binding: Binding) -> Iterator[str]:
-    """The port's own, and the link-local one that its guest forms from the MAC."""
+def _addresses(binding: Binding) -> Iterator[tuple[str, str]]:
+    """The port's own and its link-local one, each with its MAC."""
     for entry in binding.mac:
         mac, _, addresses = entry.partition(" ")
         # A MAC with no address is an allowed pair's, which any port may name.
         if addresses:
-            yield str(netutils.get_ipv6_addr_by_EUI64("fe80::/64", mac))
-            yield from (str(ip_address(each)) for each in addresses.split())
+            mac = parsers.mac_address(mac)
+            yield link_local(mac), mac
+            yield from ((str(ip_address(each)), mac) for each in addresses.split())
