@@ -4,6 +4,10 @@ import contextlib
 
 import pytest
 
+from ml2core import config
+from ml2core.lab.layout import CONTROLLER
+from ml2core.server import Server, load_drivers
+
 from .harness import Cloud, running_lab
 
 #: In the lab with OVN the hosts have the same names, and all run OVN.
@@ -27,6 +31,15 @@ def lab(backend, tmp_path_factory):
 def cloud(lab):
     with contextlib.ExitStack() as cleanup:
         yield Cloud(lab, cleanup)
+
+
+@pytest.fixture
+def server(lab):
+    """What `ml2 explain` builds, from the lab's configuration."""
+    conf = config.load([f"--config-file={lab.folder(CONTROLLER) / 'server.ini'}"])
+    built = Server(conf, load_drivers(conf))
+    yield built
+    built.database.close()
 
 
 @pytest.fixture(params=["lb1", "ovs2"], ids=HOSTS.get)

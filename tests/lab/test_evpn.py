@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from ml2core.api.commands import Commands
+from ml2core.journal.backlog import Backlog
 from ml2core.lab import machines, services
 from ml2core.lab.layout import CONTROLLER, CONTROLLER_ADDRESS, MANAGEMENT, UNDERLAY
 from ml2core.lab.processes import Daemon
@@ -61,7 +62,7 @@ def site(tmp_path, monkeypatch):
 
 
 @contextlib.contextmanager
-def server_with_the_driver(cloud):
+def server_with_the_driver(cloud, backlog):
     def restart():
         with cloud.killed(CONTROLLER, "server"):
             pass
@@ -75,6 +76,8 @@ def server_with_the_driver(cloud):
     finally:
         for agent in cloud.api.find("agents", agent_type="EVPN agent"):
             cloud.delete("agents", agent["id"])
+        # Once the driver is off, a call that it is still owed would stay in the journal.
+        eventually(lambda: "evpn" not in backlog.drivers())
         restart()
 
 
@@ -141,7 +144,7 @@ def tunnelled(machine):
     return {(words[0], words[words.index("dst") + 1]) for words in lines if "dst" in words}
 
 
-def test_a_host_behind_frr_reaches_vms_across_the_speakers_restarts(cloud, site, tmp_path):
+def test_a_host_behind_frr_reaches_vms_across_the_speakers_restarts(cloud, server, site, tmp_path):
     def start_gobgp():
         api = "--api-hosts=127.0.0.1:50051"
         return start(
@@ -162,7 +165,7 @@ def test_a_host_behind_frr_reaches_vms_across_the_speakers_restarts(cloud, site,
             assert vm.port["mac_address"] in router.run("ip", "neigh", "show", vm.address)
             eventually(lambda vm=vm: guest.pings(vm.address))
 
-    cloud.cleanup.enter_context(server_with_the_driver(cloud))
+    cloud.cleanup.enter_context(server_with_the_driver(cloud, Backlog(server.database)))
     network = cloud.network("vxlan", **{"provider:segmentation_id": VNI})
     anyone = cloud.create("security-groups")
     cloud.create("security-group-rules", security_group_id=anyone["id"], direction="ingress")

@@ -15,13 +15,10 @@ from dataclasses import replace
 
 import pytest
 
-from ml2core import config
 from ml2core.api import BadRequest
 from ml2core.explain import Question, answer
 from ml2core.inventory import Inventory
 from ml2core.journal.backlog import Backlog
-from ml2core.lab.layout import CONTROLLER
-from ml2core.server import Server, load_drivers
 from tests.processes import eventually
 
 from .explained.trial import Case, Trial
@@ -31,15 +28,6 @@ pytestmark = pytest.mark.packets
 SEEDS = range(*map(int, os.environ.get("EXPLAIN_SEEDS", "1").split(":")))
 CASES, CURES = 240, int(os.environ.get("EXPLAIN_CURES", "3"))
 STOPS = {"port", "binding", "port security", "security group", "route", "router", "nat"}
-
-
-@pytest.fixture
-def server(lab):
-    """What `ml2 explain` builds, from the lab's configuration."""
-    conf = config.load([f"--config-file={lab.folder(CONTROLLER) / 'server.ini'}"])
-    built = Server(conf, load_drivers(conf))
-    yield built
-    built.database.close()
 
 
 @pytest.fixture(scope="module")
@@ -58,12 +46,12 @@ def ask(server, cases):
 
 
 def wait_until_settled(cloud, server):
-    def is_settled():
-        groups = Inventory(server.plugin).find("firewall_group")
-        is_loaded = all(each["_loaded"] for each in groups) or not has_firewall(server)
-        return is_loaded and not Backlog(server.database).drivers()
+    def rules_are_loaded():
+        return all(each["_loaded"] for each in Inventory(server.plugin).find("firewall_group"))
 
-    eventually(is_settled, 60)
+    if has_firewall(server):
+        eventually(rules_are_loaded, 60)
+    eventually(lambda: not Backlog(server.database).drivers(), 60)
     cloud.settle()
 
 
