@@ -146,6 +146,10 @@ def test_routers_and_the_outside_follow_fixed_and_floating_addresses(cloud):
     cloud.api.request("PUT", f"{path}/remove_router_interface", {"port_id": port["id"]})
     site.attach(other, subnet_id=subnet["id"])
     if cloud.lab.has_ovn:
+        # Until OVN has the change, the former interface would answer.
+        own = {"device_id": other["id"], "network_id": network["id"]}
+        eventually(lambda: cloud.api.find("ports", status="ACTIVE", **own))
+        cloud.settle()
         reach([vm], ["10.0.0.1"])
     cloud.cleanup.callback(cloud.delete, "floatingips", floating["id"])
     cloud.update("floatingips", floating["id"], port_id=vm.port["id"])
