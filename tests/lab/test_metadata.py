@@ -73,7 +73,8 @@ def test_an_ovn_host_serves_through_outages_and_damage_until_its_last_guest_has_
         with cloud.killed("lb2", "ovn-metadata"):
             assert not is_served(vm)
     eventually(lambda: is_served(vm))
-    assert host.run("ip", "netns", "pids", namespace) == proxy
+    # The agent's own commands run there for a moment too.
+    eventually(lambda: host.run("ip", "netns", "pids", namespace) == proxy)
 
     host.run("ovs-vsctl", "del-port", tap_name(red["id"]))
     host.run("ip", "netns", "delete", f"ovnmeta-{blue['id']}")

@@ -150,7 +150,10 @@ def test_routing_between_two_vms_of_one_host_puts_nothing_in_a_tunnel(site, clou
         seen = cloud.capture_wire("underlay", "lb2", "udp port 6081")
         assert site.a.pings(peer.address) and site.a.pings(peer.address6)
         assert site.a.connection(peer.address, 80)()
-        return [line for line in seen().splitlines() if "10.0." in line or "fd00:" in line]
+        # An earlier test's connection to the outside may still be closing.
+        return [
+            each for each in seen().splitlines() if peer.address in each or peer.address6 in each
+        ]
 
     beside = cloud.vm({"id": site.b.port["network_id"]}, "lb2")
     beside.serve_echo(80)
