@@ -34,10 +34,13 @@ def owner_of(frame):
     """The innermost known library on the stack, or what it is waiting for."""
     stack = []
     while frame:
-        stack.append((frame.f_globals.get("__name__", "").split(".")[0], frame.f_code.co_name))
+        package = frame.f_globals.get("__name__", "").split(".")[0]
+        stack.append((package, frame.f_code.co_qualname))
         frame = frame.f_back
-    if {("pymysql", "_read_bytes"), ("pymysql", "_write_bytes")} & set(stack):
-        return "the database's commit" if ("ml2core", "_commit") in stack else "its other answers"
+    if {("pymysql", "Connection._read_bytes"), ("pymysql", "Connection._write_bytes")} & set(stack):
+        return "the rows and the commit" if ("ml2core", "_commit") in stack else "other answers"
+    if ("threading", "Event.wait") in stack:
+        return "the thread that sends to the broker"
     return next((LIBRARIES[name] for name, _ in stack if name in LIBRARIES), "other")
 
 
