@@ -86,7 +86,7 @@ class Agent(ABC):
     def feeds(self) -> Follower:
         """Its copies of the server's tables. It is started and stopped with the agent."""
         name = f"{self.agent_type} on {self.host}"
-        return Follower(self.bus, name, self.conf.agent.resync_interval)
+        return Follower(self.bus, name, self.conf.agent.resync_interval, self.relearn)
 
     @abstractmethod
     def initialize(self) -> None:

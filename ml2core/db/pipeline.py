@@ -82,6 +82,11 @@ class Cursor(pymysql.cursors.Cursor):  # type: ignore[misc]
         except pymysql.Error as error:
             link.failure = error if unanswered > 0 or self._was_rolled_back(error) else None
             raise
+        except BaseException as error:
+            # Such as text that cannot be encoded.
+            if unanswered > 0:
+                link.failure = pymysql.DataError(f"buffered statements were not sent: {error!r}")
+            raise
         return int(self.rowcount)
 
     def _was_rolled_back(self, error: pymysql.Error) -> bool:

@@ -94,6 +94,19 @@ def test_a_late_error_commits_nothing(cloud, how):
     cloud.network()
 
 
+def test_a_statement_that_cannot_be_sent_takes_no_earlier_one_with_it_unnoticed(cloud):
+    def work(tx):
+        send(tx.connection, ADD, rows("a"))
+        with contextlib.suppress(Exception):
+            tx.connection.execute(sa.select(sa.literal("\ud800")))
+        send(tx.connection, ADD, rows("b"))
+
+    with pytest.raises(Exception, match="buffered statements were not sent"):
+        cloud._server.database.write(work)
+    assert stored(cloud) == []
+    cloud.network()
+
+
 def test_a_refused_write_leaves_nothing_for_the_next(start):
     cloud = start(a=(driver := Recorder(create_network_precommit=RuntimeError())))
     assert cloud.request("POST", "networks", {"network": {}}).status == 500

@@ -64,9 +64,20 @@ class Subscription:
 class Follower:
     """A `Worker`. Every `seconds` it compares a digest of its tables' versions with the server."""
 
-    def __init__(self, bus: Bus, name: str, seconds: float) -> None:
-        """`name` tells it from all other followers, and outlasts a restart."""
-        self._bus, self._seconds = bus, seconds
+    def __init__(
+        self,
+        bus: Bus,
+        name: str,
+        seconds: float,
+        on_new_options: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`name` tells it from all other followers, and outlasts a restart.
+
+        When the server turns out to have other options than before, every table is fetched again
+        and `on_new_options` is called.
+        """
+        self._bus, self._seconds, self._on_new_options = bus, seconds, on_new_options
+        self._server_options: int | None = None
         self._id = str(uuid.uuid5(uuid.NAMESPACE_OID, name))
         self._subscriptions: list[Subscription] = []
         self._subscriber: Subscriber | None = None
@@ -260,6 +271,11 @@ class Follower:
                 ) from None
             raise
         self._spread = answer["spread"]
+        before, self._server_options = self._server_options, answer["options"]
+        if before not in (None, answer["options"]):
+            LOG.info("The server's options have changed, so everything is fetched again")
+            self.fetch_all_soon()
+            self._on_new_options()
         return answer
 
 

@@ -3,12 +3,14 @@
 import re
 import time
 import uuid
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
 import sqlalchemy as sa
+from oslo_config import cfg
 
 from ml2core.api import (
     BadChange,
@@ -46,8 +48,8 @@ class Feeds(Recipient):
     name = "agent-feeds"
     batch_size = 100
 
-    def __init__(self, engine: Engine, bus: Bus) -> None:
-        self._engine, self._bus = engine, bus
+    def __init__(self, engine: Engine, bus: Bus, conf: cfg.ConfigOpts) -> None:
+        self._engine, self._bus, self._options = engine, bus, _options_digest(conf)
         self._feeds: dict[str, Feed] = {}
         self.versions = Versions(engine.database)
         self.methods = (self.fetch_feeds, self.check_feeds, self.compare_feeds)
@@ -117,14 +119,14 @@ class Feeds(Recipient):
             else (wire.NO_FEED, {})
             for feed, key in asked
         ]
-        return {"tables": found, "spread": self._spread()}
+        return {"tables": found} | self._in_every_answer()
 
     def check_feeds(
         self, context: RequestContext, follower: Any, digest: Any, **_: Any
     ) -> dict[str, Any]:
         """Whether this is the digest of the tables that the follower last named."""
         versions = self._versions_of(self.versions.followed_by(_follower(follower)))
-        return {"same": wire.digest(versions) == digest, "spread": self._spread()}
+        return {"same": wire.digest(versions) == digest} | self._in_every_answer()
 
     def compare_feeds(
         self, context: RequestContext, follower: Any, names: Any, **_: Any
@@ -132,7 +134,7 @@ class Feeds(Recipient):
         asked: list[Name] = checked("names", names, _NAMES)
         self.versions.note_follower(_follower(follower), asked)
         versions = self._versions_of(asked)
-        return {"versions": [versions[name] for name in asked], "spread": self._spread()}
+        return {"versions": [versions[name] for name in asked]} | self._in_every_answer()
 
     def _versions_of(self, names: Collection[Name]) -> dict[Name, int]:
         known = self.versions.of(filter(self._exists, names))
@@ -145,11 +147,18 @@ class Feeds(Recipient):
         feed, key = name
         return feed in self._feeds and len(key) <= _LONGEST_KEY and key.isprintable()
 
-    def _spread(self) -> float:
+    def _in_every_answer(self) -> dict[str, Any]:
         if time.monotonic() >= self._recount_at:
             [(self._agents,)] = self._engine.select(sa.select(sa.func.count(tables.agents.c.id)))
             self._recount_at = time.monotonic() + _RECOUNT_SECONDS
-        return self._agents / _AGENTS_PER_SECOND
+        return {"spread": self._agents / _AGENTS_PER_SECOND, "options": self._options}
+
+
+def _options_digest(conf: cfg.ConfigOpts) -> int:
+    """Of the options that shape what agents are told. A change of those raises no version."""
+    plugins = conf.service_plugins, conf.ml2.mechanism_drivers, conf.ml2.extension_drivers
+    others = conf.dns_domain, conf.securitygroup.enable_security_group
+    return zlib.crc32(msgspec.json.encode([plugins, others]))
 
 
 def _follower(value: object) -> str:

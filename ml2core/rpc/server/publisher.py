@@ -59,7 +59,7 @@ class Publisher(Recipient):
     def __init__(self, plugin: Ml2Plugin, bus: Bus) -> None:
         self._plugin = plugin
         self._bus = bus
-        self.feeds = Feeds(plugin.engine, bus)
+        self.feeds = Feeds(plugin.engine, bus, plugin.conf)
         self._affected: list[tuple[str, Callable[[Change], Iterable[str]]]] = []
         self._consumers: list[Callable[[], Iterable[Mapping[str, str]]]] = [
             plugin.agents.resource_versions

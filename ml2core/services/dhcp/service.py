@@ -7,7 +7,6 @@ from ml2core.api import (
     Change,
     Edit,
     Recipient,
-    ResourceDict,
     ResourceExtension,
     ServicePlugin,
     Worker,
@@ -25,6 +24,8 @@ from .calls import Calls
 from .scheduler import DhcpScheduler
 
 _PORT_NEWS = ("mac_address", "fixed_ips", "extra_dhcp_opts", "device_owner")
+# These say which agent a DHCP port belongs to.
+_OWN_PORT_NEWS = ("device_id", "binding:host_id")
 
 
 class DhcpService(ServicePlugin):
@@ -66,17 +67,26 @@ class _Ports(ResourceExtension):
                 port |= stored.with_block(port, constants.DHCP_ENTITY)
 
     def changed(self, write: Write, changes: Sequence[Change]) -> None:
-        changed: dict[str, list[ResourceDict]] = defaultdict(list)
-        for change in changes:
-            is_renamed = "dns_name" in change.current and change.alters("dns_name")
-            if change.operation != "update" or change.alters(*_PORT_NEWS) or is_renamed:
-                changed[change.current["network_id"]].append(change.current)
-        for network_id, ports in changed.items():
+        changed: dict[str, list[Change]] = defaultdict(list)
+        for change in filter(_is_news, changes):
+            changed[change.current["network_id"]].append(change)
+        for network_id, news in changed.items():
             # An agent's own port is repaired when the agent asks for the whole network.
-            if any(port["device_owner"] == constants.DEVICE_OWNER_DHCP for port in ports):
+            if any(map(_is_of_an_agent, news)):
                 self._scheduler.notify(write, network_id, network_ids=[network_id])
             else:
-                self._scheduler.notify(write, network_id, port_ids=[port["id"] for port in ports])
+                self._scheduler.notify(write, network_id, port_ids=[c.current["id"] for c in news])
+
+
+def _is_news(change: Change) -> bool:
+    is_renamed = "dns_name" in change.current and change.alters("dns_name")
+    is_taken = _is_of_an_agent(change) and change.alters(*_OWN_PORT_NEWS)
+    return change.operation != "update" or change.alters(*_PORT_NEWS) or is_renamed or is_taken
+
+
+def _is_of_an_agent(change: Change) -> bool:
+    ports = change.current, change.original or change.current
+    return any(port["device_owner"] == constants.DEVICE_OWNER_DHCP for port in ports)
 
 
 class _Subnets(ResourceExtension):

@@ -86,7 +86,7 @@ class Subnets(_Guard):
             subnet = change.current
             # A gateway reaches all the subnets of its network, with an address there or not.
             is_external = change.network and change.network["router:external"]
-            if is_external or change.alters("gateway_ip", "dns_nameservers"):
+            if is_external or change.alters("gateway_ip", "dns_nameservers", "enable_dhcp"):
                 for port in self._notify_network(write, subnet["network_id"]):
                     if change.operation == "create" and port["device_owner"] == topology.GATEWAY:
                         _give_first_address(write, port, subnet)
