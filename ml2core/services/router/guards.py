@@ -28,6 +28,7 @@ _FLOATING = tables.floating_ips.c
 _OF_PORTS = _FLOATING.port_id.in_(sa.bindparam("ports", expanding=True))
 _ON_NETWORK = _FLOATING.floating_network_id == sa.bindparam("network")
 _PORT_NEWS = ("fixed_ips", "mac_address", "admin_state_up", "status")
+_SUBNET_NEWS = ("gateway_ip", "dns_nameservers", "enable_dhcp", "host_routes")
 _FLOATING_NEWS = ("port_id", "fixed_ip_address", "router_id", "port_forwardings", "qos_policy_id")
 
 
@@ -86,7 +87,7 @@ class Subnets(_Guard):
             subnet = change.current
             # A gateway reaches all the subnets of its network, with an address there or not.
             is_external = change.network and change.network["router:external"]
-            if is_external or change.alters("gateway_ip", "dns_nameservers", "enable_dhcp"):
+            if is_external or change.alters(*_SUBNET_NEWS):
                 for port in self._notify_network(write, subnet["network_id"]):
                     if change.operation == "create" and port["device_owner"] == topology.GATEWAY:
                         _give_first_address(write, port, subnet)
