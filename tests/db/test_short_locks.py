@@ -1,6 +1,7 @@
 """A slow write holds up only the writes that need what it has."""
 
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -104,4 +105,11 @@ def test_many_at_once_get_each_id_once(cloud):
         made = list(clients.map(create, [1, 1, 3, 1, 140, 1] + [1, 2] * 15))
     ids = [each for some in made for each in some]
     assert len(set(ids)) == len(ids) == 192
-    assert cloud.core.pool("vxlan").count_taken([(1, 10_000)]) == 192
+    # While most lanes are busy, a bulk request gets ids that lie far apart.
+    assert cloud.core.pool("vxlan").count_taken([(1, 2**24)]) == 192
+
+
+def test_a_projects_first_network_is_written_once(start):
+    cloud = start(a=(driver := Recorder()))
+    cloud.network(project_id=uuid.uuid4().hex)
+    assert driver.hooks() == ["create_network_precommit", "create_network_postcommit"]

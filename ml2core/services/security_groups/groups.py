@@ -147,7 +147,8 @@ class Groups(Resource):
         if found.keys() >= set(projects):
             return found
         # There is no row to lock yet, and another server may be serving the same project.
-        write.lock_name(*(f"default security group of {each}"[:255] for each in projects))
+        # The name sorts after the lanes that a new network holds, so that write need not restart.
+        write.lock_name(*(f"new default security group of {each}"[:255] for each in projects))
         found = look()
         names = {"name": _DEFAULT, "description": "Default security group"}
         missing = [
