@@ -169,6 +169,9 @@ def test_each_agent_survives_a_restart(stack):
     def starts():
         return {(each["id"], each["started_at"]) for each in stack.api.search("agent")}
 
+    # Under Neutron's server too, its Open vSwitch agent can end a connection for good when it
+    # restarts, if only a rule with a remote group or address group allows that connection.
+    stack.new_rule(stack.group, protocol="icmp", remote_ip_prefix=f"{OUTSIDE}/32")
     before = starts()
     with stack.pinging(stack.outside, stack.floating_address) as ping:
         for host, name in stack.agents:
