@@ -1,4 +1,5 @@
 import contextlib
+import logging
 import textwrap
 
 import pytest
@@ -45,6 +46,16 @@ def start(tmp_path, database):
 @pytest.fixture
 def cloud(start):
     return start()
+
+
+@pytest.fixture(autouse=True)
+def _no_log_handler_stays():
+    """A command that runs in this process logs to the test's stream, which is then closed."""
+    before = list(logging.root.handlers)
+    yield
+    for handler in logging.root.handlers[:]:
+        if type(handler) is logging.StreamHandler and handler not in before:
+            logging.root.removeHandler(handler)
 
 
 @pytest.hookimpl(tryfirst=True)
