@@ -3,6 +3,8 @@
 import ipaddress
 from collections.abc import Iterator
 
+from oslo_utils import netutils
+
 from ml2core.api import ResourceDict, parsers
 from ml2core.api.datapath import Port, Qos, Rule, Segment, Source
 
@@ -51,6 +53,5 @@ def _sources(port_mac: str, details: ResourceDict) -> Iterator[Source]:
 
 def _link_local(mac: str) -> Source:
     """The IPv6 address that a machine derives from its MAC address (EUI-64)."""
-    octets = bytes.fromhex(mac.replace(":", ""))
-    suffix = bytes([octets[0] ^ 2]) + octets[1:3] + b"\xff\xfe" + octets[3:]
-    return Source(mac, ipaddress.IPv6Network(b"\xfe\x80" + bytes(6) + suffix))
+    address = netutils.get_ipv6_addr_by_EUI64("fe80::/64", mac)
+    return Source(mac, ipaddress.IPv6Network(int(address)))
