@@ -51,12 +51,17 @@ def send(pids: Iterable[int], signal_number: int) -> None:
 def birth(pid: int) -> str | None:
     """When a live process started, which tells it from a later one with the same pid."""
     fields = _stat(pid)
-    return None if not fields or fields[0] == b"Z" else fields[19].decode()
+    return fields[19].decode() if _is_alive(fields) else None
 
 
 def _has_members(group: int) -> bool:
     everyone = (_stat(int(name)) for name in os.listdir("/proc") if name.isdecimal())
-    return any(fields and fields[0] != b"Z" and int(fields[2]) == group for fields in everyone)
+    return any(_is_alive(fields) and int(fields[2]) == group for fields in everyone)
+
+
+def _is_alive(stat: list[bytes]) -> bool:
+    """A process shows as a zombie once its main thread ends, while others still hold its ports."""
+    return bool(stat) and (stat[0] != b"Z" or int(stat[17]) > 1)
 
 
 def _stat(pid: int) -> list[bytes]:
