@@ -147,13 +147,15 @@ def ping_within(trial, server, host):
         kinds = [hop["kind"] for hop in case.answer.hops]
         if case.answer.arrives and "nat" not in kinds and kinds.count("router") < 2:
             return case
-    pytest.fail(f"No two VMs on {host} can ping each other; take another seed")
+    return None
 
 
 def compare_with_dead_agents(trial, server, cases):
     """What they have wired keeps working. After a change the verdict is unknown, and rightly so."""
     cloud = trial.cloud
-    daemons = [("ovs2", cloud.wirer), *([] if cloud.lab.has_ovn else [("ovs1", "l3")])]
+    host = next((h for h in ("ovs2", "lb2", "lb1") if ping_within(trial, server, h)), None)
+    assert host, "No two VMs of one host can ping each other; take another seed"
+    daemons = [(host, cloud.wirer), *([] if cloud.lab.has_ovn else [("ovs1", "l3")])]
 
     def dead():
         return [each for each in cloud.api.find("agents") if not each["alive"]]
@@ -169,7 +171,8 @@ def compare_with_dead_agents(trial, server, cases):
         relying = [c for c in ask(server, cases) if "is dead" in str(c.answer.notes)]
         compare(trial, relying)
         print(len(relying), "cases with dead agents:", dict(Counter(c.outcome for c in relying)))
-        case = ping_within(trial, server, "ovs2")
+        case = ping_within(trial, server, host)
+        assert case, f"the verdicts on {host} changed when its agent died"
         cloud.update("ports", case.sender, admin_state_up=False)
         assert next(ask(server, [case])).answer.arrives is None
         eventually(lambda: trial.probe([case]) == [True])
